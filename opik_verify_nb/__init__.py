@@ -1,0 +1,1 @@
+"""A checkable release verdict from two LLM-evaluation experiments."""

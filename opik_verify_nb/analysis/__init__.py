@@ -1,0 +1,1 @@
+"""Noise, margins and slices. Nothing here changes a verdict."""

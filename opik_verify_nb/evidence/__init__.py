@@ -1,0 +1,1 @@
+"""Experiments, their frames, and the pairing of two. Imports no other layer."""

@@ -1,0 +1,47 @@
+"""Small steps between pandas, Arrow and numpy that every layer needs."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from opik_verify_nb.evidence.experiment import TEXT
+
+Mask = NDArray[np.bool_]
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+
+def arrow(text: pd.Series) -> pa.ChunkedArray:
+    """A text column as Arrow, without a copy where it is Arrow already."""
+    return text.astype(TEXT).array.__arrow_array__().cast(pa.large_string())
+
+
+def text_column(values: pa.Array | pa.ChunkedArray) -> pd.Series:
+    """Arrow text as a pandas column."""
+    return pd.Series(pd.arrays.ArrowStringArray(values.cast(pa.large_string())), dtype=TEXT)
+
+
+def positions(values: pd.Series, among: pd.Series) -> Ints:
+    """Where each text value stands in `among`; -1 where it is absent."""
+    found = pc.index_in(arrow(values), value_set=arrow(among).combine_chunks())
+    return found.fill_null(-1).to_numpy().astype(np.int64)
+
+
+def truth(flags: pd.Series) -> Mask:
+    """A nullable flag as a mask in which missing is false."""
+    return flags.to_numpy(dtype=bool, na_value=False)
+
+
+def take(column: pd.Series, rows: Ints) -> pd.Series:
+    """The values at `rows`, missing where a row is -1."""
+    if (rows < 0).any() and isinstance(column.dtype, np.dtype) and column.dtype.kind in "biu":
+        column = column.convert_dtypes()
+    return pd.Series(column.array.take(rows, allow_fill=True), name=column.name)
+
+
+def distinct(keys: Ints) -> Ints:
+    """The different keys, ascending. Several times faster than `np.unique` on sorted runs."""
+    ordered = np.sort(keys, kind="stable")
+    return ordered[np.diff(ordered, prepend=-1) != 0]

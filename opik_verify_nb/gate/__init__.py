@@ -1,0 +1,1 @@
+"""Policies, their criteria, and the decision."""

@@ -1,0 +1,1 @@
+"""Readers that turn Opik, Langfuse, files and the demo into experiments."""

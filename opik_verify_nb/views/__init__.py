@@ -1,0 +1,1 @@
+"""Text, Markdown, HTML, plots and the widget. Views format; they never compute."""
