@@ -1,0 +1,1 @@
+"""Langfuse experiments: stored ones, and the results of `run_experiment`."""

@@ -1,0 +1,54 @@
+"""Addresses in Langfuse's web app: reading pasted ones, and making ours."""
+
+import re
+from urllib.parse import parse_qs, quote, unquote, urlsplit
+
+_PAGE = re.compile(
+    r"/project/[^/]+/(?:experiments/results|datasets/[^/]+/(?:compare|runs/(?P<run>[^/]+)))/?$"
+)
+
+
+def experiment_ids(text: str) -> tuple[str, ...] | None:
+    """The ids in `langfuse:ID` or in an experiment or compare URL, baseline first.
+
+    Anything else gives None. Only ids are taken from a URL, never its host.
+    """
+    text = text.strip()
+    scheme, _, rest = text.partition(":")
+    if scheme.lower() == "langfuse":
+        return (rest.strip(),) if rest.strip() else None
+    try:
+        url = urlsplit(text)
+    except ValueError:
+        return None
+    page = _PAGE.search(url.path)
+    if url.scheme not in {"http", "https"} or not page:
+        return None
+    if page["run"]:
+        return (unquote(page["run"]),)
+    query = parse_qs(url.query)
+    # Without a baseline, the order of several `c` values would be a guess at which is which.
+    if "baseline" not in query and len(query.get("c", ())) > 1:
+        return None
+    return tuple(found for key in ("baseline", "c", "runs") for found in query.get(key, ())) or None
+
+
+def project_url(base_url: str, project_id: str) -> str:
+    """A project's address, without any user name or password in the base address."""
+    return f"{without_credentials(base_url)}/project/{quote(project_id, safe='')}"
+
+
+def without_credentials(address: str) -> str:
+    return re.sub(r"(?<=//)[^/]*@", "", address, count=1).rstrip("/")
+
+
+def experiment_url(project: str, experiment_id: str) -> str:
+    return f"{project}/experiments/results?baseline={quote(experiment_id, safe='')}"
+
+
+def compare_url(project: str) -> str:
+    return project + "/experiments/results?baseline={baseline}&c={candidate}"
+
+
+def trace_url(project: str, trace_id: str) -> str:
+    return f"{project}/traces/{quote(trace_id, safe='')}"
