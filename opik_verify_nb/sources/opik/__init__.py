@@ -1,0 +1,1 @@
+"""Opik experiments, from a server or from what its SDK and UI save."""

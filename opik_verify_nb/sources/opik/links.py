@@ -1,0 +1,74 @@
+"""Addresses in Opik's web interface: reading pasted ones, and making ours."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import parse_qs, quote, unquote, urlsplit
+
+from opik_verify_nb.evidence.errors import VerifyError
+
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_WORKSPACE = re.compile(r"/([^/]+)/(?:projects/[^/]+/)?experiments(?:/|$)")
+_OPIK_PATH = re.compile(r"/opik/|/compare/?$|/projects/[^/]+/(?:experiments|test-suites|traces)")
+
+
+def experiment_ids(text: str) -> tuple[str, ...] | None:
+    """The id in a bare UUID, or the ids in an experiment or compare URL, in the URL's order.
+
+    Returns:
+        None where the text is neither.
+
+    Raises:
+        VerifyError: It is an address in Opik that names no experiment.
+    """
+    text = text.strip().strip("<>")
+    if _UUID.fullmatch(text):
+        return (text.lower(),)
+    if not re.match(r"https?://", text, re.IGNORECASE):
+        return None
+    try:
+        url = urlsplit(text)
+    except ValueError:
+        return None
+    listed = parse_qs(url.query, keep_blank_values=True).get("experiments")
+    if listed is None and not _OPIK_PATH.search(url.path):
+        return None
+    # Chat tools encode a pasted link a second time.
+    written = unquote(" ".join(listed or ())).lower()
+    ids = tuple(_UUID.findall(written))
+    if not ids or re.search(r"\w", _UUID.sub("", written)):
+        raise VerifyError(
+            "unreadable_source",
+            "This Opik address names no experiment, or was cut short.",
+            "Select the experiments in Opik, press Compare and copy the whole address.",
+        )
+    return ids
+
+
+def pasted_place(text: str) -> tuple[str, str | None] | None:
+    """The host and workspace of a pasted URL; None for a bare id."""
+    url = urlsplit(text.strip().strip("<>"))
+    workspace = _WORKSPACE.search(url.path)
+    host = url.netloc.rpartition("@")[2].lower()
+    return (host, unquote(workspace[1]) if workspace else None) if host else None
+
+
+@dataclass(frozen=True)
+class Links:
+    """Makes the addresses of one workspace, from `server`, the address of its API."""
+
+    server: str
+    workspace: str
+
+    def compare(self, project_id: str | None, suite_id: str, *ids: str) -> str:
+        """The page of one or more experiments. Ids go in as they are, so placeholders survive."""
+        listed = "%2C".join(f"%22{id}%22" for id in ids)
+        page = f"{self._home(project_id)}/experiments/{quote(suite_id, safe='')}/compare"
+        return f"{page}?experiments=%5B{listed}%5D"
+
+    def trace_prefix(self, project_id: str) -> str:
+        """A trace's address, up to its id."""
+        return f"{self._home(project_id)}/traces?tab=logs&logsType=traces&trace="
+
+    def _home(self, project_id: str | None) -> str:
+        home = f"{self.server.removesuffix('/api')}/{quote(self.workspace, safe='')}"
+        return f"{home}/projects/{quote(project_id, safe='')}" if project_id else home
