@@ -1,0 +1,102 @@
+"""Tell the forms of results apart by their content. A new form is one more branch here."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.sources.limits import MAX_BYTES, MAX_DEPTH, check_limit
+from opik_verify_nb.sources.tables.delimited import delimited_sheet
+from opik_verify_nb.sources.tables.records import json_values, records_sheet
+from opik_verify_nb.sources.tables.sheet import Sheet, frame_sheet
+from opik_verify_nb.sources.tables.table import read_table
+
+Columns = Mapping[str, str]
+Experiments = tuple[Experiment, ...]
+TableReader = Callable[[Sheet, Columns], Experiment]
+
+_JSON_START = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[{\]])')
+_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+def read_form(source: Any, columns: Columns, plain: TableReader = read_table) -> Experiments:
+    """Every experiment in a path or an object. `plain` reads a table that is no other form."""
+    try:
+        found = _open_path(source, columns) if isinstance(source, Path) else _open_object(source)
+    except RecursionError:
+        check_limit(getattr(source, "name", "The table"), MAX_DEPTH + 1, MAX_DEPTH, "levels")
+        raise
+    if not isinstance(found, Sheet):
+        return found
+    # Forms that are tables go here: `found.frame` holds their text under their own headers.
+    return (plain(found, columns),)
+
+
+def _open_object(source: Any) -> Experiments | Sheet:
+    if isinstance(source, pd.DataFrame):
+        return frame_sheet(source)
+    raise VerifyError(
+        "unreadable_source",
+        f"A value of type {type(source).__name__} is not a source of results.",
+        "Pass a file's path, a pandas DataFrame, or an experiment's id or URL.",
+    )
+
+
+def _open_path(path: Path, columns: Columns) -> Experiments | Sheet:
+    try:
+        if path.is_dir():
+            return _open_folder(path)
+        check_limit(path.name, path.stat().st_size, MAX_BYTES, "bytes")
+        return _open_file(path.read_bytes(), path, columns)
+    except FileNotFoundError:
+        raise VerifyError(
+            "unreadable_source",
+            f"There is no file at {path}.",
+            "Check the path and the working folder, or pass an experiment's id or URL.",
+        ) from None
+    except OSError as error:
+        raise VerifyError(
+            "unreadable_source",
+            f"{path.name} cannot be read: {error.strerror}.",
+            "Check the path and the file's permissions.",
+        ) from error
+    except UnicodeError:
+        raise VerifyError(
+            "unreadable_source",
+            f"{path.name} is not UTF-8 text, Parquet or a workbook.",
+            'Save it as UTF-8 ("CSV UTF-8" in Excel), and unpack it if it is compressed.',
+        ) from None
+
+
+def _open_folder(path: Path) -> Experiments:
+    raise VerifyError(
+        "unreadable_source", f"{path} is a folder.", "Pass the file that holds the results."
+    )
+
+
+def _open_file(content: bytes, path: Path, columns: Columns) -> Experiments | Sheet:
+    if content.startswith(b"PAR1"):
+        from opik_verify_nb.sources.tables.parquet import open_parquet
+
+        return open_parquet(content, path)
+    if content.startswith(_WORKBOOK_STARTS):
+        from opik_verify_nb.sources.tables.workbook import workbook_sheet
+
+        return workbook_sheet(content, path, columns)
+    if (encoding := json.detect_encoding(content)) != "utf-8":
+        content = content.decode(encoding).encode()
+    if not content or content.isspace():
+        raise VerifyError("unreadable_source", f"{path.name} is empty.", "Export it again.")
+    if _JSON_START.match(content):
+        return _open_json(json_values(content, path), path)
+    return delimited_sheet(content, path, columns)
+
+
+def _open_json(values: list[Any], path: Path) -> Experiments | Sheet:
+    # Forms that are JSON documents go here: such a file gives one value.
+    return records_sheet(values, path)

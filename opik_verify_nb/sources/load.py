@@ -1,0 +1,164 @@
+"""From whatever the user holds to Experiments."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.sources.forms import read_form
+from opik_verify_nb.sources.supplied import with_data, with_identity, with_threshold
+from opik_verify_nb.sources.tables.table import read_item_table
+
+
+def load(
+    source: Any,
+    columns: Mapping[str, str] | None = None,
+    pass_threshold: int | None = None,
+    *,
+    data: Any = None,
+    client: Any = None,
+    task_only: bool = False,
+    name: str | None = None,
+    experiment_id: str | None = None,
+    application_ref: str | None = None,
+    evaluator_versions: Mapping[str, str] | None = None,
+    project_id: str | None = None,
+    dataset_id: str | None = None,
+    dataset_version: str | None = None,
+) -> Experiment:
+    """Read one experiment. A file is recognised by its content, not by its name.
+
+    The last six arguments supply what the source does not record, and may not contradict it.
+
+    Args:
+        source: A file, a DataFrame, an Experiment, an experiment's id or URL, or an SDK's result.
+        columns: A table's own headers by our names, such as `{"item_id": "question"}`.
+        pass_threshold: How many runs of an item must pass; it replaces every item's own.
+        data: A table, file or Experiment whose item data and tags are joined by item id.
+            For a Langfuse result, the dataset that it ran on.
+        client: The SDK client whose server and key to use.
+        task_only: Measure duration and cost without the judge. For experiments on an Opik server.
+        name: What reports call the experiment.
+        experiment_id: The experiment's id.
+        application_ref: The version of the application that ran, such as a commit.
+        evaluator_versions: Each evaluator's version, by its name.
+        project_id: The project's id.
+        dataset_id: The id of the suite or dataset.
+        dataset_version: Its version.
+
+    Raises:
+        VerifyError: The source cannot be read, or holds more than one experiment.
+    """
+    if _is_langfuse(source):
+        experiment = _read_langfuse(source, data, client)
+    else:
+        experiment = _only(read(source, columns=columns, client=client, task_only=task_only))
+        if data is not None:
+            experiment = with_data(experiment, _read_items(data, columns or {}, client))
+    if pass_threshold is not None:
+        experiment = with_threshold(experiment, pass_threshold)
+    if name is not None:
+        experiment = replace(experiment, info=replace(experiment.info, name=name))
+    return with_identity(
+        experiment,
+        evaluator_versions,
+        experiment_id=experiment_id,
+        application_ref=application_ref,
+        project_id=project_id,
+        suite_id=dataset_id,
+        suite_version=dataset_version,
+    )
+
+
+def read(
+    source: Any,
+    *,
+    columns: Mapping[str, str] | None = None,
+    client: Any = None,
+    task_only: bool = False,
+) -> tuple[Experiment, ...]:
+    """Every experiment that a source holds: two for a compare URL or a comparison's export.
+
+    Raises:
+        VerifyError: The source cannot be read.
+    """
+    if isinstance(source, Experiment):
+        return (source,)
+    if _is_langfuse(source):
+        return (_read_langfuse(source, None, client),)
+    if stored := _read_stored(source, client, task_only):
+        return stored
+    if not isinstance(columns or {}, Mapping):
+        raise VerifyError(
+            "bad_option", "columns is not a mapping.", 'Write columns={"item_id": "question"}.'
+        )
+    return read_form(_as_path(source), {str(k): str(v) for k, v in (columns or {}).items()})
+
+
+def _read_stored(source: Any, client: Any, task_only: bool) -> tuple[Experiment, ...]:
+    """The experiments on a server that `source` names; none if it is no id or link."""
+    # Unlike `Path.exists`, this answers for text that is too long to be a path.
+    if not isinstance(source, str) or os.path.exists(os.path.expanduser(source)):  # noqa: PTH110, PTH111
+        return ()
+    from opik_verify_nb.sources.langfuse import links as langfuse_links
+    from opik_verify_nb.sources.opik import links as opik_links
+
+    if langfuse_links.experiment_ids(source) is not None:
+        from opik_verify_nb.sources.langfuse import stored
+
+        return tuple(stored.read_experiments([source], client=client))
+    if opik_links.experiment_ids(source) is not None:
+        from opik_verify_nb.sources.opik import live
+
+        return tuple(live.read_experiments([source], client=client, task_only=task_only))
+    if "://" in source:
+        # An address may hold a key, so it is not quoted.
+        raise VerifyError(
+            "unreadable_source",
+            "The address names no Opik or Langfuse experiment.",
+            "Copy the address of the experiment's own page, or download the file and pass its path.",
+        )
+    return ()
+
+
+def _is_langfuse(source: Any) -> bool:
+    return type(source).__module__.startswith("langfuse")
+
+
+def _read_langfuse(result: Any, dataset: Any, client: Any) -> Experiment:
+    from opik_verify_nb.sources.langfuse.result import read_result
+
+    return read_result(result, dataset=dataset, client=client)
+
+
+def _read_items(data: Any, columns: Mapping[str, str], client: Any) -> Experiment:
+    if isinstance(data, Experiment):
+        return data
+
+    def read_items(sheet: Any, _: Mapping[str, str]) -> Experiment:
+        # The mapping was written for the results; it applies here where it fits.
+        fitting = {ours: theirs for ours, theirs in columns.items() if theirs in sheet.frame}
+        return read_item_table(sheet, fitting)
+
+    return _only(
+        _read_stored(data, client, False) or read_form(_as_path(data), columns, read_items)
+    )
+
+
+def _as_path(source: Any) -> Any:
+    if isinstance(source, str | os.PathLike):
+        return Path(os.path.expanduser(source))  # noqa: PTH111 (`Path.expanduser` can raise)
+    return source
+
+
+def _only(experiments: tuple[Experiment, ...]) -> Experiment:
+    if len(experiments) != 1:
+        raise VerifyError(
+            "several_experiments",
+            f"The source holds {len(experiments)} experiments, and load reads one.",
+            "Pass it to verify on its own, or load each experiment by its id.",
+        )
+    return experiments[0]

@@ -1,0 +1,112 @@
+"""What the user supplies because the source does not record it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from opik_verify_nb.evidence.arrays import positions, take, truth
+from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.experiment import TEXT, Experiment, Info, Loss
+
+
+def with_threshold(experiment: Experiment, threshold: int) -> Experiment:
+    """The experiment with one pass threshold for every item."""
+    whole = isinstance(threshold, Integral) and not isinstance(threshold, bool)
+    if not whole or not 1 <= threshold < 2**31:
+        raise VerifyError(
+            "bad_option",
+            f"pass_threshold is {threshold!r}, but it counts the runs of an item that must pass.",
+            "Give a whole number, 1 or more; a score's pass mark goes in the policy's evaluators.",
+        )
+    thresholds = pd.Series(threshold, index=experiment.items.index, dtype="Int64")
+    return replace(
+        experiment,
+        items=experiment.items.assign(pass_threshold=thresholds),
+        info=_recovered(experiment.info, "thresholds"),
+    )
+
+
+def with_identity(
+    experiment: Experiment, evaluator_versions: Mapping[str, str] | None, **facts: Any
+) -> Experiment:
+    """The experiment with the `Info` fields in `facts` filled in; the same object if none is."""
+    info = experiment.info
+    given: dict[str, Any] = {key: str(value) for key, value in facts.items() if value is not None}
+    for key, value in given.items():
+        _check_agrees(info, key.replace("suite", "dataset"), getattr(info, key), value)
+    if evaluator_versions:
+        versions = {str(name): str(version) for name, version in evaluator_versions.items()}
+        for name, version in versions.items():
+            _check_agrees(info, f"version of {name!r}", info.evaluator_versions.get(name), version)
+        given["evaluator_versions"] = {**info.evaluator_versions, **versions}
+    return replace(experiment, info=replace(info, **given)) if given else experiment
+
+
+def with_data(experiment: Experiment, suite: Experiment) -> Experiment:
+    """The experiment with the data and tags of `suite`'s items, joined by id.
+
+    What the experiment records stays as it is; tags add up. The `tags` loss is cleared only
+    where `suite` holds every item, and has not lost its own tags.
+    """
+    rows = positions(experiment.items["item_id"], suite.items["item_id"])
+    absent = int((rows < 0).sum())
+    if absent == len(rows):
+        raise VerifyError(
+            "bad_option",
+            f"No item of {experiment.name} has its id in data.",
+            "Pass the items of the suite that this experiment ran on, with the same ids.",
+        )
+    data = {field: take(suite.data[field], rows) for field in suite.data}
+    for field, own in experiment.data.items():
+        data[field] = _filled(own, data[field]) if field in data else own
+    content = {
+        column: experiment.items[column].fillna(take(suite.items[column], rows))
+        for column in ("input", "expected")
+    }
+
+    places = pd.DataFrame({"item": np.arange(len(rows)), "row": rows})
+    joined = places.merge(suite.tags.rename(columns={"item": "row"}))[["item", "tag"]]
+    tags = pd.concat([experiment.tags, joined]).drop_duplicates()
+
+    info = experiment.info
+    if absent:
+        note = f"{info.name}: the data that was joined lacks {absent:,} of {len(rows):,} items."
+        info = replace(info, notes=(*info.notes, note))
+    elif "tags" not in suite.info.losses:
+        info = _recovered(info, "tags")
+    return replace(
+        experiment,
+        info=info,
+        items=experiment.items.assign(**content),
+        data=pd.DataFrame(dict(sorted(data.items())), index=experiment.items.index),
+        tags=tags.sort_values(["item", "tag"], ignore_index=True),
+    )
+
+
+def _filled(own: pd.Series, joined: pd.Series) -> pd.Series:
+    gaps = truth(own.isna() & joined.notna())
+    if not gaps.any():
+        return own
+    if own.isna().all():
+        return joined
+    if own.dtype != joined.dtype:
+        numeric = own.dtype.kind in "if" and joined.dtype.kind in "if"
+        own, joined = (column.astype("Float64" if numeric else TEXT) for column in (own, joined))
+    return own.mask(gaps, joined)
+
+
+def _recovered(info: Info, loss: Loss) -> Info:
+    return replace(info, losses={key: how for key, how in info.losses.items() if key != loss})
+
+
+def _check_agrees(info: Info, what: str, recorded: str | None, given: str) -> None:
+    if recorded is not None and recorded != given:
+        raise VerifyError(
+            "bad_option",
+            f"{info.name} records its {what} as {recorded!r}, not {given!r}.",
+            "Leave that argument out, or load the experiment that you meant.",
+        )

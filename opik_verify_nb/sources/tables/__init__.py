@@ -1,0 +1,1 @@
+"""Tables of results: DataFrames and the files that hold them."""

@@ -1,0 +1,50 @@
+"""Excel and OpenDocument workbooks."""
+
+import io
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from python_calamine import CalamineError, CalamineWorkbook
+
+from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.sources.limits import MAX_BYTES, check_limit
+from opik_verify_nb.sources.tables.grid import HEADER_WITHIN, find_header, grid_sheet
+from opik_verify_nb.sources.tables.sheet import Sheet, cell_text
+
+
+def workbook_sheet(content: bytes, path: Path, columns: Mapping[str, str]) -> Sheet:
+    """The one sheet that holds results; sheets of notes beside it are passed over."""
+    try:
+        if content.startswith(b"PK"):
+            size = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist())
+            check_limit(path.name, size, MAX_BYTES, "bytes when unpacked")
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        grids = {
+            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            for name in book.sheet_names
+        }
+    except (CalamineError, zipfile.BadZipFile, NotImplementedError) as error:
+        raise VerifyError(
+            "unreadable_source",
+            f"{path.name} is not a workbook that can be opened: it is damaged, locked or an archive.",
+            "Save the results again as xlsx, without a password, or as CSV.",
+        ) from error
+
+    found = {}
+    for name, grid in grids.items():
+        if top := [list(map(cell_text, row)) for row in grid[:HEADER_WITHIN]]:
+            position, known = find_header(top, columns)
+            found[name] = (known, position, top[position])
+    names = [name for name, (known, *_) in found.items() if known]
+    if len(names) > 1:
+        raise VerifyError(
+            "unreadable_source",
+            f"{path.name} has results on several sheets: {', '.join(map(repr, names))}.",
+            "Save each sheet as a file, or pass pandas.read_excel(path, sheet_name=..., dtype=str).",
+        )
+    if not found:
+        return grid_sheet([], [], 1, path)
+    name = (names or list(found))[0]
+    _, position, header = found[name]
+    return grid_sheet(header, grids[name][position + 1 :], position + 2, path)
