@@ -30,7 +30,10 @@ def experiment_ids(text: str) -> tuple[str, ...] | None:
     # Without a baseline, the order of several `c` values would be a guess at which is which.
     if "baseline" not in query and len(query.get("c", ())) > 1:
         return None
-    return tuple(found for key in ("baseline", "c", "runs") for found in query.get(key, ())) or None
+    baseline = query.get("baseline", [])
+    # The older compare page lists the baseline among its runs as well.
+    runs = [run for run in query.get("runs", []) if run not in baseline]
+    return (*baseline, *query.get("c", []), *runs) or None
 
 
 def project_url(base_url: str, project_id: str) -> str:

@@ -1,0 +1,31 @@
+import pytest
+
+from opik_verify_nb.sources.langfuse import links
+
+PROJECT = "https://langfuse.example/sub/project/p1"
+
+
+@pytest.mark.parametrize(
+    ("text", "ids"),
+    [
+        (" langfuse:abc\n", ("abc",)),
+        (f"{PROJECT}/experiments/results?baseline=a%20b", ("a b",)),
+        (f"{PROJECT}/experiments/results?c=new&baseline=old&layout=grid#top", ("old", "new")),
+        (f"{PROJECT}/datasets/d/compare?runs=old&runs=new", ("old", "new")),
+        (f"{PROJECT}/datasets/d/compare?runs=new&runs=old&baseline=old", ("old", "new")),
+        (f"{PROJECT}/datasets/d/runs/one", ("one",)),
+        (f"{PROJECT}/experiments/results?c=a&c=b", None),
+        (f"{PROJECT}/experiments/results", None),
+        (f"{PROJECT}/traces/t?baseline=a", None),
+        ('https://opik.example/opik/w/experiments/d/compare?experiments=["a","b"]', None),
+        ("langfuse:", None),
+        ("http://[", None),
+        ("results.csv", None),
+    ],
+)
+def test_ids_are_found_baseline_first(text, ids):
+    assert links.experiment_ids(text) == ids
+
+
+def test_links_hold_no_password():
+    assert links.project_url("http://me:p@ss@host/", "p") == "http://host/project/p"

@@ -1,0 +1,267 @@
+import hashlib
+import sys
+import time
+from datetime import datetime
+
+import pytest
+from langfuse import Evaluation, Langfuse
+
+from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.sources.langfuse import server as server_module
+from opik_verify_nb.sources.langfuse.result import read_result
+from opik_verify_nb.sources.langfuse.stored import read_experiments
+from tests.langfuse.suite import ITEMS, LOCAL, correct, double, polite, run
+from tests.standins.langfuse import LangfuseStandIn
+
+JUNE = "2026-06-01T00:00:00.000Z"
+
+
+def read(result, **options):
+    [experiment] = read_experiments([f"langfuse:{result.experiment_id}"], **options)
+    return experiment
+
+
+def refusal(reference="langfuse:any", **options):
+    with pytest.raises(VerifyError) as raised:
+        read_experiments([reference], **options)
+    return raised.value
+
+
+def test_a_stored_experiment_has_its_items_scores_and_links(server, client, dataset):
+    result = run(dataset, "v1", double(wrong={3}), metadata={"judge_model": "j1"})
+    experiment = read(result, client=client)
+    info, runs = experiment.info, experiment.runs
+    assert (info.name, info.suite_name, info.suite_id) == ("v1", "sums", "id-sums")
+    assert (info.project_id, info.judge_model, info.export_complete) == ("project-1", "j1", True)
+    assert info.url == result.experiment_url
+    assert info.compare_url.format(baseline=result.experiment_id, candidate="x") == (
+        f"{result.experiment_url}&c=x"
+    )
+    failed = experiment.checks[~experiment.checks["passed"]]
+    assert failed[["check", "is_score", "value", "reason"]].values.tolist() == [
+        ["correct", False, 0.0, "got -1"]
+    ]
+    wrong = runs.iloc[failed["row"].item()]
+    assert wrong["item_id"] == "q03"
+    assert wrong["trace_url"] == client.get_trace_url(trace_id=result.item_results[3].trace_id)
+    assert not runs["state_unknown"].any()
+    assert experiment.tags.values.tolist() == [[0, "safety"]]
+    assert experiment.data["size.digits"].tolist() == [1] * 10 + [2] * 2
+    text = '{"expectedOutput":2,"input":{"n":1},"metadata":{"size":{"digits":1},"tags":[]}}'
+    assert experiment.items["content_sha256"][1] == hashlib.sha256(text.encode()).hexdigest()
+
+
+def test_stored_and_in_memory_items_agree(dataset):
+    result = run(dataset, "v1")
+    stored, in_memory = read(result), read_result(result, dataset=dataset)
+    assert stored.items.equals(in_memory.items)
+    assert stored.data.equals(in_memory.data)
+
+
+def test_cost_and_latency_leave_out_the_judge(server, client):
+    def spend(dollars):
+        client.start_observation(
+            name="llm", as_type="generation", cost_details={"total": dollars}
+        ).end()
+
+    def task(*, item):
+        spend(0.25)
+        with client.start_as_current_observation(name="tool"):
+            spend(0.5)
+        time.sleep(0.02)
+
+    def judge(**_):
+        spend(100)
+        time.sleep(0.5)
+        return Evaluation(name="fine", value=0.5)
+
+    server.put_dataset("one", ITEMS[:1])
+    runs = read(run(client.get_dataset("one"), "v1", task, [judge])).runs
+    assert runs["cost"].item() == 0.75
+    assert 19 <= runs["duration_ms"].item() < 500
+
+
+def test_a_crashed_task_is_a_crashed_run_and_an_item_without_input_has_none(server, client):
+    server.put_dataset("gaps", [*ITEMS, {"id": "blank"}])
+    experiment = read(run(client.get_dataset("gaps"), "v1", double(crash={4})))
+    runs = experiment.runs.set_index("item_id")
+    assert runs["error"].dropna().to_dict() == {"q04": "model is down"}
+    assert runs["cost"].isna().all()
+    assert set(experiment.items["item_id"]) - set(runs.index) == {"blank"}
+
+
+def test_every_page_is_read(server, dataset):
+    def many(**_):
+        return [Evaluation(name=f"s{n}", value=0.5) for n in range(55)]
+
+    result = run(dataset, "v1", evaluators=[many, correct])
+    for number in range(7):
+        server.put_dataset(f"other {number}", [])
+    server.datasets["sums"] = server.datasets.pop("sums")
+    server.page_size = 7
+    experiment = read(result)
+    assert (len(experiment.items), len(experiment.runs)) == (12, 12)
+    assert experiment.items["content_sha256"].notna().all()
+    assert len(experiment.checks) == 12 * 56
+
+
+def test_an_empty_page_with_a_cursor_is_not_the_end(server, dataset):
+    result = run(dataset, "v1")
+    server.faults["experiment-items"].append((200, {}, '{"data": [], "meta": {"cursor": "0"}}'))
+    assert len(read(result).runs) == 12
+
+
+def test_a_rate_limit_is_waited_out(server, dataset, waits):
+    result = run(dataset, "v1")
+    server.faults["v3/scores"] += [(429, {"Retry-After": 7}, "{}"), (503, {"Retry-After": 1}, "")]
+    assert len(read(result).checks) == 12
+    assert waits == [7, 1]
+
+
+def test_a_rate_limit_that_stays_ends_the_read(server, waits):
+    server.faults["projects"] += [(429, {"Retry-After": 86400}, "{}")] * 50
+    assert "rate" in refusal().message
+    assert waits == [60] * 4
+
+
+def test_a_reused_run_name_is_refused(dataset):
+    run(dataset, "nightly")
+    again = run(dataset, "nightly", double(wrong={3}))
+    assert refusal(again.experiment_url).code == "merged_runs"
+
+
+@pytest.mark.parametrize(
+    "route", ["experiments", "experiment-items", "v3/scores", "v2/observations", "dataset-items"]
+)
+def test_a_faulty_route_never_gives_part_of_an_experiment(server, dataset, waits, route):
+    url = run(dataset, "v1").experiment_url
+    for reply, said in [
+        ((500, {}, server.secret_key), "HTTP 500"),
+        ((404, {}, "{}"), "v4 mode"),
+        ((302, {"Location": f"{server.url}/sign-in"}, ""), "HTTP 302"),
+        ((200, {}, "<html>Sign in</html>"), "something other"),
+        ((200, {}, '{"data": [{"id": 1}]}'), "something other"),
+        ((200, {}, '{"data": [], "meta": {"cursor": "again"}}'), "without end"),
+    ]:
+        server.faults[route] = [reply] * 9
+        error = str(refusal(url))
+        assert said in error
+        assert server.secret_key not in error
+
+
+@pytest.mark.parametrize(
+    ("route", "edit", "said"),
+    [
+        ("experiment-items", lambda reply: reply["data"].pop(), "but 11 were sent"),
+        ("experiment-items", lambda reply: reply["data"][0].update(endTime=None), "not ended"),
+        ("v2/observations", lambda reply: reply["data"].clear(), "not arrived"),
+        ("dataset-items", lambda reply: reply["data"].pop(), "but sent 11"),
+    ],
+)
+def test_a_read_that_falls_short_is_refused(server, dataset, route, edit, said):
+    url = run(dataset, "v1").experiment_url
+    server.edits[route] = edit
+    assert said in refusal(url).message
+
+
+def test_an_experiment_that_grows_during_the_read_is_refused(server, dataset):
+    url, counts = run(dataset, "v1").experiment_url, [12, 13]
+    server.edits["experiments"] = lambda reply: reply["data"][0].update(itemCount=counts.pop(0))
+    assert "changed while" in refusal(url).message
+
+
+def test_a_slow_server_times_out(server, monkeypatch):
+    monkeypatch.setattr(server_module, "TIMEOUT_SECONDS", 0.05)
+    server.edits["projects"] = lambda reply: time.sleep(0.2)
+    assert "ReadTimeout" in refusal().message
+
+
+def test_the_dataset_is_read_at_the_recorded_version(server, client):
+    server.put_dataset("sums", [{**ITEMS[0], "expectedOutput": 9}], at="2026-07-01T00:00:00Z")
+    dataset = client.get_dataset("sums", version=datetime.fromisoformat(JUNE))
+    result = run(dataset, "v1")
+    experiment = read(result)
+    assert experiment.info.suite_version == JUNE
+    assert read_result(result, dataset=dataset).info.suite_version == JUNE
+    assert experiment.items["expected"].tolist() == [str(2 * n) for n in range(12)]
+
+
+def test_an_item_edited_before_an_unpinned_run_keeps_what_it_ran_with(server, dataset):
+    server.put_dataset("sums", [{**ITEMS[0], "expectedOutput": 9}, *ITEMS[1:-1]], at=JUNE)
+    experiment = read(run(dataset, "v1"))
+    assert experiment.items["expected"][0] == "0"
+    assert experiment.items["content_sha256"].isna().tolist() == [True, *[False] * 10, True]
+    assert not experiment.info.export_complete
+
+
+def test_local_items_are_read_but_not_known_to_be_complete(client):
+    data = [*LOCAL, {**LOCAL[1], "expected_output": 5, "metadata": {"tags": ["safety"]}}]
+    result = run(client, "v1", data=data)
+    experiment = read(result)
+    assert len(experiment.items) == 13
+    assert experiment.tags["tag"].tolist() == ["safety"]
+    assert list(experiment.info.losses) == ["items"]
+    assert experiment.items["content_sha256"].isna().all()
+    in_memory = read_result(result, dataset=data)
+    assert len(set(experiment.items["item_id"]) & set(in_memory.items["item_id"])) == 11
+
+
+def test_experiments_inside_one_trace_keep_their_own_scores(client, dataset):
+    with client.start_as_current_observation(name="release job"):
+        good, bad = run(dataset, "v1"), run(dataset, "v2", double(wrong={1, 2}))
+    assert read(good).checks["passed"].tolist().count(True) == 12
+    assert read(bad).checks["passed"].tolist().count(True) == 10
+
+
+def test_an_annotation_is_read_but_not_owed_by_other_items(server, dataset):
+    result = run(dataset, "v1")
+    annotation = {"id": "a", "name": "seen", "value": 0, "dataType": "BOOLEAN"}
+    trace_id = result.item_results[0].trace_id
+    server.scores.append({**annotation, "source": "ANNOTATION", "traceId": trace_id})
+    experiment = read(result)
+    assert experiment.checks.query("check == 'seen'")["passed"].tolist() == [False]
+    assert experiment.declared["check"].tolist() == ["correct"]
+
+
+def test_an_evaluator_that_never_worked_is_a_missing_result(dataset):
+    experiment = read(run(dataset, "v1", evaluators=[correct, polite(crash=range(12))]))
+    broken = experiment.checks.query("check == 'judge'")
+    assert broken["passed"].isna().sum() == 12
+    assert set(broken["reason"]) == {"judge is down"}
+
+
+def test_booleans_that_the_sdk_sent_as_numbers_are_pointed_out(dataset):
+    experiment = read(run(dataset, "v1", evaluators=[lambda **_: {"name": "ok", "value": True}]))
+    assert experiment.checks["is_score"].all()
+    assert any("only 0 and 1" in note for note in experiment.info.notes)
+
+
+def test_a_pasted_url_does_not_choose_the_server(server, dataset):
+    first, second = run(dataset, "v1"), run(dataset, "v2")
+    with LangfuseStandIn() as other:
+        url = f"{first.experiment_url}&c={second.experiment_id}".replace(server.url, other.url)
+        assert [experiment.name for experiment in read_experiments([url])] == ["v1", "v2"]
+        assert other.requests == []
+
+
+def test_an_unknown_experiment_names_the_server_that_was_asked(server):
+    assert server.url in refusal().message
+
+
+def test_without_keys_nothing_is_requested(server, monkeypatch):
+    monkeypatch.delenv("LANGFUSE_SECRET_KEY")
+    assert "LANGFUSE_SECRET_KEY" in refusal().next_step
+    assert "LANGFUSE_SECRET_KEY" in refusal(client=Langfuse()).next_step
+    assert "client=" in refusal(client=object()).next_step
+    assert server.requests == []
+
+
+def test_wrong_keys_are_not_repeated(server, monkeypatch):
+    monkeypatch.setenv("LANGFUSE_SECRET_KEY", "sk-wrong")
+    assert "refused the keys" in refusal().message
+    assert "sk-wrong" not in str(refusal())
+
+
+def test_a_missing_sdk_says_how_to_install_it(server, monkeypatch):
+    monkeypatch.setitem(sys.modules, "langfuse", None)
+    assert "opik-verify-nb[langfuse]" in refusal().next_step
