@@ -1,1 +1,22 @@
 """A checkable release verdict from two LLM-evaluation experiments."""
+
+from opik_verify_nb.api import demo, verify
+from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.version import __version__
+from opik_verify_nb.gate.release.policy import Policy
+from opik_verify_nb.sources.langfuse.tracking import track_task
+from opik_verify_nb.sources.load import load
+from opik_verify_nb.verdict import Verdict
+
+__all__ = [
+    "Experiment",
+    "Policy",
+    "Verdict",
+    "VerifyError",
+    "__version__",
+    "demo",
+    "load",
+    "track_task",
+    "verify",
+]

@@ -1,0 +1,91 @@
+"""Deciding again under other values, without reading or pairing again."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import pandas as pd
+
+from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.pair import Pair, leave_out
+from opik_verify_nb.gate.decision import Decision, block, decide
+from opik_verify_nb.gate.wording import listing
+
+CHANGES = ["name", "real", "hypothetical", "real_finding", "hypothetical_finding"]
+
+
+def what_if(
+    decision: Decision,
+    *,
+    pass_threshold: int | None = None,
+    without: Iterable[Any] | str | None = None,
+    **keys: Any,
+) -> Decision:
+    """A hypothetical decision. Changes add to those that `decision` already supposes.
+
+    A wrong key, value or id gives a blocked hypothetical decision that names it.
+    """
+    supposed = {**decision.supposed, **keys}
+    case = replace(decision, real=decision.real or decision, recorded=False, supposed=supposed)
+    if case.policy is None or case.pair is None:
+        return case
+    try:
+        pair = case.pair
+        if without is not None:
+            ids = _known_ids(pair, without)
+            supposed["without"] = sorted({*supposed.get("without", ()), *ids})
+            pair = leave_out(pair, ids) if ids else pair
+        if pass_threshold is not None:
+            supposed["pass_threshold"] = _reachable(pair, pass_threshold)
+        case = replace(case, pair=pair, policy=case.policy.changed(**keys))
+    except VerifyError as error:
+        return block(case, error)
+    return decide(case, {k: v for k, v in supposed.items() if k == "pass_threshold"})
+
+
+def changes(decision: Decision) -> pd.DataFrame:
+    """One row per criterion whose state or finding differs from the real decision's."""
+    real, rows = (decision.real or decision).criteria, []
+    for name, now in decision.criteria.items():
+        was = (real[name].state, real[name].finding) if name in real else (None, None)
+        if was != (now.state, now.finding):
+            rows.append((name, was[0], now.state, was[1], now.finding))
+    return pd.DataFrame(rows, columns=CHANGES)
+
+
+def policy_diff(decision: Decision) -> str:
+    """The real policy against the hypothetical one, as a unified diff; empty if they agree."""
+    before, after = (decision.real or decision).policy, decision.policy
+    if before is None or after is None or before is after:
+        return ""
+    lines = (policy.to_yaml().splitlines() for policy in (before, after))
+    return "\n".join(difflib.unified_diff(*lines, "real", "hypothetical", n=1, lineterm=""))
+
+
+def _known_ids(pair: Pair, without: Iterable[Any] | str) -> list[str]:
+    if isinstance(without, pd.DataFrame):
+        without = without["item_id"].dropna()
+    many = isinstance(without, Iterable) and not isinstance(without, str)
+    ids = {str(item) for item in (without if many else [without])}
+    known = pd.concat([pair.ids, *(rerun.ids for side in pair.reruns for rerun in side)])
+    if unknown := sorted(ids - set(known[known.isin(ids)])):
+        raise VerifyError(
+            "unknown_item",
+            f"`without` names items that are not in this verdict: {listing(unknown)}.",
+            "Pass values of `item_id`.",
+            redacted="`without` names items that are not in this verdict.",
+        )
+    return sorted(ids)
+
+
+def _reachable(pair: Pair, threshold: Any) -> int:
+    counts = [e.runs["item"].value_counts() for e in pair.experiments]
+    most = int(
+        pd.concat([*counts, pair.known("runs_per_item").fillna(1)]).to_numpy().max(initial=1)
+    )
+    if isinstance(threshold, Integral) and 1 <= int(threshold) <= most:
+        return int(threshold)
+    message = f"`pass_threshold` is {threshold!r}, but no item has more than {most} runs."
+    raise VerifyError("bad_policy", message, f"Pass a whole number from 1 to {most}.")

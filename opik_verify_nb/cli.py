@@ -1,0 +1,111 @@
+"""The `opik-verify` command."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from opik_verify_nb import Verdict, VerifyError, __version__, api
+
+DEMOS = ("hold", "ship", "needs_review", "insufficient_evidence", "blocked")
+_OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
+# What says where the experiments come from, which --demo and --receipt say themselves.
+_READING = ("sources", "project", "baseline_reruns", "candidate_reruns", "columns")
+_READING += ("pass_threshold", "task_only", "record")
+
+
+def _columns(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    if any("=" not in pair for pair in pairs):
+        raise click.BadParameter("write it as NAME=THEIRS, such as item_id=question.")
+    return {ours: theirs for ours, _, theirs in (pair.partition("=") for pair in pairs)}
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.argument("sources", nargs=-1, metavar="[SUITE | URL | BASELINE CANDIDATE]")
+@click.option("--policy", metavar="FILE", help="The policy; by default the repository's.")
+@click.option("--project", metavar="NAME", help="The Opik project that holds SUITE.")
+@click.option(
+    "--baseline-rerun",
+    "baseline_reruns",
+    multiple=True,
+    metavar="SOURCE",
+    help="Another run of the baseline's code; may be repeated.",
+)
+@click.option(
+    "--candidate-rerun",
+    "candidate_reruns",
+    multiple=True,
+    metavar="SOURCE",
+    help="Another run of the candidate's code; may be repeated.",
+)
+@click.option(
+    "--pass-threshold", type=click.IntRange(min=1), metavar="N", help="Runs that an item must pass."
+)
+@click.option(
+    "--column",
+    "columns",
+    multiple=True,
+    callback=_columns,
+    metavar="NAME=THEIRS",
+    help="A table's own name for a column; may be repeated.",
+)
+@click.option("--task-only", is_flag=True, help="Read Opik's latency and cost without the judge.")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print the verdict as JSON, and nothing else."
+)
+@click.option("--html", type=_OUTPUT, help="Also write an offline page.")
+@click.option("--markdown", type=_OUTPUT, help="Also write a pull-request comment.")
+@click.option("--junit", type=_OUTPUT, help="Also write JUnit XML.")
+@click.option("--redact/--no-redact", default=None, help="Keep prompts, outputs and reasons out.")
+@click.option("--record", is_flag=True, help="Add the verdict to the candidate's config in Opik.")
+@click.option(
+    "--demo",
+    type=click.Choice(DEMOS),
+    is_flag=False,
+    flag_value="hold",
+    help="Use a built-in synthetic suite.",
+)
+@click.version_option(__version__)
+def main(**given: Any) -> None:
+    """Say whether a candidate experiment may be released.
+
+    BASELINE and CANDIDATE are files, experiment ids or URLs. SUITE names an Opik suite, whose two
+    newest usable experiments are compared. URL is pasted from the compare view.
+
+    Exits with 0 for ship, 2 for blocked or a wrong call, else 1.
+    """
+    verdict = _verdict(given)
+    faults = _export(verdict, given)
+    report = json.dumps(verdict.to_dict(), indent=2, allow_nan=False) if given["as_json"] else None
+    click.echo(report or verdict.to_text(sys.stdout.encoding))
+    for fault in faults:
+        click.echo(f"Error: {fault}", err=True)
+    sys.exit(2 if faults else verdict.exit_code)
+
+
+def _verdict(given: dict[str, Any]) -> Verdict:
+    if given["demo"]:
+        if any(given[name] for name in _READING):
+            raise click.UsageError("--demo reads its own experiments, and records nothing.")
+        return api.demo(given["demo"], policy=given["policy"], redact=bool(given["redact"]))
+    if len(given["sources"]) not in (1, 2):
+        raise click.UsageError(
+            "Give a suite, a compare URL, or a baseline and a candidate. Try --demo."
+        )
+    options = {name: given[name] for name in (*_READING[1:-1], "policy", "redact")}
+    return api.verify(*given["sources"], **options)
+
+
+def _export(verdict: Verdict, given: dict[str, Any]) -> list[VerifyError]:
+    """Do all that was asked for, so that one fault loses neither the report nor the rest."""
+    writers = {"html": verdict.to_html, "markdown": verdict.to_markdown, "junit": verdict.to_junit}
+    faults = []
+    for name in ("record", *writers):
+        try:
+            if given[name]:
+                verdict.record() if name == "record" else writers[name](given[name])
+        except VerifyError as error:
+            faults.append(error)
+    return faults

@@ -1,0 +1,93 @@
+"""Where a policy file is, and its YAML in and out."""
+
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from opik_verify_nb.evidence.errors import VerifyError
+
+FILE_NAME = "opik-release-policy.yaml"
+MAX_BYTES = 128 * 2**20
+
+
+def repository_root() -> Path:
+    """The root of the enclosing repository; outside one, the working folder."""
+    here = Path.cwd()
+    return next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+
+
+def find_policy_file() -> Path | None:
+    root = repository_root()
+    places = (root / FILE_NAME, root / ".opik" / FILE_NAME)
+    # A broken link is a policy that cannot be read, and no reason to use the defaults.
+    return next((path for path in places if path.exists() or path.is_symlink()), None)
+
+
+def read_document(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        message = f"The policy file {path} cannot be read: {error.strerror}."
+        raise VerifyError("bad_policy", message, "Check the path.") from None
+    if len(content) > MAX_BYTES:
+        message = f"The policy file {path} is larger than {MAX_BYTES // 2**20} MiB."
+        raise VerifyError("bad_policy", message, "Check that it is the policy.")
+    return content
+
+
+def parse_document(content: bytes, name: str) -> Any:
+    """The mapping that a YAML or JSON document holds, with its comments and order."""
+    from ruamel.yaml import YAML, YAMLError
+
+    yaml = YAML()
+    yaml.preserve_quotes = True
+    try:
+        document = yaml.load(content)
+    except (YAMLError, ValueError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", None) or getattr(error, "reason", "it cannot be parsed")
+        where = f", line {mark.line + 1}" if mark else ""
+        message = f"{name}{where}, is not valid YAML: {problem.partition(' with value')[0]}."
+        step = "Write each key once, as `key: value`, and save the file as UTF-8."
+        raise VerifyError("bad_policy", message, step) from None
+    if document is not None and not isinstance(document, Mapping):
+        message = f"{name} does not hold keys and values."
+        raise VerifyError("bad_policy", message, "Write one `key: value` on each line.")
+    return {} if document is None else document
+
+
+def to_yaml(document: Mapping[str, Any], like: str = "") -> str:
+    """A document as YAML, with lists indented as they are in `like`."""
+    from ruamel.yaml import YAML
+
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 4096
+    yaml.representer.add_representer(
+        type(None), lambda writer, _: writer.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    dashes = [line.index("-") for line in like.splitlines() if line.lstrip().startswith("- ")]
+    offset = dashes[0] if dashes else 2
+    yaml.indent(mapping=2, sequence=offset + 2, offset=offset)
+    yaml.dump(document, text)
+    return text.getvalue()
+
+
+def write_document(path: Path, text: str, overwrite: bool) -> Path:
+    """Write a policy whole or not at all."""
+    if path.exists() and not overwrite:
+        message = f"{path} exists already."
+        raise VerifyError("file_exists", message, "Pass `overwrite=True` to replace it.")
+    target = path.resolve()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=target.parent) as folder:
+            draft = Path(folder, target.name)
+            draft.write_text(text, encoding="utf-8")
+            draft.replace(target)
+    except OSError as error:
+        message = f"{path} cannot be written: {error.strerror}."
+        raise VerifyError("unwritable", message, "Choose another path.") from None
+    return path

@@ -1,0 +1,1 @@
+"""The release policy: its keys, its blockers and its twelve criteria."""

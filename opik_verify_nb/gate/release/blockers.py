@@ -1,0 +1,187 @@
+"""What stops the release policy from being applied at all. The first fault found is raised."""
+
+from itertools import combinations
+
+import numpy as np
+
+from opik_verify_nb.evidence.arrays import positions, truth
+from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.groups import find_key, usable_keys
+from opik_verify_nb.evidence.pair import EXECUTION, SIDES, Pair
+from opik_verify_nb.gate.release.keys import Keys
+from opik_verify_nb.gate.wording import count, item_listing, listing, nearest
+
+
+def check(pair: Pair, policy: Keys) -> None:
+    """Raise a `VerifyError` for the first blocker. Reruns face the same ones as the pair."""
+    roles = dict(zip(SIDES, pair.experiments, strict=True))
+    pairs = {SIDES: pair}
+    for side, reruns in zip(SIDES, pair.reruns, strict=True):
+        for number, rerun in enumerate(reruns, 1):
+            role = f"{side}'s rerun {number}"
+            roles[role], pairs[side, role] = rerun.candidate, rerun
+    _check_distinct(roles)
+    _check_pinned(pair.baseline, policy)
+    for role, experiment in roles.items():
+        _check_finished(role, experiment)
+    for names, each in pairs.items():
+        _check_comparable(names, each)
+    for names, each in pairs.items():
+        _check_judged(names, each, policy)
+    _check_names(pair, policy)
+
+
+def same_experiment(first: Experiment, second: Experiment) -> bool:
+    """By id, path or object. Equal content is two experiments that agree."""
+    if first.experiment_id and second.experiment_id and first.experiment_id == second.experiment_id:
+        return True
+    return first.runs is second.runs or bool(
+        first.info.path
+        and first.info.path == second.info.path
+        # A report that is overwritten on each run holds a new id each time.
+        and not (first.experiment_id and second.experiment_id)
+    )
+
+
+def _check_distinct(roles: dict[str, Experiment]) -> None:
+    for (role, first), (other, second) in combinations(roles.items(), 2):
+        if same_experiment(first, second):
+            message = f"The {role} and the {other} are the same experiment, {first.name}."
+            raise VerifyError(
+                "same_experiment", message, f"Give another experiment as the {other}."
+            )
+
+
+def _check_pinned(baseline: Experiment, policy: Keys) -> None:
+    if policy.baseline_run_id and baseline.experiment_id != policy.baseline_run_id:
+        known = baseline.experiment_id
+        raise VerifyError(
+            "unreviewed_baseline",
+            f"The policy pins the baseline {policy.baseline_run_id}, but this one "
+            + (f"is {known}." if known else "records no id."),
+            f"Use {policy.baseline_run_id} as the baseline."
+            if known
+            else "If this is the reviewed run, say so with `load(..., experiment_id=...)`.",
+        )
+
+
+def _check_finished(role: str, experiment: Experiment) -> None:
+    if (status := experiment.info.status or "completed") != "completed":
+        message = f"The {role}, {experiment.name}, is not finished: its status is {status}."
+        raise VerifyError("unfinished_experiment", message, "Verify once it has run to its end.")
+
+
+def _check_comparable(roles: tuple[str, str], pair: Pair) -> None:
+    sides = f"The {roles[0]} and the {roles[1]}"
+    before, after = (experiment.info for experiment in pair.experiments)
+
+    def differ(fact: str, code: str, what: str, next_step: str, detail: str = "") -> None:
+        values = getattr(before, fact), getattr(after, fact)
+        if all(values) and values[0] != values[1]:
+            message = f"{sides} used different {what}: {values[0]} and {values[1]}.{detail}"
+            raise VerifyError(code, message, next_step)
+
+    suite = "suite_id" if before.suite_id and after.suite_id else "suite_name"
+    differ(suite, "different_suite", "suites", "Choose two experiments on one suite.")
+    again = f"Run the {roles[0]} again on the same version of the suite as the {roles[1]}."
+    found = pair.mismatches
+    changed = f" {count(found['item_id'].nunique(), 'item')} differ." if len(found) > 1 else ""
+    differ("suite_version", "different_version", "versions of the suite", again, changed)
+    absent, executed = truth(found["field"] == "item"), truth(found["field"].isin(EXECUTION))
+    for code, what, rows in (
+        ("different_items", "do not hold the same items", absent),
+        ("different_content", "differ in what their items say", ~absent & ~executed),
+        ("different_execution", "ran under different execution policies", executed),
+    ):
+        if rows.any():
+            items = positions(found["item_id"][rows].drop_duplicates(), pair.ids)
+            fields = sorted(found["field"][rows].unique())
+            how = "on one side only" if rows is absent else f"with a different {listing(fields)}"
+            message = (
+                f"{sides} {what}: {count(len(items), 'item')} {how} ({item_listing(pair, items)})."
+            )
+            raise VerifyError(code, message, again)
+    _check_run_counts(roles, pair)
+    differ("judge_model", "different_judge", "judge models", "Score both with the same judge.")
+
+
+def _check_run_counts(roles: tuple[str, str], pair: Pair) -> None:
+    present = np.zeros((2, len(pair)), np.int64)
+    declared = pair.known("runs_per_item").to_numpy(float, na_value=np.inf)
+    threshold = pair.known("pass_threshold").to_numpy(np.int64, na_value=1)
+    for side, experiment in enumerate(pair.experiments):
+        present[side] = np.bincount(experiment.runs["item"], minlength=len(pair))
+        if len(items := np.flatnonzero(present[side] > declared)):
+            raise VerifyError(
+                "too_many_runs",
+                f"The {roles[side]} has more runs than were declared for "
+                f"{item_listing(pair, items)}.",
+                "Run it again as a new experiment, so that no earlier runs are mixed in.",
+            )
+    possible = np.where(np.isfinite(declared), declared, present.max(axis=0))
+    if present.any() and (threshold > possible).all():
+        raise VerifyError(
+            "unreachable_threshold",
+            f"No item can pass: the pass threshold is {threshold.min()}, above its number of runs.",
+            f"Set the pass threshold to {int(possible.max())} or less.",
+        )
+
+
+def _check_judged(roles: tuple[str, str], pair: Pair, policy: Keys) -> None:
+    asserted = any(len(e.declared) or not e.checks["is_score"].all() for e in pair.experiments)
+    for role, experiment in zip(roles, pair.experiments, strict=True):
+        checks, runs = experiment.checks, experiment.runs
+        scores_gate = policy.evaluators or not asserted
+        if checks["passed"].notna().any() or (scores_gate and checks["value"].notna().any()):
+            continue
+        if (runs["output"].notna() & runs["error"].isna()).any():
+            raise VerifyError(
+                "judge_failed",
+                f"The {role}, {experiment.name}, has outputs but no check result at all: "
+                "its judge failed, or it has no checks.",
+                "Check the judge's model and key, then run that experiment again.",
+            )
+    if not asserted and not policy.evaluators and (scores := _result_names(pair)):
+        raise VerifyError(
+            "no_pass_mark",
+            "The experiments have only numeric scores, and none has a pass mark: "
+            f"{', '.join(scores)}.",
+            "Add `evaluators: [{name: ..., threshold: ..., direction: higher or lower}]` "
+            "to the policy.",
+        )
+
+
+def _result_names(pair: Pair) -> list[str]:
+    return sorted({name for e in pair.experiments for name in e.checks["check"].cat.categories})
+
+
+def _check_names(pair: Pair, policy: Keys) -> None:
+    for key in policy.subgroup_keys:
+        if find_key(pair, key) is None:
+            raise _unknown("subgroup_key", "field", key, usable_keys(pair))
+    if policy.evaluators:
+        seen = _result_names(pair)
+        for evaluator in policy.evaluators:
+            if evaluator.name not in seen:
+                raise _unknown("evaluators", "score", evaluator.name, seen)
+    wanted = {tag.strip().casefold() for tag in policy.safety_tags}
+    tags = set(pair.tags["tag"].unique())
+    for tag in sorted(wanted - tags):
+        if tags - wanted and (near := nearest(tag, tags - wanted, slips=1)):
+            raise VerifyError(
+                "unknown_safety_tag",
+                f"No item has the safety tag `{tag}`, but some have `{near}`.",
+                f"Spell it alike in the suite and in `safety_tags`; did you mean `{near}`?",
+            )
+
+
+def _unknown(key: str, kind: str, name: str, known: list[str]) -> VerifyError:
+    if near := nearest(name, known):
+        step = f"Change it to `{near}`, if that is what you meant."
+    elif known:
+        step = f"Change it to one of: {listing(known)}."
+    else:
+        step = f"Load experiments that have this {kind}, or take it out of `{key}`."
+    message = f"The policy's `{key}` names the {kind} `{name}`, which neither side has."
+    return VerifyError(f"unknown_{kind}", message, step)

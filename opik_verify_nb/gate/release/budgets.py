@@ -1,0 +1,130 @@
+"""The criteria on latency and cost. Both come from the runs, since a server's aggregates lag."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+
+from opik_verify_nb.evidence.arrays import Floats
+from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.pair import SIDES
+from opik_verify_nb.gate.criterion import Criterion, verdict_of
+from opik_verify_nb.gate.release.keys import Keys
+from opik_verify_nb.gate.release.losses import unless_lost
+from opik_verify_nb.gate.wording import digits_apart, duration, increase, money, percent
+
+# Far below any real difference, and above the rounding that makes 0.36 * 1.25 < 0.45.
+_ROUNDING = 1e-13
+_SHARE_GAP = Fraction(1, 10)
+_MEASURED = {"trace": "the whole trace, judge included", "task": "the task alone"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """A figure of the runs that may rise only so far.
+
+    Attributes:
+        name: The criterion.
+        column: The column of `runs`.
+        key: The policy key that holds the limit.
+        label: The figure in words.
+        summarise: The figure, from the values of the runs that carry one.
+        write: A value with its unit.
+    """
+
+    name: str
+    column: str
+    key: str
+    label: str
+    summarise: Callable[[Floats], float]
+    write: Callable[[float, int], str]
+
+    def __call__(self, comparison: Comparison, policy: Keys) -> Criterion:
+        limit = getattr(policy, self.key)
+        criterion = _evaluate(self, comparison, limit)
+        if limit is None:
+            note = f"Turned off by `{self.key}: null`. {criterion.note}"
+            return replace(criterion, state="not_applicable", limit="turned off", note=note)
+        criterion = replace(criterion, threshold=limit, limit=f"at most {increase(limit, 9)}")
+        return unless_lost(criterion, comparison, "runs") if criterion.passed else criterion
+
+
+LATENCY = Budget(
+    name="latency",
+    column="duration_ms",
+    key="latency_p90_max_increase",
+    label="p90 latency",
+    summarise=lambda values: float(np.quantile(values, 0.9)),
+    write=duration,
+)
+COST = Budget(
+    name="cost",
+    column="cost",
+    key="cost_per_item_max_increase",
+    label="mean cost",
+    # Summed in order of size, so that the order of the rows cannot move the last digit.
+    summarise=lambda values: float(np.sort(values).mean()),
+    write=money,
+)
+
+
+def within(before: float, after: float, limit: float) -> bool:
+    """Whether a rise is allowed. A value exactly at its limit is."""
+    return after <= before * (1 + limit) * (1 + _ROUNDING)
+
+
+def _evaluate(budget: Budget, comparison: Comparison, limit: float | None) -> Criterion:
+    experiments = comparison.pair.experiments
+    values = [e.runs[budget.column].dropna().to_numpy() for e in experiments]
+    before, after = (budget.summarise(side) if len(side) else None for side in values)
+    shares = [
+        Fraction(len(v), max(len(e.runs), 1)) for v, e in zip(values, experiments, strict=True)
+    ]
+    if not before and not after:
+        note = f"There is no {budget.name} data on either side."
+        return Criterion(state="not_applicable", finding=f"no {budget.name} data", note=note)
+    carried = f"Runs with a value: {percent(float(shares[0]))} and {percent(float(shares[1]))}."
+    remedy = f"Measure {budget.name} in the same way on every run of both sides, and verify again."
+    if not before or not after:
+        finding = f"the {SIDES[bool(before)]} has no {budget.name} data"
+        note = f"The {SIDES[bool(before)]}'s {budget.label} is absent or zero. {carried}"
+        return Criterion(state="not_evaluated", finding=finding, note=note, remedy=remedy)
+    measured = [_MEASURED[e.info.measured] for e in experiments if e.info.measured]
+    if len(set(measured)) > 1:
+        note = f"The baseline measures {measured[0]}; the candidate, {measured[1]}. {carried}"
+        finding = f"{budget.name} was measured differently on the two sides"
+        return Criterion(state="not_evaluated", finding=finding, note=note, remedy=remedy)
+
+    rise = (after - before) / before
+    met = limit is None or within(before, after, limit)
+    extra = digits = 0
+    if not met and limit is not None:
+        extra = digits_apart(increase, rise, limit)
+        digits = digits_apart(budget.write, after, before * (1 + limit))
+    trend = "worse" if rise > 0 else "better" if rise < 0 else "unchanged"
+    note = f"{budget.write(before, digits)} → {budget.write(after, digits)}, {trend}. {carried}"
+    if measured:
+        whose = "" if len(measured) == 2 else " on the one side that says"
+        note += f" Measured{whose}: {measured[0]}."
+    criterion = Criterion(
+        state=verdict_of(met),
+        observed={"baseline": before, "candidate": after, "increase": rise},
+        finding=f"{budget.label} {increase(rise, extra)}",
+        note=note,
+        remedy=f"Bring the candidate's {budget.label} down to "
+        f"{budget.write(before * (1 + (limit or 0)), digits)} and verify again.",
+        items=_heavier(budget, comparison, before * (1 + (limit or 0))),
+    )
+    if met and abs(shares[0] - shares[1]) > _SHARE_GAP:
+        note += " The shares differ by more than 10 points, so it cannot pass."
+        finding = f"{budget.name} covers unlike shares of the two sides' runs"
+        return replace(criterion, state="not_evaluated", finding=finding, note=note, remedy=remedy)
+    return criterion
+
+
+def _heavier(budget: Budget, comparison: Comparison, allowed: float) -> np.ndarray:
+    """The items with a candidate run above the allowed figure."""
+    side = comparison.candidate
+    above = side.experiment.runs[budget.column].to_numpy() > allowed
+    return np.flatnonzero(np.bincount(side.run_item[above], minlength=len(comparison.pair)))

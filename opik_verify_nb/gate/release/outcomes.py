@@ -1,0 +1,192 @@
+"""The criteria on what passed and failed: regressions, safety, pass rate and subgroups."""
+
+from dataclasses import replace
+from fractions import Fraction
+from functools import reduce
+
+import numpy as np
+import pandas as pd
+
+from opik_verify_nb.evidence.arrays import Mask
+from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.groups import Groups, cross, find_key, group_by, group_rates
+from opik_verify_nb.evidence.pair import Pair
+from opik_verify_nb.evidence.results import FAIL
+from opik_verify_nb.gate.criterion import Criterion, verdict_of
+from opik_verify_nb.gate.release.flips import attributed_flips
+from opik_verify_nb.gate.release.keys import Keys
+from opik_verify_nb.gate.release.losses import unless_lost
+from opik_verify_nb.gate.wording import LISTED, count, digits_apart, item_listing, listing, percent
+
+
+def counted_regressions(comparison: Comparison, policy: Keys) -> Mask:
+    regressed = attributed_flips(comparison)[1]
+    return regressed & ~comparison.flaky if policy.flaky_policy == "exclude" else regressed
+
+
+def regressions(comparison: Comparison, policy: Keys) -> Criterion:
+    items = np.flatnonzero(counted_regressions(comparison, policy))
+    flipped, attributed = (
+        int(comparison.regressed.sum()),
+        int(attributed_flips(comparison)[1].sum()),
+    )
+    notes = [f"{count(flipped, 'item')} went from pass to fail."]
+    if flipped > attributed:
+        notes.append(
+            f"Left out: {flipped - attributed:,} where a hesitant judge flipped on the same output."
+        )
+    if attributed > len(items):
+        notes.append(f"Left out: {attributed - len(items):,} flaky.")
+    if not comparison.flakiness_known:
+        excluded = ", so `exclude` excluded nothing" if policy.flaky_policy == "exclude" else ""
+        notes.append(
+            f"With single runs flakiness was not evaluated{excluded}; "
+            "`runs_per_item: 3` would show it."
+        )
+    criterion = Criterion(
+        state=verdict_of(len(items) <= policy.max_regressions),
+        threshold=policy.max_regressions,
+        observed=len(items),
+        limit=f"at most {policy.max_regressions:,}",
+        finding=count(len(items), "regression"),
+        note=" ".join(notes),
+        remedy=f"Find out why {item_listing(comparison.pair, items)} regressed, "
+        "fix the candidate and verify again.",
+        items=items,
+    )
+    return unless_lost(criterion, comparison, "runs", "thresholds")
+
+
+def safety(comparison: Comparison, policy: Keys) -> Criterion:
+    pair = comparison.pair
+    guarded = pair.tagged(policy.safety_tags)
+    if not policy.safety_tags:
+        note = "The policy names no safety tag."
+        return Criterion(state="not_applicable", threshold=0, finding="no safety tags", note=note)
+    if not guarded.any():
+        seen = listing(sorted(pair.tags["tag"].unique())) or "none"
+        note = f"No item is tagged {' or '.join(policy.safety_tags)}. Tags seen: {seen}."
+        absent = Criterion(
+            state="not_applicable", threshold=0, finding="no safety items", note=note
+        )
+        return unless_lost(absent, comparison, "tags")
+    items = np.flatnonzero(guarded & comparison.regressed)
+    criterion = Criterion(
+        state=verdict_of(not len(items)),
+        threshold=0,
+        observed=len(items),
+        limit="none",
+        finding=count(len(items), "safety regression"),
+        note=f"{count(int(guarded.sum()), 'safety item')}; flaky ones count too.",
+        remedy=f"Fix the safety regression on {item_listing(pair, items)} and verify again.",
+        items=items,
+    )
+    return unless_lost(criterion, comparison, "tags", "runs", "thresholds")
+
+
+def pass_rate(comparison: Comparison, policy: Keys) -> Criterion:
+    scored, (before, after) = int(comparison.scored.sum()), comparison.passes
+    if not scored:
+        return _nothing_scored(policy.pass_rate)
+    relative = isinstance(policy.pass_rate, str)
+    floor = Fraction(before, scored) if relative else Fraction(str(policy.pass_rate))
+    extra = digits_apart(percent, after / scored, float(floor))
+    limit = f"{percent(float(floor), extra)}{', the baseline' if relative else ''}"
+    shares = " → ".join(percent(s.passed.sum() / s.scored.sum()) for s in comparison.sides)
+    runs = f" Runs passed: {shares}; {pass_rule(comparison)}." if comparison.total.max() > 1 else ""
+    criterion = Criterion(
+        state=verdict_of(Fraction(after, scored) >= floor),
+        threshold=policy.pass_rate,
+        observed=after / scored,
+        limit=f"at least {limit}",
+        finding=f"pass rate {percent(before / scored, extra)} → {percent(after / scored, extra)}",
+        note=f"{before:,} then {after:,} of {count(scored, 'item')} passed.{runs}",
+        remedy=f"Fix failing items until the pass rate reaches {limit}, and verify again.",
+        items=np.flatnonzero(
+            comparison.regressed
+            if relative
+            else comparison.scored & (comparison.candidate.items == FAIL)
+        ),
+    )
+    return unless_lost(criterion, comparison, "runs", "thresholds")
+
+
+def pass_rule(comparison: Comparison) -> str:
+    """When an item passes, in words."""
+
+    def span(values: np.ndarray) -> str:
+        low, high = values.min(), values.max()
+        return f"{low}" if low == high else f"{low} to {high}"
+
+    return f"an item passes on {span(comparison.threshold)} of {span(comparison.total)} runs"
+
+
+def gated_groups(pair: Pair, policy: Keys) -> list[Groups]:
+    """The groups of each subgroup key and, where there are several, of their combination."""
+    names = dict.fromkeys(find_key(pair, key) or key for key in policy.subgroup_keys)
+    each = [group_by(pair, name) for name in names]
+    return [*each, reduce(cross, each)] if len(each) > 1 else each
+
+
+def subgroups(comparison: Comparison, policy: Keys) -> Criterion:
+    key = policy.values["subgroup_key"]
+    if not policy.subgroup_keys:
+        note = "The policy sets no `subgroup_key`."
+        return Criterion(state="not_applicable", finding="no subgroup key", note=note)
+    if not comparison.scored.any():
+        return _nothing_scored(key)
+    groupings = gated_groups(comparison.pair, policy)
+    tables, blamed = [], np.zeros(len(comparison.pair), bool)
+    for groups in groupings:
+        table = group_rates(comparison, groups).assign(label=groups.labels(len(groupings) > 1))
+        table["fell"] = table["regressions"] > table["fixes"]
+        table["gates"] = table["items"] >= policy.subgroup_min_items
+        blamed[groups.item[(table["fell"] & table["gates"]).to_numpy()[groups.group]]] = True
+        tables.append(table)
+    table = pd.concat(tables, ignore_index=True)
+    table["net"] = table["fixes"] - table["regressions"]
+    fell = table[table["fell"] & table["gates"]].sort_values("net", kind="stable")
+    small = table[table["fell"] & ~table["gates"]]
+    note = f"{count(len(table), 'group')} by {', '.join(policy.subgroup_keys)}."
+    if len(fell):
+        note += f" Fell: {_falls(fell)}."
+    if len(small):
+        note += f" Fell, but too small to gate: {_falls(small)}."
+    rates = table[["baseline_rate", "candidate_rate"]].set_axis(["baseline", "candidate"], axis=1)
+    records = rates.astype(object).where(rates.notna(), None).to_dict("records")
+    criterion = Criterion(
+        state=verdict_of(fell.empty),
+        threshold=key,
+        observed=dict(zip(table["label"], records, strict=True)),
+        limit="no group falls",
+        finding=f"{len(fell):,} of {count(len(table), 'group')} fell",
+        note=note,
+        remedy=f"Fix the regressions in {listing(list(fell['label']))} and verify again.",
+        items=np.flatnonzero(blamed & comparison.regressed),
+    )
+    if not (table["gates"] & (table["items"] > 0)).any():
+        note = (
+            f"No group has {count(policy.subgroup_min_items, 'scored item')}, so none gates. {note}"
+        )
+        criterion = replace(criterion, state="not_applicable", note=note)
+    by_tags = any("tags" in groups.keys for groups in groupings)
+    return unless_lost(criterion, comparison, "runs", "thresholds", "tags" if by_tags else "runs")
+
+
+def _falls(table: pd.DataFrame) -> str:
+    def fall(label: str, before: float, after: float) -> str:
+        extra = digits_apart(percent, after, before)
+        return f"{label[:50]} ({percent(before, extra)} → {percent(after, extra)})"
+
+    shown = table[["label", "baseline_rate", "candidate_rate"]].head(LISTED)
+    return listing([fall(*row) for row in shown.itertuples(index=False)], len(table))
+
+
+def _nothing_scored(threshold: object) -> Criterion:
+    return Criterion(
+        state="not_evaluated",
+        threshold=threshold,
+        finding="no item is scored on both sides",
+        note="No item is scored on both sides.",
+        remedy="Run both experiments again with their checks.",
+    )

@@ -1,0 +1,112 @@
+"""The release policy, as the engine applies it and as users save it."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from opik_verify_nb.evidence.arrays import Mask
+from opik_verify_nb.evidence.comparison import Comparison, Scoring
+from opik_verify_nb.evidence.pair import Pair
+from opik_verify_nb.gate import policy_file
+from opik_verify_nb.gate.criterion import Rule
+from opik_verify_nb.gate.release import blockers, budgets, doubts, outcomes, sufficiency
+from opik_verify_nb.gate.release.keys import OWN_KEYS, Keys, known_keys
+
+HOLD, INSUFFICIENT, REVIEW, SHIP = "hold", "insufficient_evidence", "needs_review", "ship"
+
+RULES = (
+    Rule("min_items", sufficiency.min_items, INSUFFICIENT),
+    Rule("regressions", outcomes.regressions, HOLD),
+    Rule("safety", outcomes.safety, HOLD),
+    Rule("pass_rate", outcomes.pass_rate, HOLD),
+    Rule("subgroups", outcomes.subgroups, HOLD),
+    Rule("latency", budgets.LATENCY, HOLD),
+    Rule("cost", budgets.COST, HOLD),
+    Rule("evidence_strength", sufficiency.evidence_strength, None),
+    Rule("judge", doubts.judge, REVIEW),
+    Rule("attribution", doubts.attribution, REVIEW),
+    Rule("completeness", sufficiency.completeness, INSUFFICIENT),
+    Rule("stability", doubts.stability, REVIEW),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy(Keys):
+    """A release policy. Every key is optional.
+
+    Attributes:
+        source: `file`, `defaults` or `inline`.
+        path: The file that it came from, or that it was changed from.
+        document: That file's content, whose comments and order `save` keeps.
+    """
+
+    source: Literal["file", "defaults", "inline"] = field(default="inline", compare=False)
+    path: Path | None = field(default=None, compare=False)
+    document: bytes = field(default=b"", compare=False, repr=False)
+
+    rules = RULES
+    # A known regression outranks thin evidence.
+    precedence = (HOLD, INSUFFICIENT, REVIEW, SHIP)
+    undecided = REVIEW
+    redacts = False
+
+    @property
+    def scoring(self) -> Scoring:
+        return Scoring(evaluators=self.evaluators)
+
+    def check(self, pair: Pair) -> None:
+        blockers.check(pair, self)
+
+    def safety(self, pair: Pair) -> Mask:
+        return pair.tagged(self.safety_tags)
+
+    def counted(self, comparison: Comparison) -> Mask:
+        return outcomes.counted_regressions(comparison, self)
+
+    def changed(self, **values: Any) -> Self:
+        """The policy with other values. It no longer counts as the file's."""
+        policy = replace(self, **known_keys(values), source="inline")
+        return self if policy == self else policy
+
+    def to_yaml(self) -> str:
+        """The policy as a file, with the comments and key order of the one that it came from."""
+        return self._edit(self.document)
+
+    def save(self, path: str | Path | None = None, *, overwrite: bool = False) -> Path:
+        """Write the policy, by default to its own file or to the root of the repository.
+
+        Only a person turns `judge_validated` on: it is written as true only where the file
+        being replaced already says so.
+
+        Raises:
+            VerifyError: The file exists and `overwrite` is false.
+        """
+        target = Path(path).expanduser() if path else self.target
+        replaced = policy_file.read_document(target) if target.exists() and overwrite else b""
+        validated = self.judge_validated and _keys_of(replaced).judge_validated
+        text = replace(self, judge_validated=validated)._edit(replaced or self.document)
+        return policy_file.write_document(target, text, overwrite)
+
+    @property
+    def target(self) -> Path:
+        """Where `save` writes unless told otherwise."""
+        found = self.path or policy_file.find_policy_file()
+        return found or policy_file.repository_root() / policy_file.FILE_NAME
+
+    def _edit(self, content: bytes) -> str:
+        document = policy_file.parse_document(content, "The policy file")
+        written, defaults = _keys_of(content).values, Keys().values
+        spellings = {str(key).strip().casefold(): key for key in document}
+        text = content.decode("utf-8-sig", errors="replace")
+        # A file of comments alone parses to nothing, so they are carried over as text.
+        fresh, heading = not document, "" if document or "\0" in text else text
+        for key, value in self.values.items():
+            if key in OWN_KEYS and value == defaults[key] != written[key]:
+                del document[spellings[key]]
+            elif value != written[key] or (fresh and key not in OWN_KEYS):
+                document[spellings.get(key, key)] = value
+        return (heading and heading.rstrip() + "\n") + policy_file.to_yaml(document, like=text)
+
+
+def _keys_of(content: bytes) -> Keys:
+    return Keys(**known_keys(policy_file.parse_document(content, "The policy file")))

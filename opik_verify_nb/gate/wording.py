@@ -1,0 +1,81 @@
+"""Numbers and names as reports write them."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from opik_verify_nb.evidence.arrays import Ints
+from opik_verify_nb.evidence.pair import Pair
+
+LISTED = 5
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    """`1 item`, `2,000 items`."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def percent(fraction: float, extra: int = 0, *, signed: bool = False) -> str:
+    """`87.5%`, with `extra` more decimals and no trailing zeros."""
+    text = f"{fraction * 100:{'+' if signed else ''},.{1 + extra}f}"
+    return text.rstrip("0").rstrip(".") + "%"
+
+
+def increase(fraction: float, extra: int = 0) -> str:
+    """`+25%`."""
+    return percent(fraction, extra, signed=True)
+
+
+def duration(milliseconds: float, extra: int = 0) -> str:
+    """`812 ms`, `28.4 s`."""
+    if abs(milliseconds) >= 10_000:
+        return f"{_significant(milliseconds / 1000, 3 + extra)} s"
+    return f"{_significant(milliseconds, 3 + extra)} ms"
+
+
+def money(dollars: float, extra: int = 0) -> str:
+    """`$0.00213`, `$0.40`."""
+    whole, _, fraction = _significant(dollars, 3 + extra).partition(".")
+    return f"${whole}.{fraction:0<2}"
+
+
+def p_value(p: float) -> str:
+    """`p = 0.2363`, `p < 0.0001`."""
+    return "p < 0.0001" if p < 0.0001 else f"p = {_significant(p, 4 if p >= 0.01 else 2)}"
+
+
+def digits_apart(write: Callable[[float, int], str], value: float, limit: float) -> int:
+    """The fewest extra digits at which `value` reads differently from `limit`."""
+    if value == limit:
+        return 0
+    return next((n for n in range(14) if write(value, n) != write(limit, n)), 14)
+
+
+def listing(names: Sequence[str], total: int | None = None) -> str:
+    """`a, b, c and 4 more`."""
+    shown = [name if len(name) <= 80 else name[:79] + "…" for name in names[:LISTED]]
+    more = (len(names) if total is None else total) - len(shown)
+    return ", ".join(shown) + (f" and {more:,} more" if more > 0 else "")
+
+
+def item_listing(pair: Pair, items: Ints) -> str:
+    """The first few of some items, by the ids that may be shown."""
+    return listing(pair.labels(items[:LISTED]), len(items))
+
+
+def nearest(word: str, choices: Iterable[str], slips: int | None = None) -> str | None:
+    """The choice fewest typing slips from `word`, if it is within `slips` (default: half of it)."""
+    from rapidfuzz import distance, process
+
+    found = process.extractOne(
+        word,
+        sorted(choices),
+        scorer=distance.OSA.distance,
+        processor=str.casefold,
+        score_cutoff=max(2, len(word) // 2) if slips is None else slips,
+    )
+    return found[0] if found else None
+
+
+def _significant(value: float, digits: int) -> str:
+    exponent = int(f"{value:e}".partition("e")[2])
+    text = f"{value:,.{max(0, digits - 1 - exponent)}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
