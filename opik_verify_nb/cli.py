@@ -12,8 +12,14 @@ from opik_verify_nb import Verdict, VerifyError, __version__, api
 DEMOS = ("hold", "ship", "needs_review", "insufficient_evidence", "blocked")
 _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 # What says where the experiments come from, which --demo and --receipt say themselves.
-_READING = ("sources", "project", "baseline_reruns", "candidate_reruns", "columns")
-_READING += ("pass_threshold", "task_only", "record")
+_READING = (
+    "project",
+    "baseline_reruns",
+    "candidate_reruns",
+    "columns",
+    "pass_threshold",
+    "task_only",
+)
 
 
 def _columns(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -87,14 +93,14 @@ def main(**given: Any) -> None:
 
 def _verdict(given: dict[str, Any]) -> Verdict:
     if given["demo"]:
-        if any(given[name] for name in _READING):
+        if any(given[name] for name in ("sources", "record", *_READING)):
             raise click.UsageError("--demo reads its own experiments, and records nothing.")
         return api.demo(given["demo"], policy=given["policy"], redact=bool(given["redact"]))
     if len(given["sources"]) not in (1, 2):
         raise click.UsageError(
             "Give a suite, a compare URL, or a baseline and a candidate. Try --demo."
         )
-    options = {name: given[name] for name in (*_READING[1:-1], "policy", "redact")}
+    options = {name: given[name] for name in (*_READING, "policy", "redact")}
     return api.verify(*given["sources"], **options)
 
 

@@ -19,7 +19,7 @@ from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.views import data
 
 if TYPE_CHECKING:
-    from opik_verify_nb.analysis.explain import Explanation
+    from opik_verify_nb.views.explanation import Explanation
     from opik_verify_nb.views.summary import Summary
     from opik_verify_nb.views.widget.explorer import Explorer
 
@@ -154,9 +154,9 @@ class Verdict:
 
     def explain(self) -> "Explanation":
         """Whether it is noise, how close each gate is, and what would settle the question."""
-        from opik_verify_nb.analysis.explain import explain
+        from opik_verify_nb.views.explanation import explanation
 
-        return explain(self._decision)
+        return explanation(self._decision)
 
     def what_if(
         self,

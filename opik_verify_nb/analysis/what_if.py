@@ -60,8 +60,8 @@ def policy_diff(decision: Decision) -> str:
     before, after = (decision.real or decision).policy, decision.policy
     if before is None or after is None or before is after:
         return ""
-    lines = (policy.to_yaml().splitlines() for policy in (before, after))
-    return "\n".join(difflib.unified_diff(*lines, "real", "hypothetical", n=1, lineterm=""))
+    old, new = (policy.to_yaml().splitlines() for policy in (before, after))
+    return "\n".join(difflib.unified_diff(old, new, "real", "hypothetical", n=1, lineterm=""))
 
 
 def _known_ids(pair: Pair, without: Iterable[Any] | str) -> list[str]:

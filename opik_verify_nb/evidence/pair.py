@@ -128,7 +128,7 @@ class Pair:
         before, after = facts["content_sha256"]
         # Equal hashes settle it, however each source spells the content.
         unsettled = ~truth(before == after)
-        parts = []
+        parts: list[pd.DataFrame] = []
         for name, (before, after) in facts.items():
             differs = _differ(before, after)
             rows = np.flatnonzero(differs if name in EXECUTION else differs & unsettled)

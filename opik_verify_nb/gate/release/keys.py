@@ -89,7 +89,8 @@ def _wrong(key: str, value: Any, expected: str, example: Any) -> VerifyError:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and -1e300 < value < 1e300
+    number = isinstance(value, Real) and not isinstance(value, bool)
+    return number and abs(value) < 1e300
 
 
 def _meant(value: Any) -> float | None:
