@@ -1,8 +1,7 @@
-import time
 from types import SimpleNamespace
 
 import pytest
-from langfuse.api.core import http_client
+from tenacity import nap
 
 from tests.langfuse.suite import ITEMS
 from tests.standins.langfuse import LangfuseStandIn
@@ -34,7 +33,7 @@ def dataset(client):
 
 @pytest.fixture
 def waits(monkeypatch):
-    """The pauses between the SDK's retries, which are noted and not taken."""
+    """The pauses between retries, which are noted and not taken."""
     seconds = []
-    monkeypatch.setattr(http_client, "time", SimpleNamespace(sleep=seconds.append, time=time.time))
+    monkeypatch.setattr(nap, "time", SimpleNamespace(sleep=seconds.append))
     return seconds

@@ -25,7 +25,3 @@ PROJECT = "https://langfuse.example/sub/project/p1"
 )
 def test_ids_are_found_baseline_first(text, ids):
     assert links.experiment_ids(text) == ids
-
-
-def test_links_hold_no_password():
-    assert links.project_url("http://me:p@ss@host/", "p") == "http://host/project/p"

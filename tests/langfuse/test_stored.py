@@ -7,7 +7,7 @@ import pytest
 from langfuse import Evaluation, Langfuse
 
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.sources.langfuse import server as server_module
+from opik_verify_nb.sources import http
 from opik_verify_nb.sources.langfuse.result import read_result
 from opik_verify_nb.sources.langfuse.stored import read_experiments
 from tests.langfuse.suite import ITEMS, LOCAL, correct, double, polite, run
@@ -120,8 +120,8 @@ def test_a_rate_limit_is_waited_out(server, dataset, waits):
 
 def test_a_rate_limit_that_stays_ends_the_read(server, waits):
     server.faults["projects"] += [(429, {"Retry-After": 86400}, "{}")] * 50
-    assert "rate" in refusal().message
-    assert waits == [60] * 4
+    assert "429" in refusal().message
+    assert waits == [60] * (http.ATTEMPTS - 1)
 
 
 def test_a_reused_run_name_is_refused(dataset):
@@ -139,8 +139,8 @@ def test_a_faulty_route_never_gives_part_of_an_experiment(server, dataset, waits
         ((500, {}, server.secret_key), "HTTP 500"),
         ((404, {}, "{}"), "v4 mode"),
         ((302, {"Location": f"{server.url}/sign-in"}, ""), "HTTP 302"),
-        ((200, {}, "<html>Sign in</html>"), "something other"),
-        ((200, {}, '{"data": [{"id": 1}]}'), "something other"),
+        ((200, {}, "<html>Sign in</html>"), "not from its API"),
+        ((200, {}, '{"data": [{"id": 1}]}'), "not from its API"),
         ((200, {}, '{"data": [], "meta": {"cursor": "again"}}'), "without end"),
     ]:
         server.faults[route] = [reply] * 9
@@ -170,10 +170,10 @@ def test_an_experiment_that_grows_during_the_read_is_refused(server, dataset):
     assert "changed while" in refusal(url).message
 
 
-def test_a_slow_server_times_out(server, monkeypatch):
-    monkeypatch.setattr(server_module, "TIMEOUT_SECONDS", 0.05)
+def test_a_slow_server_times_out(server, monkeypatch, waits):
+    monkeypatch.setattr(http, "SILENCE_SECONDS", 0.05)
     server.edits["projects"] = lambda reply: time.sleep(0.2)
-    assert "ReadTimeout" in refusal().message
+    assert "in time" in refusal().message
 
 
 def test_the_dataset_is_read_at_the_recorded_version(server, client):
@@ -258,10 +258,16 @@ def test_without_keys_nothing_is_requested(server, monkeypatch):
 
 def test_wrong_keys_are_not_repeated(server, monkeypatch):
     monkeypatch.setenv("LANGFUSE_SECRET_KEY", "sk-wrong")
-    assert "refused the keys" in refusal().message
+    assert "refused the credentials" in refusal().message
     assert "sk-wrong" not in str(refusal())
 
 
 def test_a_missing_sdk_says_how_to_install_it(server, monkeypatch):
     monkeypatch.setitem(sys.modules, "langfuse", None)
     assert "opik-verify-nb[langfuse]" in refusal().next_step
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:3000", "http://[", "http://127.0.0.1:port"])
+def test_an_address_that_is_no_url_is_refused(server, monkeypatch, address):
+    monkeypatch.setenv("LANGFUSE_BASE_URL", address)
+    assert refusal().code == "langfuse_not_configured"

@@ -10,6 +10,7 @@ import json
 import threading
 import uuid
 from collections import defaultdict
+from contextlib import suppress
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -45,7 +46,6 @@ class LangfuseStandIn:
         self.datasets = {}
         self.page_size = 1000
         self.faults, self.edits = defaultdict(list), {}
-        self.validate = True
         self._clients, self._invalid = [], []
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._http.standin = self
@@ -119,8 +119,7 @@ class LangfuseStandIn:
             }[route]
             reply = read(query)
         self.edits.get(route, lambda reply: None)(reply)
-        if self.validate:
-            parse_obj_as(model, reply)
+        parse_obj_as(model, reply)
         return reply
 
     def _limit(self, query, most=100):
@@ -327,5 +326,6 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         for name, value in {"Content-Length": len(body.encode()), **headers}.items():
             self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(body.encode())
+        with suppress(ConnectionError):  # a client that timed out has gone
+            self.end_headers()
+            self.wfile.write(body.encode())

@@ -36,13 +36,8 @@ def experiment_ids(text: str) -> tuple[str, ...] | None:
     return (*baseline, *query.get("c", []), *runs) or None
 
 
-def project_url(base_url: str, project_id: str) -> str:
-    """A project's address, without any user name or password in the base address."""
-    return f"{without_credentials(base_url)}/project/{quote(project_id, safe='')}"
-
-
-def without_credentials(address: str) -> str:
-    return re.sub(r"(?<=//)[^/]*@", "", address, count=1).rstrip("/")
+def project_url(server: str, project_id: str) -> str:
+    return f"{server}/project/{quote(project_id, safe='')}"
 
 
 def experiment_url(project: str, experiment_id: str) -> str:

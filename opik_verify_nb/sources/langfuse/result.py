@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment, Info
-from opik_verify_nb.sources.langfuse import links
+from opik_verify_nb.sources.http import public_address
 from opik_verify_nb.sources.langfuse.identity import fingerprint, local_ids, short_hash
 from opik_verify_nb.sources.langfuse.records import Evaluation, Item, Run, assemble, timestamp
 from opik_verify_nb.sources.langfuse.tracking import Call, recorded_calls
@@ -67,7 +67,8 @@ def read_result(result: Any, *, dataset: Any = None, client: Any = None) -> Expe
         for item_id, content in dict(zip(ids, contents, strict=True)).items()
     ]
     runs = [run for i in counts for run in _runs(i, counts[i], results_of[i], calls_of[i])]
-    project = links.without_credentials(result.experiment_url or "").rpartition("/experiments/")[0]
+    page = public_address(result.experiment_url) if result.experiment_url else ""
+    project = page.removesuffix("/experiments/results")
     server, _, project_id = project.rpartition("/project/")
     version = getattr(dataset, "version", None)
     first = listed[0] if listed else None

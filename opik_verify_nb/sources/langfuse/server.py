@@ -3,18 +3,14 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import httpx
 import msgspec
 
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.sources.langfuse.links import without_credentials
+from opik_verify_nb.sources.http import NotFound, decode, fetch, public_address
 
-# The SDK repeats a request that met 408, 409, 429 or 5xx, and waits as `Retry-After` says,
-# for a minute at most.
-RETRIES = 4
-TIMEOUT_SECONDS = 60  # the observations route may take 45
 MAX_PAGES = 20_000
 
 T = TypeVar("T")
@@ -26,23 +22,38 @@ class _Meta(msgspec.Struct, rename="camel"):
     total_items: int | None = None
 
 
-class Server:
-    """One project's API, through the SDK's transport.
+class _Page(msgspec.Struct, Generic[T]):
+    data: list[T]
+    meta: _Meta = msgspec.field(default_factory=_Meta)
 
-    Replies are checked with msgspec against the few fields that are used, since building the
-    SDK's own models takes longer than fetching them.
-    """
+
+class Server:
+    """One project's API, with the address, headers and connection settings of an SDK client."""
 
     def __init__(self, api: Any):
-        self._transport = api._client_wrapper.httpx_client
-        self.address = without_credentials(api._client_wrapper.get_base_url())
+        settings = api._client_wrapper
+        self._http = settings.httpx_client.httpx_client
+        self._headers = settings.get_headers()
+        self._base_url = settings.get_base_url()
+        try:
+            httpx.URL(self._base_url)
+            self.address = public_address(self._base_url)
+        except (httpx.InvalidURL, ValueError):
+            self.address = ""
+        if not self.address.startswith(("http://", "https://")):
+            raise VerifyError(
+                "langfuse_not_configured",
+                "Langfuse's address is not an http or https URL.",
+                "Set LANGFUSE_BASE_URL to the address of Langfuse's start page.",
+            )
 
     def rows(self, path: str, kind: type[T], **query: Any) -> list[T]:
         """Every row of a list, whether it is paged by cursor or by number."""
         rows: list[T] = []
         cursors: set[str] = set()
         for page in range(1, MAX_PAGES + 1):
-            found, meta = self._page(path, kind, query)
+            reply = self._page(path, kind, query)
+            found, meta = reply.data, reply.meta
             rows += found
             if meta.cursor in cursors:
                 break
@@ -59,55 +70,23 @@ class Server:
                     f"Langfuse counts {meta.total_items:,} rows in /{path} but sent {len(rows):,}.",
                     "Try again once nothing is writing to the dataset.",
                 )
-        raise self._fault(f"sent pages of /{path} without end", "Check the server's logs.")
+        raise VerifyError(
+            "unreadable_source",
+            f"Langfuse at {self.address} sent pages of /{path} without end.",
+            "Check the server's logs.",
+        )
 
-    def _page(self, path: str, kind: type[T], query: dict[str, Any]) -> tuple[list[T], _Meta]:
+    def _page(self, path: str, kind: type[T], query: dict[str, Any]) -> _Page[T]:
+        url = f"{self._base_url}/api/public/{path}"
         try:
-            response = self._transport.request(
-                f"api/public/{path}",
-                method="GET",
-                params=query,
-                request_options={"max_retries": RETRIES, "timeout_in_seconds": TIMEOUT_SECONDS},
-            )
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise self._fault(
-                f"did not answer ({type(error).__name__})",
-                "Check LANGFUSE_BASE_URL and your connection.",
+            body = fetch(self._http, url, product="Langfuse", params=query, headers=self._headers)
+        except NotFound:
+            raise VerifyError(
+                "unreadable_source",
+                f"Langfuse at {self.address} has no route /{path}.",
+                "Check that LANGFUSE_BASE_URL names a Langfuse server in v4 mode.",
             ) from None
-        if not response.is_success:
-            raise self._refusal(path, response.status_code)
-        try:
-            body = response.json()
-            rows = msgspec.convert(body["data"], list[kind])  # type: ignore[valid-type]
-            return rows, msgspec.convert(body.get("meta", {}), _Meta)
-        except (ValueError, LookupError, TypeError, msgspec.ValidationError):
-            raise self._fault(
-                f"answered /{path} with something other than Langfuse's API gives",
-                "Check that LANGFUSE_BASE_URL leads to the API, and not to a sign-in page.",
-            ) from None
-
-    def _refusal(self, path: str, status: int) -> VerifyError:
-        if status in (401, 403):
-            return VerifyError(
-                "langfuse_not_configured",
-                f"Langfuse at {self.address} refused the keys (HTTP {status}).",
-                "Check that LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY belong to that server.",
-            )
-        if status == 429:
-            return self._fault(
-                f"still limited the rate of requests after {RETRIES + 1} tries",
-                "Try again when fewer jobs are using the organisation's quota.",
-            )
-        if status == 404:
-            next_step = "Check that LANGFUSE_BASE_URL names a Langfuse server in v4 mode."
-        elif status < 500:
-            next_step = "Check that LANGFUSE_BASE_URL is the server's own address."
-        else:
-            next_step = "Try again later."
-        return self._fault(f"answered /{path} with HTTP {status}", next_step)
-
-    def _fault(self, what: str, next_step: str) -> VerifyError:
-        return VerifyError("langfuse_unreachable", f"Langfuse at {self.address} {what}.", next_step)
+        return decode(body, _Page[kind], product="Langfuse")  # type: ignore[valid-type]
 
 
 @contextmanager
@@ -138,13 +117,13 @@ def connect(client: Any = None) -> Iterator[Server]:
         raise _no_keys()
     address = os.getenv("LANGFUSE_BASE_URL") or os.getenv("LANGFUSE_HOST")
     # A whole `Langfuse` would start threads and take over the process's tracing.
-    with httpx.Client() as http:
+    with httpx.Client() as connection:
         yield Server(
             LangfuseAPI(
                 base_url=(address or "https://cloud.langfuse.com").strip().rstrip("/"),
                 username=public,
                 password=secret,
-                httpx_client=http,
+                httpx_client=connection,
             )
         )
 

@@ -133,7 +133,7 @@ def _check_finished(
     else:
         return
     raise VerifyError(
-        "unfinished",
+        "unfinished_experiment",
         f"{before.name} {fault}.",
         "Try again when it has ended and Langfuse has caught up, which can take ten minutes.",
     )

@@ -69,7 +69,7 @@ def _run(
     message = ((span and span.status_message) or "").strip() or "The task raised an error."
     below = [span, *_below(task.id, children)] if span else []
     costs = [each.total_cost or 0 for each in below if each.total_cost or each.cost_details]
-    took = task.end_time and task.end_time - task.start_time
+    took = task.end_time - task.start_time if task.end_time else None
     return Run(
         item_id=item_id,
         output=None if crashed else parsed(task.output),
