@@ -1,0 +1,96 @@
+"""The frames of one live experiment, from the columns of its comparison."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from opik_verify_nb.evidence.arrays import Ints
+from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.experiment import TEXT
+from opik_verify_nb.sources.opik.content import AS_STORED, item_content
+from opik_verify_nb.sources.opik.versions import Plan
+from opik_verify_nb.sources.opik.wire import Row, assertion_texts
+from opik_verify_nb.sources.values import as_text
+
+POLICY_FIELDS = ("runs_per_item", "pass_threshold")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Items:
+    """Some rows as frames. Experiments that ran the same rows share them."""
+
+    rows: Sequence[Row]
+    content: pd.DataFrame
+    data: pd.DataFrame
+    tags: pd.DataFrame
+    declared: list[tuple[int, str]]
+
+
+def item_frames(rows: Sequence[Row]) -> Items:
+    content, data = item_content([_all_fields(row) for row in rows])
+    tags = [
+        (item, as_text(written))
+        for item, row in enumerate(rows)
+        for written in (row.tags, row.data and row.data.get("tags"))
+        if written
+    ]
+    return Items(
+        rows=rows,
+        content=content.assign(item_id=pd.array([row.id for row in rows], dtype=TEXT)),
+        data=data,
+        tags=pd.DataFrame(tags, columns=["item", "tags"]),
+        declared=[
+            (item, text)
+            for item, row in enumerate(rows)
+            if row.evaluators
+            for text in assertion_texts(row.evaluators)
+        ],
+    )
+
+
+def _all_fields(row: Row) -> dict[str, object]:
+    data = row.data or {}
+    if not row.description:
+        return data
+    return {**data, "item_description" if "description" in data else "description": row.description}
+
+
+def declared_checks(items: Items, plan: Plan) -> pd.DataFrame:
+    everywhere = [(-1, text) for text in plan.assertions or ()]
+    return pd.DataFrame(everywhere + items.declared, columns=["item", "check"])
+
+
+def task_inputs(runs: pd.DataFrame, kept: Ints, differing: dict[int, str]) -> pd.Series:
+    """Each item's `task_input`; missing where none of its traces is left to show it."""
+    texts = np.full(len(kept), None)
+    texts[runs["item"].to_numpy()[runs["has_trace"].to_numpy()]] = AS_STORED
+    texts[np.searchsorted(kept, list(differing))] = list(differing.values())
+    return pd.Series(texts, dtype=TEXT)
+
+
+def item_policies(name: str, items: Items, runs: pd.DataFrame, plan: Plan) -> dict[str, np.ndarray]:
+    """Each item's execution policy: as stored on its runs, else the item's, else the plan's.
+
+    Raises:
+        VerifyError: Runs of one item disagree, so that no threshold can be trusted.
+    """
+    item, policies = runs["item"].to_numpy(), {}
+    for field in POLICY_FIELDS:
+        stored = runs[field].to_numpy()
+        known = ~np.isnan(stored)
+        values = np.full(len(items.rows), np.nan)
+        values[item[known]] = stored[known]
+        if len(mixed := item[known & (values[item] != stored)]):
+            first = min(items.rows[position].id for position in mixed)
+            raise VerifyError(
+                "unreadable_source",
+                f"In {name}, the runs of item {first} carry different execution policies.",
+                "Run the suite again as a new experiment.",
+            )
+        for position in np.flatnonzero(np.isnan(values)):
+            own = getattr(items.rows[position].execution_policy, field, None)
+            values[position] = own or getattr(plan.policy, field, None) or np.nan
+        policies[field] = values
+    return policies

@@ -1,0 +1,168 @@
+"""The user's Opik server, configured exactly as the `opik` package is."""
+
+import configparser
+import os
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote, urlsplit
+
+import httpx
+
+from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.sources.http import NotFound, decode, fetch, public_address
+from opik_verify_nb.sources.opik.links import Links, pasted_place
+from opik_verify_nb.sources.opik.wire import Page, Record, Workspace
+
+THREADS = 8
+LIST_SIZE = 100
+
+_CONFIGURE = "Run `opik configure`, or set OPIK_API_KEY (cloud) or OPIK_URL_OVERRIDE (self-hosted)."
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Server:
+    """One workspace of one server. Every request goes here, whatever address was pasted.
+
+    Attributes:
+        address: The API's address without credentials, fit for reports.
+        project: The configured project.
+        pool: For requests made side by side. Its tasks never wait for each other.
+    """
+
+    address: str
+    workspace: str
+    project: str
+    has_key: bool
+    pool: ThreadPoolExecutor
+    _url: str
+    _http: httpx.Client
+
+    def send(self, path: str, **request: Any) -> bytes:
+        return fetch(self._http, f"{self._url}/v1/private/{path}", product="Opik", **request)
+
+    def read(self, path: str, shape: type[T], **request: Any) -> T:
+        return decode(self.send(path, **request), shape, product="Opik")
+
+    def glance(self, path: str, shape: type[T], **request: Any) -> T | None:
+        """Like `read`, for what a verdict can do without: None on any fault."""
+        with suppress(VerifyError):
+            return self.read(path, shape, patient=False, **request)
+        return None
+
+    def listing(self, path: str, shape: type[Page[T]], **params: Any) -> Iterator[T]:
+        """A paged list, newest first, fetched as far as it is consumed."""
+        seen = 0
+        for number in count(1):
+            page = self.read(path, shape, params={**params, "page": number, "size": LIST_SIZE})
+            yield from page.content
+            seen += len(page.content)
+            if seen >= page.total:
+                return
+            if not page.content:
+                raise short_read(f"{seen:,} of the {page.total:,} entries of a list")
+
+    def record(self, experiment_id: str, pasted: str = "") -> Record:
+        """An experiment's record. `pasted` is where the id came from, to explain a miss."""
+        try:
+            return self.read(f"experiments/{quote(experiment_id, safe='')}", Record)
+        except NotFound:
+            raise self._missing(experiment_id, pasted) from None
+
+    def links(self) -> Links:
+        # In the cloud, `default` stands for the key's own workspace, and pages need its name.
+        aliased = self.workspace == "default" and self.has_key
+        named = self.glance("auth/workspace", Workspace) if aliased else None
+        return Links(self.address, named.workspace_name if named else self.workspace)
+
+    def _missing(self, experiment_id: str, pasted: str) -> VerifyError:
+        host, workspace = pasted_place(pasted) or (None, None)
+        step = "Check the id, and that OPIK_URL_OVERRIDE and OPIK_WORKSPACE say where it is."
+        if host and host != urlsplit(self.address).netloc.lower():
+            step = f"The link is for {host}: if you trust it, run `opik configure` for that server."
+        elif workspace and workspace != self.workspace:
+            step = f"The link is for another workspace: set OPIK_WORKSPACE to {workspace!r}."
+        return VerifyError(
+            "unreadable_source",
+            f"Opik at {self.address} has no experiment {experiment_id} "
+            f"in the workspace {self.workspace!r}.",
+            step,
+        )
+
+
+def short_read(what: str) -> VerifyError:
+    """The error for replies that do not add up to the server's own totals."""
+    return VerifyError(
+        "unreadable_source",
+        f"Opik sent {what}.",
+        "Try again in a minute: Opik's totals take that long to settle after a run.",
+    )
+
+
+@contextmanager
+def connect(client: Any = None) -> Iterator[Server]:
+    """The server of an `opik.Opik`, or else the one that Opik's settings name."""
+    with ExitStack() as stack:
+        config, http = _settings(client)
+        if client is None:
+            stack.enter_context(http)
+        if config.is_cloud_installation and not config.api_key:
+            raise VerifyError("opik_not_configured", "Opik is not configured.", _CONFIGURE)
+        pool = ThreadPoolExecutor(THREADS, thread_name_prefix="opik-verify")
+        # After a fault or Ctrl-C, nobody waits for requests whose answers no longer matter.
+        stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+        yield Server(
+            address=public_address(config.url_override),
+            workspace=config.workspace,
+            project=config.project_name,
+            has_key=bool(config.api_key),
+            pool=pool,
+            _url=config.url_override.rstrip("/"),
+            _http=http,
+        )
+
+
+def _settings(client: Any) -> tuple[Any, httpx.Client]:
+    if client is not None and not hasattr(client, "rest_client"):
+        raise VerifyError(
+            "opik_not_configured",
+            f"`client` is a {type(client).__name__}, not an Opik client.",
+            "Pass `client=opik.Opik(...)`, or leave it out.",
+        )
+    try:
+        if "opik" not in sys.modules:
+            _keep_telemetry_off()
+        from opik import config as settings
+        from opik import httpx_client
+
+        config = settings.OpikConfig() if client is None else client.config
+        url = httpx.URL(config.url_override)
+        if url.scheme not in ("http", "https") or not url.host:
+            raise httpx.InvalidURL("")
+        if client is not None:
+            return config, httpx_client.upload_transport(client.rest_client)[0]
+        key = (config.api_key or "").strip() or None
+        return config, httpx_client.get(config.workspace, key, config.check_tls_certificate, False)
+    except httpx.InvalidURL:
+        cause = "Opik's configured address is not an http:// or https:// URL."
+    except (ValueError, OSError, configparser.Error) as fault:
+        # The fault's own text may quote the key.
+        cause = f"Opik's settings cannot be read ({type(fault).__name__})."
+    raise VerifyError("opik_not_configured", cause, _CONFIGURE)
+
+
+def _keep_telemetry_off() -> None:
+    """Importing opik starts its error reporting and analytics, unless they are switched off."""
+    file = configparser.ConfigParser(interpolation=None)
+    path = os.environ.get("OPIK_CONFIG_PATH", "").strip() or "~/.opik.config"
+    file.read(Path(path).expanduser())
+    for switch in ("sentry_enable", "analytics_enable"):
+        if not file.has_option("opik", switch):
+            os.environ.setdefault(f"OPIK_{switch.upper()}", "false")

@@ -1,0 +1,91 @@
+"""What an Opik item's data and a task's output mean, in whichever form they were saved."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from opik_verify_nb.evidence.experiment import TEXT
+from opik_verify_nb.sources.values import as_text, data_frame
+
+INPUT_FIELDS = ("input", "question", "user_input", "query", "prompt")
+EXPECTED_FIELDS = ("expected_output", "expected", "expected_answer", "reference", "ground_truth")
+AS_STORED = "the item as the suite stores it"
+
+
+def item_content(contents: Sequence[Mapping[str, Any]]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Split items' data into a frame of `input` and `expected`, and one of all other fields.
+
+    An item with none of `INPUT_FIELDS` shows all its data as its input.
+    """
+    inputs, expected, others = [], [], []
+    for content in contents:
+        rest = dict(content)
+        given = _take(rest, INPUT_FIELDS)
+        expected.append(_take(rest, EXPECTED_FIELDS))
+        inputs.append(as_text(rest or None) if given is None else given)
+        others.append(rest)
+    return pd.DataFrame({"input": inputs, "expected": expected}, dtype=TEXT), data_frame(others)
+
+
+def _take(content: dict[str, Any], names: tuple[str, ...]) -> str | None:
+    for name in names:
+        if content.get(name) is not None:
+            return as_text(content.pop(name))
+    return None
+
+
+def answer_text(output: Any) -> str | None:
+    """The task's answer, without the input that the SDK stores beside it.
+
+    Only a run with no output at all gives None; a task that returned nothing gives "".
+    """
+    if not isinstance(output, dict):
+        return as_text(output)
+    if "output" in output:
+        answer = output["output"]
+    else:
+        rest = {name: value for name, value in output.items() if name != "input"}
+        answer = rest if len(rest) > 1 else next(iter(rest.values()), None)
+    return as_text(answer) or ""
+
+
+def task_input(stored: Mapping[str, Any], given: Any) -> str:
+    """The fields in which a run's input is not the item as stored, or else `AS_STORED`.
+
+    A test suite run on an old version is stamped with the latest, and only its input shows that.
+    But the SDK logs the very dict that it hands to the task, so what a task adds to it (retrieved
+    context, a reply appended to the messages) is the application's doing and does not count.
+    """
+    if not isinstance(given, dict):
+        return AS_STORED
+    other = {
+        name: given.get(name)
+        for name, value in stored.items()
+        if name not in _NOT_GIVEN and not _holds(given.get(name), value)
+    }
+    return str(as_text(other)) if other else AS_STORED
+
+
+# The SDK keeps data fields with these names from the task.
+_NOT_GIVEN = {
+    "id",
+    "trace_id",
+    "span_id",
+    "source",
+    "description",
+    "evaluators",
+    "execution_policy",
+}
+
+
+def _holds(given: Any, stored: Any) -> bool:
+    if given == stored:
+        return True
+    if isinstance(given, dict) and isinstance(stored, dict):
+        return all(_holds(given.get(name), value) for name, value in stored.items())
+    if isinstance(given, list) and isinstance(stored, list):
+        remaining = iter(given)
+        return all(any(_holds(entry, value) for entry in remaining) for value in stored)
+    # The SDK moves long base64 text out of a trace, under a name that differs for every run.
+    return isinstance(given, str) and "[input-attachment-" in given

@@ -1,0 +1,158 @@
+"""The parts of Opik's replies that are read. Unknown fields are skipped; null ones are omitted.
+
+These hold no cycles, so the many small ones are kept from the garbage collector's sight.
+"""
+
+from typing import Any, Generic, TypeVar
+
+from msgspec import Raw, Struct
+
+T = TypeVar("T")
+
+TEST_SUITE = "evaluation_suite"
+
+
+class Page(Struct, Generic[T]):
+    total: int
+    content: list[T] = []
+
+
+class Named(Struct):
+    id: str
+    name: str | None = None
+
+
+class Workspace(Struct):
+    workspace_name: str
+
+
+class ExecutionPolicy(Struct, gc=False, frozen=True):
+    runs_per_item: int | None = None
+    pass_threshold: int | None = None
+
+
+class _Assertion(Struct, gc=False):
+    description: str | None = None
+
+
+class _JudgeConfig(Struct, gc=False):
+    schema: tuple[_Assertion, ...] | None = None
+
+
+class Evaluator(Struct, gc=False):
+    type: str = "llm_judge"
+    config: _JudgeConfig | None = None
+
+
+def assertion_texts(evaluators: tuple[Evaluator, ...] | None) -> list[str]:
+    """The assertions that these evaluators declare, named as their results will be."""
+    return [
+        assertion.description
+        for evaluator in evaluators or ()
+        if evaluator.type == "llm_judge" and evaluator.config
+        for assertion in evaluator.config.schema or ()
+        if assertion.description
+    ]
+
+
+class Version(Struct):
+    id: str | None = None
+    version_name: str | None = None
+    items_total: int | None = None
+    items_modified: int | None = None
+    evaluators: tuple[Evaluator, ...] | None = None
+    execution_policy: ExecutionPolicy | None = None
+
+
+class Record(Struct):
+    """An experiment without its runs."""
+
+    id: str
+    dataset_id: str
+    name: str | None = None
+    dataset_name: str | None = None
+    project_id: str | None = None
+    project_name: str | None = None
+    type: str | None = None
+    evaluation_method: str | None = None
+    status: str | None = None
+    metadata: Any = None
+    created_at: str | None = None
+    dataset_version_id: str | None = None
+    dataset_version_summary: Version | None = None
+    trace_count: int | None = None
+
+    @property
+    def label(self) -> str:
+        return self.name or self.id
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The metadata as an object, which Opik does not require it to be."""
+        if isinstance(self.metadata, dict):
+            return self.metadata
+        return {} if self.metadata is None else {"config": self.metadata}
+
+
+class AssertionResult(Struct, gc=False):
+    value: str = "unnamed assertion"
+    passed: bool | None = None
+    reason: str | None = None
+
+
+class Score(Struct, gc=False):
+    name: str
+    value: float | None = None
+    reason: str | None = None
+    category_name: str | None = None
+
+
+class Run(Struct, gc=False):
+    experiment_id: str
+    trace_id: str
+    input: Raw = Raw()  # seldom needed, so left undecoded
+    output: Any = None
+    duration: float | None = None
+    total_estimated_cost: float | None = None
+    execution_policy: ExecutionPolicy | None = None
+    assertion_results: tuple[AssertionResult, ...] | None = None
+    feedback_scores: tuple[Score, ...] | None = None
+
+    @property
+    def has_input(self) -> bool:
+        return bool(self.input) and self.input != _NULL
+
+
+_NULL = Raw(b"null")
+
+
+class Row(Struct, gc=False):
+    """An item, with its runs in every experiment that was asked for."""
+
+    id: str
+    data: dict[str, Any] | None = None
+    description: str | None = None
+    tags: tuple[str, ...] | None = None
+    evaluators: tuple[Evaluator, ...] | None = None
+    execution_policy: ExecutionPolicy | None = None
+    experiment_items: tuple[Run, ...] | None = None
+
+
+class ErrorInfo(Struct):
+    exception_type: str | None = None
+    message: str | None = None
+
+
+class Trace(Struct):
+    project_id: str | None = None
+    error_info: ErrorInfo | None = None
+
+
+class Span(Struct, gc=False):
+    id: str
+    trace_id: str | None = None
+    parent_span_id: str | None = None
+    tags: tuple[str, ...] | None = None
+    model: str | None = None
+    duration: float | None = None
+    total_estimated_cost: float | None = None
