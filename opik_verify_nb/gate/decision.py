@@ -39,6 +39,7 @@ class Decision:
         context: Sentences on how the pair was chosen.
         real: The real decision, if this one is hypothetical.
         supposed: What a hypothetical decision changed, by `what_if` argument.
+        input_sha256: The hash of the receipt that held the policy and both experiments.
     """
 
     status: str = BLOCKED
@@ -53,6 +54,7 @@ class Decision:
     recorded: bool = False
     real: "Decision | None" = None
     supposed: Mapping[str, Any] = field(default_factory=dict)
+    input_sha256: str | None = None
 
     @property
     def hypothetical(self) -> bool:
@@ -62,6 +64,12 @@ class Decision:
     def passing(self) -> bool:
         """Whether the status is the policy's best, hypothetical or not."""
         return self.policy is not None and self.status == self.policy.precedence[-1]
+
+    @property
+    def withheld(self) -> bool:
+        """Whether aggregate figures are withheld: missing evidence outranks every other status."""
+        policy = self.policy
+        return policy is not None and self.status == policy.undecided == policy.precedence[0]
 
     @property
     def exit_code(self) -> int:
@@ -84,6 +92,9 @@ class Decision:
     def deciding(self) -> list[str]:
         """The criteria that gave the status."""
         names = [name for name, status in self.implied.items() if status == self.status]
+        if self.withheld:
+            # The others were left unevaluated because of these.
+            return [name for name in names if self.criteria[name].state == "failed"]
         # Missing evidence comes first: supplying it may change everything else.
         return sorted(names, key=lambda name: self.criteria[name].state != "not_evaluated")
 
