@@ -1,0 +1,104 @@
+"""The report as plain text, for a terminal, a log or a repr."""
+
+import textwrap
+from collections.abc import Iterator
+
+from opik_verify_nb.gate.decision import Decision
+from opik_verify_nb.views.report import Line, report
+from opik_verify_nb.views.section import Cell, Section, text_of, url_of
+
+WIDTH = 100
+ROWS = 5
+# One character for another, so that columns stay aligned.
+_MARKS = {"✓": "+", "✗": "x", "–": "-", "·": "-", "−": "-", "×": "x"}
+_SIGNS = {"→": "->", "≤": "<=", "≥": ">=", "…": "...", "±": "+/-"}
+
+
+def to_text(decision: Decision, encoding: str = "utf-8") -> str:
+    """The report within 100 columns, links aside, in characters that `encoding` can hold."""
+    records = report(decision, ROWS)
+    layout = _Layout(encoding or "ascii")
+    facts = " · ".join(f"{label}: {text_of(cell)}" for label, cell in records.facts)
+    ending = [f"Compare: {records.compare_url}"] if records.compare_url else []
+    blocks = [
+        [*layout.wrap(f"{records.look.mark} {records.headline}", 0, 2), *layout.wrap(facts, 2)],
+        *(layout.section(section) for section in records.supposed),
+        layout.criteria(records.criteria),
+        *(layout.section(section) for section in records.sections),
+        [*ending, *layout.wrap(records.colophon)],
+        layout.wrap(f"Next step: {records.next_step}", 0, 2),
+    ]
+    return "\n\n".join(filter(None, ("\n".join(block) for block in blocks)))
+
+
+class _Layout:
+    """Lines of text. Characters are replaced before they are measured."""
+
+    def __init__(self, encoding: str):
+        self._encoding = encoding
+        lacking = {
+            sign: plain
+            for sign, plain in (_MARKS | _SIGNS).items()
+            if not sign.encode(encoding, "ignore")
+        }
+        self._plain = str.maketrans(lacking)
+
+    def spell(self, text: str) -> str:
+        encoded = text.translate(self._plain).encode(self._encoding, "backslashreplace")
+        return encoded.decode(self._encoding)
+
+    def wrap(self, text: str, indent: int = 0, hang: int = 0) -> list[str]:
+        return textwrap.wrap(
+            self.spell(text),
+            WIDTH,
+            initial_indent=" " * indent,
+            subsequent_indent=" " * (indent + hang),
+            break_on_hyphens=False,
+        )
+
+    def criteria(self, lines: tuple[Line, ...]) -> Iterator[str]:
+        words = max((len(line.look.word) for line in lines), default=0)
+        names = max((len(line.name) for line in lines), default=0)
+        margin = words + names + 8
+        for line in lines:
+            label = f"{line.look.mark} {line.look.word:{words}}  {line.name:{names}}"
+            limit = f"  [{line.limit}]" if line.limit else ""
+            yield from self.wrap(f"{label}  {line.finding}{limit}", 2, margin - 2)
+            yield from self.wrap(line.note, margin + 2)
+
+    def section(self, section: Section) -> Iterator[str]:
+        yield from self.wrap(section.title)
+        for text in section.sentences:
+            yield from self.wrap(text, 2, 2)
+        yield from self._table(section)
+        yield from self.wrap(section.more, 2)
+        for line in section.code.splitlines():
+            yield from self.wrap(line, 2, 4)
+
+    def _table(self, section: Section) -> Iterator[str]:
+        """Aligned columns where they fit, else one record per row."""
+        cells = [[self.spell(url_of(cell) or text_of(cell)) for cell in r] for r in section.rows]
+        grid = [[self.spell(name) for name in section.columns], *cells]
+        widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+        named = any(url_of(row[0]) for row in section.rows)
+        if cells and not named and sum(widths) + 2 * len(widths) <= WIDTH:
+            for texts in grid:
+                yield ("  " + "  ".join(map(str.ljust, texts, widths))).rstrip()
+            return
+        for row in section.rows:
+            yield from self._record(section, row)
+
+    def _record(self, section: Section, row: tuple[Cell, ...]) -> Iterator[str]:
+        brief, long = [text_of(row[0])], []
+        for n, (name, cell) in enumerate(zip(section.columns[1:], row[1:], strict=True), 1):
+            if url := url_of(cell):
+                label = name if name.lower() == text_of(cell) else f"{name} ({text_of(cell)})"
+                long.append(self.spell(f"    {label}: {url}"))
+            elif cell and n not in section.prose and not long:
+                brief.append(f"{name.lower()}: {cell}")
+            elif cell:
+                long += self.wrap(f"{name}: {cell}", 4, 2)
+        yield from self.wrap(" · ".join(brief), 2, 4)
+        if url := url_of(row[0]):
+            yield f"    {url}"
+        yield from long
