@@ -1,0 +1,130 @@
+"""The small tables behind the charts of outcomes. None grows with the suite."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from opik_verify_nb.analysis.breakdown import FIGURES, by, group_items
+from opik_verify_nb.analysis.keys import is_check, subgroup_fields
+from opik_verify_nb.analysis.noise import evidence
+from opik_verify_nb.evidence.arrays import Ints
+from opik_verify_nb.evidence.comparison import CHANGES
+from opik_verify_nb.gate.decision import Decision
+
+GROUPS = 12
+CHANGE_WORDS = {name: name.replace("_", " ").capitalize() for name in CHANGES}
+_CHANGE = ["label", "items", "baseline_rate", "candidate_rate", "change"]
+_CHANGE += ["change_low", "change_high", "fixes", "regressions"]
+_MOST_RUNS = 10
+_SHARES = ("none", "up to ¼", "up to ½", "up to ¾", "most", "all")
+
+
+@dataclass(frozen=True, eq=False)
+class Chart:
+    """What one chart draws.
+
+    Attributes:
+        table: One row per bar, cell or point, with a `label` that says what it stands for.
+        members: The items behind a row, by its position.
+        facts: Figures that concern the whole chart.
+    """
+
+    table: pd.DataFrame
+    members: Callable[[int], Ints]
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+
+def drawable(decision: Decision) -> bool:
+    """Whether there are totals to draw: the verdict is not blocked and does not withhold them."""
+    return decision.comparison is not None and not decision.withheld
+
+
+def flips(decision: Decision) -> Chart:
+    """The items by `kind` of change, the flaky ones apart. Steady passes are only counted."""
+    comparison = decision.applied[0]
+    cell = comparison.change.codes * 2 + comparison.flaky
+    counts = np.bincount(cell, minlength=2 * len(CHANGES))
+    kinds = ["fixed", "regressed", "still_failing"]
+    kinds += [kind for kind in ("missing", "unscored") if (comparison.change == kind).any()]
+    cells = np.array([2 * CHANGES.index(kind) + flaky for kind in kinds for flaky in (0, 1)])
+    table = pd.DataFrame(
+        {"kind": np.repeat(kinds, 2), "flaky": cells % 2 == 1, "items": counts[cells]}
+    )
+    steady = ", not flaky" if comparison.flaky.any() else ""
+    table["label"] = table["kind"].map(CHANGE_WORDS) + np.where(table["flaky"], ", flaky", steady)
+    totals = dict(zip(CHANGES, counts.reshape(-1, 2).sum(axis=1).tolist(), strict=True))
+    return Chart(table, lambda row: np.flatnonzero(cell == cells[row]), totals)
+
+
+def gated_fields(decision: Decision) -> list[str]:
+    """The policy's subgroup keys, as `by` takes them."""
+    names = dict.fromkeys(subgroup_fields(decision))
+    return [f"data.{name}" if is_check(name) else name for name in names]
+
+
+def rate_changes(
+    decision: Decision, fields: Sequence[str] = (), most: int = GROUPS, skip: int = 0
+) -> Chart:
+    """The change in pass rate with its interval: all items first, then groups, worst first.
+
+    Of more than `most` groups, those that lost the most items are kept, after the first `skip`;
+    `left_out` counts the rest.
+    """
+    comparison, figures = decision.applied[0], evidence(decision)
+    before, after = (np.nan if rate is None else rate for rate in comparison.rates)
+    low, high = figures["difference_interval"] or (np.nan, np.nan)
+    moved = int(comparison.fixed.sum()), int(comparison.regressed.sum())
+    whole = ("All items", figures["items"], before, after, after - before, low, high, *moved)
+    table, left_out = pd.DataFrame([whole], columns=_CHANGE), 0
+    key = fields[0] if len(fields) == 1 else list(fields)
+    if fields:
+        groups = by(decision, key)[["group", *FIGURES]].rename(columns={"group": "label"})
+        groups = groups.assign(net=groups["fixes"] - groups["regressions"])
+        # Among groups that did not fall, those that moved say more than those that did not.
+        groups["rank"] = groups["net"].where(groups["net"] < 0, 1 / (1 + groups["fixes"]))
+        kept = groups.sort_values(["rank", "items"], ascending=[True, False]).iloc[skip:][:most]
+        kept, left_out = kept.sort_values("change", kind="stable"), len(groups) - len(kept)
+        table = pd.concat([table, kept[_CHANGE].astype(table.dtypes)], ignore_index=True)
+
+    def members(row: int) -> Ints:
+        if row == 0:
+            return np.flatnonzero(comparison.scored)
+        return group_items(decision, key, table["label"].iloc[row])
+
+    return Chart(table, members, {"fields": tuple(fields), "left_out": left_out})
+
+
+def run_grid(decision: Decision) -> Chart | None:
+    """Items by the runs that they passed `before` and `after`, as positions in `levels`.
+
+    Levels are counts where every item has the same few runs, and shares otherwise. Items with a
+    missing run are `left_out`, since a missing run is no failure. `None` without repeats.
+    """
+    comparison = decision.applied[0]
+    total = comparison.total
+    whole = (comparison.baseline.scored == total) & (comparison.candidate.scored == total)
+    runs = int(total[whole].max(initial=0))
+    if runs < 2:
+        return None
+    before, after = (side.passed for side in comparison.sides)
+    if runs <= _MOST_RUNS and (total[whole] == runs).all():
+        levels = tuple(f"{passed}/{runs}" for passed in range(runs + 1))
+    else:
+        levels = _SHARES
+        before, after = (-(-4 * passed // total) + (passed == total) for passed in (before, after))
+    cell = np.where(whole, before * len(levels) + after, -1)
+    counts = np.bincount(cell[whole])
+    cells = np.flatnonzero(counts)
+    table = pd.DataFrame(
+        np.column_stack(np.divmod(cells, len(levels))), columns=["before", "after"]
+    )
+    names = pd.Series(levels)
+    table["items"] = counts[cells]
+    table["label"] = (
+        "Runs passed: " + table["before"].map(names) + " → " + table["after"].map(names)
+    )
+    facts = {"levels": levels, "left_out": int((~whole).sum())}
+    return Chart(table, lambda row: np.flatnonzero(cell == cells[row]), facts)
