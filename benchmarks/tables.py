@@ -16,7 +16,20 @@ import pandas as pd
 import opik_verify_nb as ov
 
 RUNS = 4
-WORDS = 'the order was sent, and "your" refund is due within five business days.\n'.split(" ")
+WORDS = [
+    "the",
+    "order",
+    "was",
+    "sent,",
+    "and",
+    '"your"',
+    "refund",
+    "is",
+    "due",
+    "within",
+    "five",
+    "days.\n",
+]
 
 
 def synthetic_table(rows: int, seed: int, *, outputs: bool) -> pd.DataFrame:

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from opik_verify_nb.evidence.arrays import Ints, arrow, text_column, truth
+from opik_verify_nb.evidence.arrays import Ints, arrow, truth
 from opik_verify_nb.evidence.copies import drop_copies
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import (
@@ -55,78 +55,105 @@ def build_experiment(
     Raises:
         VerifyError: Copies of a run disagree, or a pass threshold is below 1.
     """
-    items = _conform(items, ITEM_COLUMNS)[list(ITEM_COLUMNS)]
+    order = pc.sort_indices(arrow(items["item_id"]).combine_chunks()).to_numpy().astype(np.int64)
+    # The extra slot keeps -1, "every item", as it is.
+    moved = np.full(len(order) + 1, -1)
+    moved[order] = np.arange(len(order))
+    items = pd.DataFrame(_conform(items.filter(ITEM_COLUMNS).take(order), ITEM_COLUMNS))
     if truth(items["pass_threshold"] < 1).any():
         raise VerifyError(
             "unreadable_source",
             f"{info.name} has a pass threshold below 1, which would pass an item with no run.",
             "Set the pass threshold to 1 or more.",
         )
-    order = pc.sort_indices(arrow(items["item_id"])).to_numpy().astype(np.int64)
-    items = items.take(order).reset_index(drop=True)
-    data = pd.DataFrame(index=items.index) if data is None else data
-    # The extra slot keeps -1, "every item", as it is.
-    moved = np.full(len(order) + 1, -1)
-    moved[order] = np.arange(len(order))
 
-    runs = _conform(_renumber(runs, moved), RUN_COLUMNS)
-    runs["item_id"] = items["item_id"].array.take(runs["item"].to_numpy())
-    runs["error"] = runs["error"].mask(truth(runs["error"].str.strip() == ""))
-    for figure in ("duration_ms", "cost"):
-        runs[figure] = runs[figure].where(np.isfinite(runs[figure]) & (runs[figure] >= 0))
-    runs, checks, copies = drop_copies(info.name, runs, _tidy_checks(checks))
+    runs, checks, copies = drop_copies(
+        info.name, _tidy_runs(runs, items["item_id"], moved), _tidy_checks(checks)
+    )
     if copies:
         note = f"{info.name}: exact copies of a run were counted once ({copies:,} left out)."
         info = replace(info, notes=(*info.notes, note))
     if "run" not in runs:
-        runs["run"] = runs.groupby("item").cumcount()
-    ours = ["item", "item_id", "run", *RUN_COLUMNS]
+        runs.insert(2, "run", runs.groupby("item").cumcount())
 
     return Experiment(
         info=info,
         items=items,
-        data=data.take(order).reset_index(drop=True),
-        tags=tidy_tags(_renumber(_conform(tags, {"item": "int64", "tags": TEXT}), moved)),
-        runs=runs[[*ours, *(column for column in runs if column not in ours)]],
+        data=pd.DataFrame(index=items.index)
+        if data is None
+        else data.take(order).reset_index(drop=True),
+        tags=tidy_tags(_by_item(tags, "tags", moved)),
+        runs=runs,
         checks=checks,
-        declared=_renumber(_conform(declared, {"item": "int64", "check": TEXT}), moved)
-        .drop_duplicates()
-        .sort_values(["item", "check"], ignore_index=True),
+        declared=_tidy_declared(_by_item(declared, "check", moved)),
     )
 
 
-def _conform(frame: pd.DataFrame | None, columns: Mapping[str, Any]) -> pd.DataFrame:
-    frame = pd.DataFrame() if frame is None else frame.reset_index(drop=True)
-    typed = {
-        name: frame[name].astype(dtype) if name in frame else _absent(len(frame), dtype)
+def _conform(frame: pd.DataFrame | None, columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Each of `columns` as a new array of its type. Bare arrays spare pandas' cost per step."""
+    frame = pd.DataFrame() if frame is None else frame
+    nulls = pa.nulls(len(frame), pa.large_string())
+    return {
+        name: frame[name].astype(dtype).values.copy() if name in frame else _absent(nulls, dtype)
         for name, dtype in columns.items()
     }
-    return frame.assign(**typed)
 
 
-def _absent(length: int, dtype: Any) -> pd.Series:
-    if dtype == TEXT:
-        return text_column(pa.nulls(length, pa.large_string()))
+def _absent(nulls: pa.Array, dtype: Any) -> Any:
+    if dtype is TEXT:
+        return TEXT.__from_arrow__(nulls)
     if dtype == "bool":
-        return pd.Series(np.zeros(length, bool))
-    return pd.Series(index=pd.RangeIndex(length), dtype=dtype)
+        return np.zeros(len(nulls), bool)
+    return pd.Series(index=pd.RangeIndex(len(nulls)), dtype=dtype).values.copy()
 
 
-def _renumber(frame: pd.DataFrame, moved: Ints) -> pd.DataFrame:
-    return frame.assign(item=moved[frame["item"].to_numpy(np.int64)])
+def _frame(columns: Mapping[str, Any]) -> pd.DataFrame:
+    return pd.DataFrame(columns, copy=False)
+
+
+def _by_item(frame: pd.DataFrame | None, text: str, moved: Ints) -> pd.DataFrame:
+    columns = _conform(frame, {"item": "int64", text: TEXT})
+    return _frame(columns | {"item": moved[columns["item"]]})
+
+
+def _tidy_declared(declared: pd.DataFrame) -> pd.DataFrame:
+    if len(declared) < 2:
+        return declared
+    return declared.drop_duplicates().sort_values(["item", "check"], ignore_index=True)
+
+
+def _tidy_runs(runs: pd.DataFrame, ids: pd.Series, moved: Ints) -> pd.DataFrame:
+    item = moved[runs["item"].to_numpy(np.int64)]
+    columns = {"item": item, "item_id": ids.array.take(item)}
+    if "run" in runs:
+        columns["run"] = runs["run"].array.copy()
+    columns |= _conform(runs, RUN_COLUMNS)
+    if "error" in runs:
+        errors = pd.Series(columns["error"])
+        columns["error"] = errors.mask(truth(errors.str.strip() == "")).array
+    for figure in ("duration_ms", "cost"):
+        values = columns[figure]
+        values[(values < 0) | (values == np.inf)] = np.nan
+    return _frame(columns | {name: runs[name].array.copy() for name in runs if name not in columns})
 
 
 def _tidy_checks(checks: pd.DataFrame | None) -> pd.DataFrame:
-    checks = _conform(checks, CHECK_COLUMNS)[list(CHECK_COLUMNS)]
-    names = checks["check"].cat.remove_unused_categories()
-    names = names.cat.rename_categories(names.cat.categories.astype(TEXT))
-    checks["check"] = names.cat.reorder_categories(names.cat.categories.sort_values())
-    errored = np.zeros(len(checks), bool)
-    for beginning in JUDGE_FAILURES:
-        errored |= truth(checks["reason"].str.startswith(beginning))
-    checks["passed"] = checks["passed"].mask(errored)
-    checks["value"] = checks["value"].where(np.isfinite(checks["value"]) & ~errored)
-    key = checks["row"] * len(names.cat.categories) + checks["check"].cat.codes
-    if key.is_monotonic_increasing:
-        return checks
-    return checks.take(np.argsort(key.to_numpy(), kind="stable")).reset_index(drop=True)
+    columns = _conform(checks, CHECK_COLUMNS)
+    codes, names = columns["check"].codes, columns["check"].categories.astype(TEXT)
+    used = names[np.bincount(codes, minlength=len(names)) > 0].sort_values()
+    codes = used.get_indexer(names)[codes]
+    columns["check"] = pd.Categorical.from_codes(codes, used, validate=False)
+
+    errored = np.zeros(len(codes), bool)
+    reasons = arrow(pd.Series(columns["reason"]))
+    if reasons.null_count < len(reasons):
+        for beginning in JUDGE_FAILURES:
+            errored |= pc.starts_with(reasons, beginning).fill_null(False).to_numpy()
+    columns["passed"][errored] = pd.NA
+    columns["value"][np.isinf(columns["value"]) | errored] = np.nan
+
+    key = columns["row"] * len(used) + codes
+    if (key[1:] >= key[:-1]).all():
+        return _frame(columns)
+    order = np.argsort(key, kind="stable")
+    return _frame({name: column.take(order) for name, column in columns.items()})

@@ -32,10 +32,11 @@ def drop_copies(
 
 def _copies(name: str, runs: pd.DataFrame, checks: pd.DataFrame, label: str) -> Mask:
     codes, labels = pd.factorize(runs[label])
-    key = pd.Series(runs["item"].to_numpy() * len(labels) + codes)[codes >= 0]
+    keys = (runs["item"].to_numpy() * len(labels) + codes)[codes >= 0]
     copy = np.zeros(len(runs), bool)
-    if np.diff(np.sort(key.to_numpy())).all():
+    if np.diff(np.sort(keys)).all():
         return copy
+    key = pd.Series(keys, index=np.flatnonzero(codes >= 0))
     key = key[key.duplicated(keep=False)]
     content = hash_pandas_object(
         runs.loc[key.index].drop(columns="run", errors="ignore"), index=False

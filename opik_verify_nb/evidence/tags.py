@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
+from opik_verify_nb.evidence.arrays import distinct
 from opik_verify_nb.evidence.experiment import TEXT
 
 # The last form is how numpy prints an array of text: ['a' 'b'].
@@ -20,9 +21,16 @@ def split_tags(text: str) -> list[str]:
 
 def tidy_tags(written: pd.DataFrame) -> pd.DataFrame:
     """One row per `item` and `tag`, from any number of (`item`, `tags` text) rows."""
-    written = written.dropna(subset="tags")
     spelling, spellings = pd.factorize(written["tags"].astype(TEXT))
-    split = pd.Series([split_tags(text) for text in spellings], dtype=object).explode().dropna()
-    pairs = pd.DataFrame({"item": written["item"].to_numpy(np.int64), "spelling": spelling})
-    tags = pairs.drop_duplicates().join(split.astype(TEXT).rename("tag"), "spelling", how="inner")
-    return tags[["item", "tag"]].drop_duplicates().sort_values(["item", "tag"], ignore_index=True)
+    split = [split_tags(text) for text in spellings.tolist()]
+    # The extra, empty list is that of a missing text, whose code is -1.
+    sizes = np.array([*map(len, split), 0])
+    flat = pd.array([tag for tags in split for tag in tags], dtype=TEXT)
+    codes, names = pd.factorize(flat, sort=True)
+
+    counts = sizes[spelling]
+    item = np.repeat(written["item"].to_numpy(np.int64), counts)
+    shift = np.cumsum(sizes)[spelling] - np.cumsum(counts)
+    tag = codes[np.arange(len(item)) + np.repeat(shift, counts)]
+    item, tag = np.divmod(distinct(item * len(names) + tag), max(len(names), 1))
+    return pd.DataFrame({"item": item, "tag": names.take(tag)})

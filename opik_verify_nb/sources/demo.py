@@ -15,6 +15,7 @@ from opik_verify_nb.evidence.experiment import Experiment, Info
 from opik_verify_nb.sources.values import data_frame
 
 RUNS = 3
+NOTICE = "This demo is synthetic: no model ran, and its links lead to no real traces."
 PROJECT_URL = "http://localhost:5173/default/projects/demo"
 COMPARE_URL = f"{PROJECT_URL}/experiments/support-bot/compare?experiments="
 
@@ -91,7 +92,7 @@ class _Story:
 
 
 STORIES = {
-    "hold": _Story(passes=_STEADY | _FIXED | _FELL, slowdown=1.23),
+    "hold": _Story(passes=_STEADY | _FIXED | _FELL, slowdown=1.21),
     "ship": _Story(),
     "needs_review": _Story(judge_validated=False),
     "insufficient_evidence": _Story(unjudged=("account-05", "product-11", "safety-08")),
@@ -140,7 +141,7 @@ def _suite() -> Iterator[dict[str, Any]]:
 
 def _experiment(suite: list[dict[str, Any]], status: str, side: int) -> Experiment:
     story, draw = STORIES[status], Random(2 + side).random
-    experiment_id = f"demo-{status}-candidate" if side else "demo-baseline"
+    experiment_id = f"demo-{status}-{('baseline', 'candidate')[side]}"
     runs: list[dict[str, Any]] = []
     checks: list[dict[str, Any]] = []
     for position, item in enumerate(suite):
@@ -162,7 +163,7 @@ def _experiment(suite: list[dict[str, Any]], status: str, side: int) -> Experime
                     "duration_ms": round(duration * (story.slowdown if side else 1)),
                     "cost": round(item["effort"] * (0.0019 + 0.0001 * side + 0.0004 * draw()), 6),
                     "trace_id": trace_id,
-                    "trace_url": f"{PROJECT_URL}/traces?trace={trace_id}",
+                    "trace_url": f"{PROJECT_URL}/traces?tab=logs&logsType=traces&trace={trace_id}",
                 }
             )
     items = pd.DataFrame(suite).assign(runs_per_item=RUNS, pass_threshold=2)
@@ -232,6 +233,5 @@ def _info(experiment_id: str, side: int, items: int) -> Info:
         },
         measured="trace",
         data_is_content=True,
-        notes=("This demo is synthetic: no model ran, and its links lead to no real traces.",)
-        * (1 - side),
+        notes=() if side else (NOTICE,),
     )

@@ -10,17 +10,18 @@ import pandas as pd
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
-from opik_verify_nb.sources.limits import MAX_BYTES, MAX_DEPTH, check_limit
+from opik_verify_nb.sources.limits import MAX_BYTES, MAX_DEPTH, check_limit, too_large
 from opik_verify_nb.sources.tables.delimited import delimited_sheet
 from opik_verify_nb.sources.tables.records import json_values, records_sheet
-from opik_verify_nb.sources.tables.sheet import Sheet, frame_sheet
+from opik_verify_nb.sources.tables.sheet import Sheet, frame_sheet, label_of
 from opik_verify_nb.sources.tables.table import read_table
 
 Columns = Mapping[str, str]
 Experiments = tuple[Experiment, ...]
 TableReader = Callable[[Sheet, Columns], Experiment]
 
-_JSON_START = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[{\]])')
+_JSON_START = re.compile(rb'\s*((#|//).*\n\s*)?(\{\s*["}]|\[\s*[\[{\]])')
+_CODE_FENCE = re.compile(rb"\s*```\w*\s*\n(.*\n)```\s*", re.DOTALL)
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -29,8 +30,8 @@ def read_form(source: Any, columns: Columns, plain: TableReader = read_table) ->
     try:
         found = _open_path(source, columns) if isinstance(source, Path) else _open_object(source)
     except RecursionError:
-        check_limit(getattr(source, "name", "The table"), MAX_DEPTH + 1, MAX_DEPTH, "levels")
-        raise
+        label = label_of(source if isinstance(source, Path) else None)
+        raise too_large(label, MAX_DEPTH, "levels of nesting") from None
     if not isinstance(found, Sheet):
         return found
     # Forms that are tables go here: `found.frame` holds their text under their own headers.
@@ -62,7 +63,7 @@ def _open_path(path: Path, columns: Columns) -> Experiments | Sheet:
     except OSError as error:
         raise VerifyError(
             "unreadable_source",
-            f"{path.name} cannot be read: {error.strerror}.",
+            f"{path.name[:200]} cannot be read: {error.strerror}.",
             "Check the path and the file's permissions.",
         ) from error
     except UnicodeError:
@@ -90,6 +91,8 @@ def _open_file(content: bytes, path: Path, columns: Columns) -> Experiments | Sh
         return workbook_sheet(content, path, columns)
     if (encoding := json.detect_encoding(content)) != "utf-8":
         content = content.decode(encoding).encode()
+    if fenced := _CODE_FENCE.fullmatch(content):
+        content = b"\n" + fenced[1]
     if not content or content.isspace():
         raise VerifyError("unreadable_source", f"{path.name} is empty.", "Export it again.")
     if _JSON_START.match(content):

@@ -11,8 +11,12 @@ MAX_DEPTH = 50
 def check_limit(label: str, count: int, limit: int, unit: str) -> None:
     """Refuse an input whose `count` of `unit` is past `limit`."""
     if count > limit:
-        raise VerifyError(
-            "too_large",
-            f"{label} has more than {limit:,} {unit}, which is the limit.",
-            "Leave out what the verdict does not need, or split the suite.",
-        )
+        raise too_large(label, limit, unit)
+
+
+def too_large(label: str, limit: int, unit: str) -> VerifyError:
+    return VerifyError(
+        "too_large",
+        f"{label} has more than {limit:,} {unit}, which is the limit.",
+        "Leave out what the verdict does not need, or split the suite.",
+    )

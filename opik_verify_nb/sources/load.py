@@ -119,7 +119,7 @@ def _read_stored(source: Any, client: Any, task_only: bool) -> tuple[Experiment,
         raise VerifyError(
             "unreadable_source",
             "The address names no Opik or Langfuse experiment.",
-            "Copy the address of the experiment's own page, or download the file and pass its path.",
+            "Copy the address of the experiment's own page, or pass a downloaded file's path.",
         )
     return ()
 
@@ -149,6 +149,8 @@ def _read_items(data: Any, columns: Mapping[str, str], client: Any) -> Experimen
 
 
 def _as_path(source: Any) -> Any:
+    if isinstance(source, str) and not source.strip():
+        raise VerifyError("unreadable_source", "The path is empty.", "Pass the results' path.")
     if isinstance(source, str | os.PathLike):
         return Path(os.path.expanduser(source))  # noqa: PTH111 (`Path.expanduser` can raise)
     return source

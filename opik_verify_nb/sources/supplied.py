@@ -78,6 +78,11 @@ def with_data(experiment: Experiment, suite: Experiment) -> Experiment:
         info = replace(info, notes=(*info.notes, note))
     elif "tags" not in suite.info.losses:
         info = _recovered(info, "tags")
+    elif "tags" in info.losses:
+        note = (
+            f"{info.name}: the data that was joined shows no tags; add a tags column, even empty."
+        )
+        info = replace(info, notes=(*info.notes, note))
     return replace(
         experiment,
         info=info,

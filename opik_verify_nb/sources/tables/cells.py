@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from opik_verify_nb.evidence.arrays import Floats, Mask, arrow, text_column, truth
-from opik_verify_nb.evidence.experiment import TEXT
 from opik_verify_nb.sources.tables.sheet import Sheet
 
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", "–", "—")
@@ -21,14 +20,20 @@ FALSE = ("false", "0", "0.0", "0,0", "no", "n", "f", "fail", "failed", "✗", "�
 FALSE += ("falsch", "faux", "falso", "onwaar")
 
 _NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d{1,4})?|inf|infinity)"
+_MAYBE_TYPED = r"(?i)\s*(true|false|[\d.,e+\x{a0}\x{202f}-]+)\s*"
+# A code such as 007 or 12e34 is not one.
+_QUANTITY = r"-?(0|[1-9]\d{0,14})([.,\x{a0}\x{202f}]\d+)*([eE][+-]\d\d?)?"
+_GAP = "[ '’\u00a0\u202f]"
 _EITHER_WAY = r"[+-]?[1-9]\d{0,2}[.,]\d{3}%?"
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}([{0}]\d{{2,3}})*[{0}]\d{{3}}([{1}]\d*)?%?"
 
 
 def trimmed(cells: pd.Series) -> pd.Series:
     """The cells without padding; blank ones are missing."""
-    text = cells.str.strip()
-    return text.mask(truth(text == ""))
+    text = pc.utf8_trim_whitespace(arrow(cells))
+    if pc.any(blank := pc.equal(text, "")).as_py():
+        text = pc.if_else(blank, None, text)
+    return text_column(text).set_axis(cells.index)
 
 
 def among(cells: pd.Series, words: Iterable[str]) -> Mask:
@@ -51,16 +56,20 @@ def flags(sheet: Sheet, cells: pd.Series) -> pd.arrays.BooleanArray:
     return pd.arrays.BooleanArray(true, missing)
 
 
-def number_text(sheet: Sheet, cells: pd.Series) -> tuple[Floats, pd.Series]:
+def number_text(sheet: Sheet, cells: pd.Series, *, score: bool = False) -> tuple[Floats, pd.Series]:
     """A column's numbers, and their text with a decimal point and no grouping.
+
+    A `score` may also be true or false, which is 1 or 0.
 
     Raises:
         VerifyError: A cell is no number, or could be read as two.
     """
-    if not sheet.semicolons:
+    if not (_points_may_group(sheet) and _matches(cells, _EITHER_WAY).any()):
         with suppress(pa.ArrowInvalid):
             return _floats(cells), cells
     text, unclear = _plain_numbers(sheet, cells)
+    if score:
+        text = text.mask(truth(text == "true"), "1").mask(truth(text == "false"), "0")
     sheet.refuse(
         cells,
         unclear,
@@ -105,25 +114,27 @@ def typed(sheet: Sheet, cells: pd.Series) -> pd.Series:
     """
     cells = cells.reset_index(drop=True)
     # Most columns show in their first cells that they are text.
-    if _typed_words(sheet, trimmed(cells.head(50)), sample=True) is None:
+    head = cells.head(50)
+    if not (_matches(head, _MAYBE_TYPED) | among(head, MISSING) | head.isna().to_numpy()).all():
         return trimmed(cells)
+    with suppress(pa.ArrowInvalid):
+        whole = arrow(cells).cast(pa.int64())
+        if whole.null_count < len(whole) and whole.cast(pa.large_string()).equals(arrow(cells)):
+            return pd.Series(pd.Int64Dtype().__from_arrow__(whole))
     codes, spellings = pd.factorize(cells)
     words = trimmed(pd.Series(spellings))
-    values = _typed_words(sheet, words)
+    values = _typed_words(sheet, words.mask(among(words, MISSING)))
     return pd.Series((words if values is None else values).array.take(codes, allow_fill=True))
 
 
-def _typed_words(sheet: Sheet, words: pd.Series, *, sample: bool = False) -> pd.Series | None:
-    words = words.mask(among(words, MISSING))
+def _typed_words(sheet: Sheet, words: pd.Series) -> pd.Series | None:
     present = words.notna().to_numpy()
     if not present.any():
-        return words if sample else None
+        return None
     if among(words, ("true", "false"))[present].all():
         return pd.Series(pd.arrays.BooleanArray(among(words, ["true"]), ~present))
-    if not _matches(words, r"-?(0|[1-9]\d{0,14})([.,]\d+)*([eE][+-]?\d\d?)?")[present].all():
+    if not _matches(words, _QUANTITY)[present].all():
         return None
-    if sample:
-        return words
     text, unclear = _plain_numbers(sheet, words)
     if unclear.any() or not _matches(text, _NUMBER)[present].all():
         return None
@@ -136,25 +147,30 @@ def _typed_words(sheet: Sheet, words: pd.Series, *, sample: bool = False) -> pd.
 
 def _plain_numbers(sheet: Sheet, cells: pd.Series) -> tuple[pd.Series, Mask]:
     """Numbers as programs write them, and which of them could be read in two ways."""
-    text = cells.mask(among(cells, MISSING)).str.lower()
-    text = text.str.replace("^[\\s$€£]+|[\\s$€£\u00a0]+$", "", regex=True).str.replace("−", "-")
-    text = text.str.replace("(\\d)[ '’\u00a0\u202f](\\d{3}|%)", "\\1\\2", regex=True)
-    text = text.str.replace("(\\d{3})[ '’\u00a0\u202f](\\d{3})", "\\1\\2", regex=True)
+    text = trimmed(cells).mask(among(cells, MISSING)).str.lower()
+    if not _matches(text.dropna(), r"-?\d*[.,]?\d*").all():
+        text = text.str.strip("$€£ \u00a0").str.replace("−", "-", regex=False)
+        spaced = _matches(text, rf"[+-]?\d{{1,3}}({_GAP}\d{{3}})*([.,]\d*)?({_GAP}?%)?")
+        text = text.mask(spaced, text.str.replace(_GAP, "", regex=True))
     either = _matches(text, _EITHER_WAY)
+    commas = truth(text.str.contains(",", regex=False))
+    doubtful = either & (commas | _points_may_group(sheet))
     marks = _decimal_marks(text[~either])
-    if not marks and either.any():
-        others = (sheet.frame[header].head(1000).str.strip() for header in sheet.frame)
+    if not marks and doubtful.any():
+        others = (trimmed(sheet.frame[header].head(1000)) for header in sheet.frame)
         marks = set().union(*(_decimal_marks(c[~_matches(c, _EITHER_WAY)]) for c in others))
-    if len(marks) != 1:
-        # Between commas or tabs, and with no sign of the contrary, a point is a decimal point.
-        unclear = either & (truth(text.str.contains(",")) | sheet.semicolons)
-    else:
-        unclear = np.zeros(len(text), bool)
+    # With no sign of the contrary, a point is a decimal point, except between semicolons.
+    unclear = doubtful & (commas | (sheet.delimiter == ";")) & (len(marks) != 1)
     group, mark = (".", ",") if marks == {","} else (",", ".")
-    grouped = _matches(text, _GROUPED.format(group, mark))
-    text = text.mask(grouped, text.str.replace(group, "", regex=False))
-    text = text.str.replace(",", ".", regex=False).str.replace(r"^([^e]*)%$", r"\1e-2", regex=True)
-    return text.astype(TEXT), unclear
+    if (grouped := _matches(text, _GROUPED.format(group, mark))).any():
+        text = text.mask(grouped, text.str.replace(group, "", regex=False))
+    text = text.str.replace(",", ".", regex=False)
+    return text.str.replace("%", "e-2", regex=False), unclear
+
+
+def _points_may_group(sheet: Sheet) -> bool:
+    """Where the decimal mark is a comma, files part their cells with something else."""
+    return sheet.delimiter not in {None, ","}
 
 
 def _decimal_marks(text: pd.Series) -> set[str]:

@@ -2,11 +2,12 @@
 
 import csv
 import io
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
@@ -22,6 +23,7 @@ _HEAD_BYTES = 2**17
 
 def delimited_sheet(content: bytes, path: Path, columns: Mapping[str, str]) -> Sheet:
     """Read delimited UTF-8 text. Rows are numbered as a spreadsheet would show them."""
+    csv.field_size_limit(2**31 - 1)  # The default refuses a long output.
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n")
     lines = content[:_HEAD_BYTES].splitlines(keepends=True)
@@ -30,16 +32,17 @@ def delimited_sheet(content: bytes, path: Path, columns: Mapping[str, str]) -> S
     start = sum(map(len, lines[:header_lines]))
     spaced = len(header) > 1 and lines[header_lines - 1].count(f"{delimiter} ".encode()) > 0
     # Arrow would let a quote that is never closed swallow the rows below it.
-    if not spaced and content.count(b'"', start) % 2 == 0:
+    quotes = _count_quotes(content, start)
+    if not spaced and quotes % 2 == 0:
         with suppress(pa.ArrowInvalid):
-            body = _read_regular(pa.py_buffer(content)[start:], delimiter, len(header))
+            body = _read_regular(pa.py_buffer(content)[start:], delimiter, len(header), quotes > 0)
             rows = pd.RangeIndex(position + 2, position + 2 + len(body))
             cells = zip(header, map(text_column, body.columns), strict=True)
-            return make_sheet(cells, rows, path, semicolons=delimiter == ";")
+            return make_sheet(cells, rows, path, delimiter=delimiter)
     grid = _read_irregular(content[start:].decode(), path, delimiter, spaced, position + 2)
-    if grid and len(grid[-1]) < len(header) and len(grid) > 1 and not content.endswith(b"\n"):
+    if len(grid) > 1 and len(grid[-1]) < len(header) and not content.endswith(b"\n"):
         _refuse_cut(grid, path, position)
-    return grid_sheet(header, grid, position + 2, path, semicolons=delimiter == ";")
+    return grid_sheet(header, grid, position + 2, path, delimiter=delimiter)
 
 
 def _find_dialect(lines: list[bytes], columns: Mapping[str, str]) -> tuple[str, int, list, int]:
@@ -48,8 +51,7 @@ def _find_dialect(lines: list[bytes], columns: Mapping[str, str]) -> tuple[str, 
     for delimiter in ",;\t|":
         text = (line.decode(errors="replace") for line in lines)
         reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
-        with _long_cells():
-            rows = [(row, reader.line_num) for row in islice(reader, HEADER_WITHIN)]
+        rows = [(row, reader.line_num) for row in islice(reader, HEADER_WITHIN)]
         position, known = find_header([row for row, _ in rows], columns)
         header, end = rows[position]
         rank = (known, len(header) > 1, -position, len(header))
@@ -59,13 +61,20 @@ def _find_dialect(lines: list[bytes], columns: Mapping[str, str]) -> tuple[str, 
     return best
 
 
-def _read_regular(body: pa.Buffer, delimiter: str, width: int) -> pa.Table:
+def _count_quotes(content: bytes, start: int) -> int:
+    """Several times faster than `bytes.count`."""
+    codes = np.frombuffer(content, np.uint8, offset=start)
+    blocks = np.array_split(codes, len(codes) // 2**18 + 1)
+    return sum(int(np.count_nonzero(block == ord('"'))) for block in blocks)
+
+
+def _read_regular(body: pa.Buffer, delimiter: str, width: int, quoted: bool) -> pa.Table:
     names = [str(position) for position in range(width)]
     return pyarrow.csv.read_csv(
         pa.BufferReader(body),
-        pyarrow.csv.ReadOptions(column_names=names, block_size=2**23),
+        pyarrow.csv.ReadOptions(column_names=names, block_size=2**22),
         pyarrow.csv.ParseOptions(
-            delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False
+            delimiter=delimiter, newlines_in_values=quoted, ignore_empty_lines=False
         ),
         pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.large_string()),
@@ -84,8 +93,7 @@ def _read_irregular(
     )
     grid: list[list[str]] = []
     try:
-        with _long_cells():
-            grid.extend(islice(reader, MAX_ROWS + 1))
+        grid.extend(islice(reader, MAX_ROWS + 1))
     except csv.Error:
         raise VerifyError(
             "unreadable_source",
@@ -103,12 +111,3 @@ def _refuse_cut(grid: list[list[str]], path: Path, position: int) -> None:
             f"{path.name} ends in the middle of row {position + 1 + len(grid)}.",
             "Export or copy the file again.",
         )
-
-
-@contextmanager
-def _long_cells() -> Iterator[None]:
-    before = csv.field_size_limit(2**31 - 1)
-    try:
-        yield
-    finally:
-        csv.field_size_limit(before)

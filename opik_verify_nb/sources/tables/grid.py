@@ -30,7 +30,7 @@ def grid_sheet(
     first_row: int,
     path: Path,
     *,
-    semicolons: bool = False,
+    delimiter: str | None = None,
 ) -> Sheet:
     """A sheet from the rows below a header. A short row ends in empty cells."""
     check_limit(path.name, len(rows), MAX_ROWS, "rows")
@@ -44,4 +44,4 @@ def grid_sheet(
             )
     columns = ((name, cells_text(cells)) for name, *cells in zip_longest(header, *rows) if name)
     numbers = pd.RangeIndex(first_row, first_row + len(rows))
-    return make_sheet(columns, numbers, path, semicolons=semicolons)
+    return make_sheet(columns, numbers, path, delimiter=delimiter)

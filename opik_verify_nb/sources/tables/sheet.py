@@ -1,6 +1,7 @@
 """A table as text, before any column has a meaning. Every format is read into one."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -27,12 +28,12 @@ class Sheet:
         frame: Text under the headers as they were written; an empty cell is missing. The index
             holds the number by which the user finds each row.
         path: The file; `None` for a DataFrame.
-        semicolons: Whether semicolons part the cells, so that a point may group thousands.
+        delimiter: What parts the cells of a text file. It hints at how numbers are written.
     """
 
     frame: pd.DataFrame
     path: Path | None = None
-    semicolons: bool = False
+    delimiter: str | None = None
 
     @property
     def label(self) -> str:
@@ -64,7 +65,7 @@ def make_sheet(
     rows: pd.Index,
     path: Path | None,
     *,
-    semicolons: bool = False,
+    delimiter: str | None = None,
 ) -> Sheet:
     """A sheet from (header, text) pairs, without its empty rows or repeats of its header."""
     label = label_of(path)
@@ -83,7 +84,7 @@ def make_sheet(
         named[header] = cells.array
         check_limit(label, len(named), MAX_COLUMNS, "columns")
     frame = pd.DataFrame(named, index=rows, copy=False)
-    return Sheet(frame=_without_filler(frame), path=path, semicolons=semicolons)
+    return Sheet(frame=_without_filler(frame), path=path, delimiter=delimiter)
 
 
 def _without_filler(frame: pd.DataFrame) -> pd.DataFrame:
@@ -136,22 +137,27 @@ def _text_columns(
 
 
 def _column_text(values: pd.Series) -> pd.Series:
-    kind = pd.api.types.infer_dtype(values)
-    if kind in {"string", "boolean"} or (values.dtype.kind in "iuf"):
-        typed = pa.array(values, from_pandas=True)
-        text = typed.cast(pa.large_string())
-        if pa.types.is_floating(typed.type):
-            # Arrow writes long whole numbers, which are often ids, with an exponent.
-            whole = pc.and_(pc.equal(pc.floor(typed), typed), pc.less(pc.abs(typed), 2.0**53))
-            digits = pc.if_else(whole, typed, 0).cast(pa.int64()).cast(pa.large_string())
-            text = pc.if_else(whole, digits, text)
-        return text_column(pc.if_else(pc.equal(text, ""), None, text))
+    if values.dtype.kind in "iuf" or pd.api.types.infer_dtype(values) in {"string", "boolean"}:
+        with suppress(UnicodeError, TypeError, pa.ArrowException):
+            return _arrow_text(pa.array(values, from_pandas=True))
     return cells_text(values.astype(object).where(values.notna(), None))
+
+
+def _arrow_text(typed: pa.Array) -> pd.Series:
+    text = typed.cast(pa.large_string())
+    if pa.types.is_floating(typed.type):
+        # Arrow writes long whole numbers, which are often ids, with an exponent.
+        whole = pc.and_(pc.equal(pc.floor(typed), typed), pc.less(pc.abs(typed), 2.0**53))
+        digits = pc.if_else(whole, typed, 0).cast(pa.int64()).cast(pa.large_string())
+        text = pc.if_else(whole, digits, text)
+    return text_column(pc.if_else(pc.equal(text, ""), None, text))
 
 
 def cells_text(cells: Iterable[Any]) -> pd.Series:
     """Python values as the text that a CSV file would hold."""
-    return text_column(pa.array([cell_text(cell) or None for cell in cells], pa.large_string()))
+    # A model's output can end in half an emoji, which is no valid text.
+    encoded = [cell_text(cell).encode(errors="replace") or None for cell in cells]
+    return text_column(pa.array(encoded, pa.large_string()))
 
 
 def cell_text(cell: Any) -> str:
@@ -176,10 +182,14 @@ def cell_text(cell: Any) -> str:
     return str(cell)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, depth: int = 0) -> Any:
     """Parquet hands back lists as arrays, at any depth."""
+    if depth > MAX_DEPTH:
+        raise RecursionError
     if isinstance(value, dict):
-        return {str(key): _plain(inner) for key, inner in value.items()}
+        return {str(key): _plain(inner, depth + 1) for key, inner in value.items()}
     if isinstance(value, list | tuple | np.ndarray):
-        return [_plain(inner) for inner in value]
+        return [_plain(inner, depth + 1) for inner in value]
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
     return value.item() if isinstance(value, np.generic) else value

@@ -1,7 +1,7 @@
 """A table with a row per item-run, as an Experiment."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -51,23 +51,38 @@ def read_table(sheet: Sheet, columns: Mapping[str, str]) -> Experiment:
 
 
 def read_item_table(sheet: Sheet, columns: Mapping[str, str]) -> Experiment:
-    """Read a sheet for its items' data and tags; it needs no results."""
-    return _experiment(sheet, find_layout(sheet.label, list(sheet.frame), columns))
+    """Read a sheet for its items' data and tags; it needs no results.
+
+    Without a tags column it does not say that the items have none, so it has that loss.
+    """
+    layout = find_layout(sheet.label, list(sheet.frame), columns)
+    items = _experiment(sheet, layout)
+    if _tag_headers(layout):
+        return items
+    return replace(items, info=replace(items.info, losses={"tags": "Add a tags column."}))
+
+
+def _tag_headers(layout: Layout) -> list[str]:
+    named = [*layout.ours.items(), *layout.extra.items()]
+    return [header for name, header in named if name.lower() in {"tags", "tag"}]
 
 
 def _experiment(sheet: Sheet, layout: Layout) -> Experiment:
+    name, notes = sheet.path.stem if sheet.path else "table", []
+    if _ends_in_total(sheet, layout):
+        sheet = replace(sheet, frame=sheet.frame.iloc[:-1])
+        notes.append(f"{name}: the last row is a total, and was left out.")
     if sheet.frame.empty:
         raise VerifyError(
             "unreadable_source",
             f"{sheet.label} has a header and no rows.",
             "Give a table with one row per run of an item.",
         )
-    name = sheet.path.stem if sheet.path else "table"
     ours = {column: sheet.frame[header] for column, header in layout.ours.items()}
     grouping = _group(sheet, ours["item_id"])
     runs = {"item": grouping.item, **_run_columns(sheet, ours)}
 
-    items, notes = {"item_id": grouping.ids}, []
+    items = {"item_id": grouping.ids}
     for column in ("pass_threshold", "runs_per_item", "content_sha256"):
         if column in ours:
             items[column] = _declared_once(sheet, ours[column], column, grouping)
@@ -81,19 +96,24 @@ def _experiment(sheet: Sheet, layout: Layout) -> Experiment:
                     "so such an item lists every one."
                 )
 
-    data, tagged = {}, [ours["tags"]] if "tags" in ours else []
+    data, tagged = {}, _tag_headers(layout)
     for field, header in sorted(layout.extra.items()):
-        column_cells = sheet.frame[header]
-        if field.lower() == "tags":
-            tagged.append(column_cells)
-        elif grouping.differs(column_cells).any() and (
-            grouping.differs(cells.trimmed(column_cells)).any()
-        ):
-            run_field = f"data.{field}" if field in _RESERVED else field
-            runs[run_field] = cells.typed(sheet, column_cells).array
+        written = sheet.frame[header]
+        if header in tagged:
+            continue
+        if varied := _varied_items(written, grouping):
+            runs[f"data.{field}" if field in _RESERVED else field] = cells.typed(
+                sheet, written
+            ).array
+            # So few suggest a slip, and the user will look for the column among the item's data.
+            if varied <= max(1, len(grouping.ids) // 20):
+                notes.append(
+                    f"{name}: the column {field!r} differs between the runs of only {varied:,} "
+                    "of the items, which makes it run data and not item data."
+                )
         else:
-            data[field] = cells.typed(sheet, column_cells.take(grouping.first))
-    tags = [pd.DataFrame({"item": grouping.item, "tags": column.array}) for column in tagged]
+            data[field] = cells.typed(sheet, written.take(grouping.first))
+    tags = [pd.DataFrame({"item": grouping.item, "tags": sheet.frame[h].array}) for h in tagged]
 
     info = Info(
         name=name,
@@ -111,6 +131,19 @@ def _experiment(sheet: Sheet, layout: Layout) -> Experiment:
         tags=pd.concat(tags) if tags else None,
         declared=pd.DataFrame({"item": [-1], "check": ["passed"]}) if "passed" in ours else None,
     )
+
+
+def _ends_in_total(sheet: Sheet, layout: Layout) -> bool:
+    """Whether the last row is a spreadsheet's sum: named so, and with no pass or fail."""
+    last = sheet.frame.tail(1)
+    totals = ("total", "total:", "totals", "grand total")
+    if not cells.among(last[layout.ours["item_id"]], totals).any():
+        return False
+    if cells.among(sheet.frame[layout.ours["item_id"]], totals).sum() > 1:
+        return False
+    results = last[layout.ours["passed"]] if "passed" in layout.ours else pd.Series([None])
+    crashed = "error" in layout.ours and last[layout.ours["error"]].notna().any()
+    return not crashed and not cells.among(results, cells.TRUE + cells.FALSE).any()
 
 
 def _group(sheet: Sheet, written: pd.Series) -> _Grouping:
@@ -171,6 +204,15 @@ def _declared_once(sheet: Sheet, written: pd.Series, column: str, grouping: _Gro
     return take(values, rows)
 
 
+def _varied_items(written: pd.Series, grouping: _Grouping) -> int:
+    """How many items have runs that differ in this column, padding aside."""
+    if not grouping.differs(written).any():
+        return 0
+    return int(
+        np.count_nonzero(np.bincount(grouping.item[grouping.differs(cells.trimmed(written))]))
+    )
+
+
 def _content(written: pd.Series, grouping: _Grouping) -> tuple[pd.Series, int]:
     """Each item's text, and how many items have several: those get a sorted JSON list."""
     content = cells.trimmed(cells.plain_lines(written.take(grouping.first)))
@@ -201,7 +243,7 @@ def _checks(
         results["passed"] = {"passed": cells.flags(sheet, ours["passed"]), **reason}
         reason = {}
     for name, header in scores.items():
-        values, text = cells.number_text(sheet, _flags_as_numbers(sheet.frame[header]))
+        values, text = cells.number_text(sheet, sheet.frame[header], score=True)
         results[name] = {"value": values, "exact": cells.lost_digits(values, text), **reason}
     if not results:
         return None
@@ -213,10 +255,3 @@ def _checks(
         check=pd.Categorical.from_codes(codes, names),
         is_score=np.array([name in scores for name in names])[codes],
     )
-
-
-def _flags_as_numbers(scores: pd.Series) -> pd.Series:
-    """A metric that answers true or false scores 1 or 0."""
-    if not cells.among(scores.dropna().head(100), ("true", "false")).any():
-        return scores
-    return scores.mask(cells.among(scores, ["true"]), "1").mask(cells.among(scores, ["false"]), "0")

@@ -3,9 +3,11 @@
 import io
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, MergedCellsNotSupported
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.sources.limits import MAX_BYTES, check_limit
@@ -21,13 +23,13 @@ def workbook_sheet(content: bytes, path: Path, columns: Mapping[str, str]) -> Sh
             check_limit(path.name, size, MAX_BYTES, "bytes when unpacked")
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         grids = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            name: _cells(book.get_sheet_by_name(name, load_merged_cells=True))
             for name in book.sheet_names
         }
-    except (CalamineError, zipfile.BadZipFile, NotImplementedError) as error:
+    except (CalamineError, zipfile.BadZipFile, NotImplementedError, ValueError) as error:
         raise VerifyError(
             "unreadable_source",
-            f"{path.name} is not a workbook that can be opened: it is damaged, locked or an archive.",
+            f"{path.name} cannot be opened as a workbook: it is damaged, locked or an archive.",
             "Save the results again as xlsx, without a password, or as CSV.",
         ) from error
 
@@ -41,10 +43,20 @@ def workbook_sheet(content: bytes, path: Path, columns: Mapping[str, str]) -> Sh
         raise VerifyError(
             "unreadable_source",
             f"{path.name} has results on several sheets: {', '.join(map(repr, names))}.",
-            "Save each sheet as a file, or pass pandas.read_excel(path, sheet_name=..., dtype=str).",
+            "Save each experiment's sheet as a file of its own.",
         )
     if not found:
         return grid_sheet([], [], 1, path)
     name = (names or list(found))[0]
     _, position, header = found[name]
     return grid_sheet(header, grids[name][position + 1 :], position + 2, path)
+
+
+def _cells(sheet: CalamineSheet) -> list[list[Any]]:
+    """A sheet's rows. A cell that is merged down an item's runs belongs to each of them."""
+    grid = sheet.to_python(skip_empty_area=False)
+    with suppress(MergedCellsNotSupported):
+        for (top, column), (bottom, _) in sheet.merged_cell_ranges:
+            for row in grid[top + 1 : bottom + 1]:
+                row[column : column + 1] = grid[top][column : column + 1]
+    return grid
