@@ -4,6 +4,8 @@ No message quotes a reply or an underlying exception: either may hold the key.
 """
 
 import time
+import zlib
+from collections.abc import Iterator
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -12,12 +14,13 @@ import msgspec
 import tenacity
 
 from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.sources.limits import check_limit
 
 ATTEMPTS = 3
 FIRST_WAIT_SECONDS = 0.5
 MAX_WAIT_SECONDS = 60.0
 CONNECT_SECONDS = 10.0
-SILENCE_SECONDS = 60.0
+SILENCE_SECONDS = 45.0
 # A reply that trickles in is never silent for long, so it has a limit as a whole too.
 SILENCES_PER_REPLY = 5
 MAX_REPLY_BYTES = 2**30
@@ -69,7 +72,8 @@ def fetch(
     silence = SILENCE_SECONDS if patient else min(SILENCE_SECONDS, CONNECT_SECONDS)
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(_Transient),
-        stop=tenacity.stop_after_attempt(ATTEMPTS if patient else 1),
+        stop=tenacity.stop_after_attempt(ATTEMPTS if patient else 1)
+        | tenacity.stop_after_delay(MAX_WAIT_SECONDS),
         wait=_wait,
         reraise=True,
     )
@@ -97,7 +101,7 @@ def fetch(
     return body
 
 
-def decode(body: bytes, shape: type[T], *, product: str) -> T:
+def decode(body: bytes | msgspec.Raw, shape: type[T], *, product: str) -> T:
     """A JSON reply as `shape`. Raises a `VerifyError` where it is cut or is something else."""
     try:
         return msgspec.json.decode(body, type=shape, strict=False)
@@ -114,28 +118,41 @@ def _attempt(
 ) -> tuple[int, bytes]:
     deadline = time.monotonic() + silence * SILENCES_PER_REPLY
     timeout = httpx.Timeout(silence, connect=CONNECT_SECONDS)
-    chunks, size = [], 0
     try:
         with client.stream(method, url, timeout=timeout, **request) as reply:
             if reply.status_code in _PASSING_FAULTS:
                 wait = reply.headers.get("Retry-After") or reply.headers.get("RateLimit-Reset", "")
                 raise _Transient(f"could not serve a request (HTTP {reply.status_code})", wait)
-            for chunk in reply.iter_bytes():
-                chunks.append(chunk)
-                size += len(chunk)
-                if size > MAX_REPLY_BYTES:
-                    raise VerifyError(
-                        "too_large",
-                        f"One reply of the server is over {MAX_REPLY_BYTES // 2**20:,} MB.",
-                        "Store large files as attachments, outside inputs and outputs.",
-                    )
-                if time.monotonic() > deadline:
-                    raise _Transient("did not answer in time")
-            return reply.status_code, b"".join(chunks)
+            if reply.headers.get("Content-Encoding") != "gzip" or reply.is_stream_consumed:
+                return reply.status_code, _gather(reply.iter_bytes(), deadline)
+            return reply.status_code, _unzip(_gather(reply.iter_raw(), deadline))
     except httpx.TimeoutException:
         raise _Transient("did not answer in time") from None
-    except httpx.HTTPError as fault:
+    except (httpx.HTTPError, zlib.error) as fault:
         raise _Transient(f"could not be reached or read ({type(fault).__name__})") from None
+
+
+def _gather(arriving: Iterator[bytes], deadline: float) -> bytes:
+    chunks, size = [], 0
+    for chunk in arriving:
+        chunks.append(chunk)
+        size += len(chunk)
+        _check_size(size)
+        if time.monotonic() > deadline:
+            raise _Transient("did not answer in time")
+    return b"".join(chunks)
+
+
+def _unzip(zipped: bytes) -> bytes:
+    """In one step, into a buffer of the size that ends a gzip stream: half of httpx's time."""
+    size = min(int.from_bytes(zipped[-4:], "little"), 64 * len(zipped))
+    body = zipped and zlib.decompress(zipped, wbits=31, bufsize=size)
+    _check_size(len(body))
+    return body
+
+
+def _check_size(size: int) -> None:
+    check_limit("One reply of the server", size, MAX_REPLY_BYTES, "bytes")
 
 
 def _wait(state: tenacity.RetryCallState) -> float:

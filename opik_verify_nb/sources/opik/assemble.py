@@ -89,7 +89,7 @@ def item_policies(name: str, items: Items, runs: pd.DataFrame, plan: Plan) -> di
                 f"In {name}, the runs of item {first} carry different execution policies.",
                 "Run the suite again as a new experiment.",
             )
-        for position in np.flatnonzero(np.isnan(values)):
+        for position in np.flatnonzero(np.isnan(values)).tolist():
             own = getattr(items.rows[position].execution_policy, field, None)
             values[position] = own or getattr(plan.policy, field, None) or np.nan
         policies[field] = values

@@ -1,19 +1,28 @@
 """Pages of rows into Arrow columns, so that no Python object per run outlives its page."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from operator import attrgetter
 from typing import Any
 
-import msgspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from opik_verify_nb.evidence.arrays import Ints
 from opik_verify_nb.evidence.experiment import TEXT
+from opik_verify_nb.sources.http import decode
 from opik_verify_nb.sources.opik.content import AS_STORED, answer_text, task_input
-from opik_verify_nb.sources.opik.wire import AssertionResult, ExecutionPolicy, Row, Run, Score
+from opik_verify_nb.sources.opik.wire import (
+    NO_INPUT,
+    Answer,
+    AssertionResult,
+    ExecutionPolicy,
+    Row,
+    Run,
+    Score,
+)
 
 _STRING = pa.large_string()
 _NO_POLICY = ExecutionPolicy()
@@ -76,41 +85,47 @@ class Columns:
         self._compare_inputs = compare_inputs
 
     def add(self, page: Sequence[Row]) -> None:
-        items: dict[str, list[int]] = defaultdict(list)
-        runs: dict[str, list[Run]] = defaultdict(list)
-        for row in page:
-            item = self._positions.setdefault(row.id, len(self.rows))
-            if item == len(self.rows):
-                self.rows.append(row)
-            else:
-                self.repeated = True
-            # Opik gives runs no order and no number. Trace ids begin with the time.
-            ordered = sorted(row.experiment_items or (), key=_trace_id)
-            row.experiment_items = None
-            for run in ordered:
-                items[run.experiment_id].append(item)
-                runs[run.experiment_id].append(run)
-            if self._compare_inputs or not row.data:
-                self._add_inputs(item, row, ordered)
+        positions = [self._place(row) for row in page]
+        if self._compare_inputs or not all(row.data for row in page):
+            for item, row in zip(positions, page, strict=True):
+                self._add_inputs(item, row)
+        # Opik gives runs no order and no number. Trace ids begin with the time.
+        runs = [run for row in page for run in sorted(row.experiment_items, key=_trace_id)]
+        items = np.repeat(positions, [len(row.experiment_items) for row in page])
         for id, side in self.sides.items():
-            side.runs.append(_run_table(items[id], runs[id]))
-            side.checks.extend(_check_tables(runs[id], side.count))
-            side.count += len(runs[id])
+            is_own = [run.experiment_id == id for run in runs]
+            own = list(compress(runs, is_own))
+            side.runs.append(_run_table(items[np.array(is_own, bool)], own))
+            side.checks.extend(_check_tables(own, side.count))
+            side.count += len(own)
+        for row in page:
+            row.experiment_items = ()
 
-    def _add_inputs(self, item: int, row: Row, runs: list[Run]) -> None:
-        seen: dict[bytes, str] = {}
-        for run in runs:
-            if not run.has_input or run.experiment_id not in self.sides:
-                continue
-            written = bytes(run.input)
-            if written not in seen:
-                given = msgspec.json.decode(written)
-                if not row.data and isinstance(given, dict):
-                    # The item has left this version. Its tags must still count.
-                    row.data = {name: value for name, value in given.items() if name != "id"}
-                seen[written] = task_input(row.data or {}, given)
-            if seen[written] != AS_STORED:
-                self.sides[run.experiment_id].task_inputs.setdefault(item, seen[written])
+    def _place(self, row: Row) -> int:
+        position = self._positions.setdefault(row.id, len(self.rows))
+        if position == len(self.rows):
+            self.rows.append(row)
+        else:
+            self.repeated = True
+        return position
+
+    def _add_inputs(self, item: int, row: Row) -> None:
+        # Neighbours mostly have the same input, which is then looked at once.
+        written, text = NO_INPUT, AS_STORED
+        for run in (
+            row.experiment_items if row.data else sorted(row.experiment_items, key=_trace_id)
+        ):
+            if run.input != written:
+                written, given = run.input, decode(run.input, object, product="Opik")
+                # Only the SDK logs the item as the input. Others log the prompt under test.
+                if not isinstance(given, dict) or given.get("id") != row.id:
+                    text = AS_STORED
+                    continue
+                # An item that is not in this version has no data, but its tags must still count.
+                row.data = row.data or {name: given[name] for name in given if name != "id"}
+                text = task_input(row.data, given)
+            if text != AS_STORED and (side := self.sides.get(run.experiment_id)):
+                side.task_inputs[item] = min(text, side.task_inputs.get(item, text))
 
 
 _trace_id = attrgetter("trace_id")
@@ -121,16 +136,22 @@ def _table(schema: pa.Schema, *columns: Any) -> pa.Table:
     return pa.Table.from_arrays(arrays, schema=schema)
 
 
-def _run_table(items: list[int], runs: list[Run]) -> pa.Table:
+def _run_table(items: Ints, runs: list[Run]) -> pa.Table:
     policies = [run.execution_policy or _NO_POLICY for run in runs]
     return _table(
         _RUNS,
         items,
         [run.trace_id for run in runs],
-        [answer_text(run.output) for run in runs],
+        [
+            run.output.output if type(run.output) is Answer else answer_text(run.output)
+            for run in runs
+        ],
         [run.duration for run in runs],
         [run.total_estimated_cost for run in runs],
-        [run.duration is not None or run.output is not None or run.has_input for run in runs],
+        [
+            run.output is not None or run.duration is not None or run.input != NO_INPUT
+            for run in runs
+        ],
         [policy.runs_per_item for policy in policies],
         [policy.pass_threshold for policy in policies],
     )

@@ -57,7 +57,7 @@ def task_input(stored: Mapping[str, Any], given: Any) -> str:
     But the SDK logs the very dict that it hands to the task, so what a task adds to it (retrieved
     context, a reply appended to the messages) is the application's doing and does not count.
     """
-    if not isinstance(given, dict):
+    if not isinstance(given, dict) or stored.items() <= given.items():
         return AS_STORED
     other = {
         name: given.get(name)

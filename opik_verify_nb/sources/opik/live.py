@@ -4,27 +4,21 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from opik_verify_nb.evidence.build import build_experiment
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import TEXT, Experiment, Info, Loss
+from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.sources.opik import assemble, traces
-from opik_verify_nb.sources.opik.columns import Columns, Side
+from opik_verify_nb.sources.opik.columns import Columns
 from opik_verify_nb.sources.opik.connection import Server, connect, short_read
 from opik_verify_nb.sources.opik.links import Links, experiment_ids
 from opik_verify_nb.sources.opik.pages import Pages, still_running
-from opik_verify_nb.sources.opik.versions import RESUME_KEY, Plan, plan_of, read_history
+from opik_verify_nb.sources.opik.reading import Reading
+from opik_verify_nb.sources.opik.versions import plan_of, read_history
 from opik_verify_nb.sources.opik.wire import Record, Row
-from opik_verify_nb.sources.values import as_text
 
 JUDGE_SAMPLES = 2
-ERROR_LOOKUPS = 24
-CRASHED = "The task ended with no output."
 
 
 def read_experiments(
@@ -115,7 +109,7 @@ def _read_group(
     afterwards = [server.pool.submit(server.record, record.id) for record in records]
     shared: dict[bytes, assemble.Items] = {}
     read = {
-        record.id: _Reading(server, record, plans[record.id], links.result(), task_only).experiment(
+        record.id: Reading(server, record, plans[record.id], links.result(), task_only).experiment(
             columns.rows, columns.sides[record.id], shared
         )
         for record in records
@@ -136,7 +130,7 @@ def _ask_for_judges(server: Server, record: Record, page: list[Row]) -> list[Fut
     for row in page:
         judged = [
             run.trace_id
-            for run in row.experiment_items or ()
+            for run in row.experiment_items
             if run.experiment_id == record.id and (run.assertion_results or run.feedback_scores)
         ]
         if judged:
@@ -156,110 +150,3 @@ def _check_totals(before: Record, after: Record, read: Experiment, repeated: boo
         raise short_read(f"{len(read.runs):,} of the {before.trace_count:,} runs of {read.name}")
     if repeated and before.trace_count is None:
         raise short_read(f"an item of {read.name} twice, perhaps in place of another")
-
-
-@dataclass(frozen=True)
-class _Reading:
-    """Makes one Experiment, once its pages are in."""
-
-    server: Server
-    record: Record
-    plan: Plan
-    links: Links
-    task_only: bool
-
-    def experiment(
-        self, rows: list[Row], side: Side, shared: dict[bytes, assemble.Items]
-    ) -> Experiment:
-        name = self.record.label
-        runs, checks = side.frames()
-        kept, runs["item"] = np.unique(runs["item"].to_numpy(), return_inverse=True)
-        if kept.tobytes() not in shared:
-            shared[kept.tobytes()] = assemble.item_frames([rows[position] for position in kept])
-        items = shared[kept.tobytes()]
-        item_columns = items.content.assign(
-            task_input=assemble.task_inputs(runs, kept, side.task_inputs),
-            **assemble.item_policies(name, items, runs, self.plan),
-        )
-        project_id = self._project_id(runs)
-        if project_id:
-            runs["trace_url"] = self.links.trace_prefix(project_id) + runs["trace_id"]
-        if self.task_only:
-            runs = traces.with_task_figures(self.server, name, project_id, runs)
-        runs["error"] = self._errors(runs, checks)
-        runs["state_unknown"] = ~runs["has_trace"]
-        return build_experiment(
-            self._info(project_id, int(runs["state_unknown"].sum())),
-            items=item_columns,
-            runs=runs.drop(columns=["has_trace", *assemble.POLICY_FIELDS]),
-            checks=checks,
-            data=items.data,
-            tags=items.tags,
-            declared=assemble.declared_checks(items, self.plan),
-        )
-
-    def _project_id(self, runs: pd.DataFrame) -> str | None:
-        if self.record.project_id or runs.empty:
-            return self.record.project_id
-        # Older experiments belong to no project, though their traces do.
-        trace = traces.read_trace(self.server, runs["trace_id"].iloc[0])
-        return trace.project_id if trace else None
-
-    def _errors(self, runs: pd.DataFrame, checks: pd.DataFrame) -> pd.Series:
-        """The SDK stores no output for a run that raised. The exception is only on its trace.
-
-        A run whose trace is deleted or has not arrived is missing, not crashed: as a failure in
-        the baseline, it would hide a regression.
-        """
-        silent = runs["output"].isna().to_numpy() & runs["has_trace"].to_numpy()
-        judged = np.zeros(len(runs), bool)
-        judged[checks["row"].to_numpy()] = True
-        errors = np.full(len(runs), None)
-        errors[silent & ~judged] = CRASHED
-        # Judged runs come first: for them the trace decides whether there was a crash at all.
-        doubtful = np.concatenate(
-            [np.flatnonzero(silent & judged), np.flatnonzero(silent & ~judged)]
-        )
-        asked = {
-            id: self.server.pool.submit(traces.read_trace, self.server, id)
-            for id in list(dict.fromkeys(runs["trace_id"].iloc[doubtful]))[:ERROR_LOOKUPS]
-        }
-        for row, id in zip(doubtful, runs["trace_id"].iloc[doubtful], strict=True):
-            if id in asked:
-                errors[row] = traces.error_text(asked[id].result()) or errors[row]
-        return pd.Series(errors, dtype=TEXT)
-
-    def _info(self, project_id: str | None, traceless: int) -> Info:
-        record = self.record
-        config = {k: v for k, v in record.settings.items() if k not in ("verdict", RESUME_KEY)}
-        summary = record.dataset_version_summary
-        losses: dict[Loss, str] = {}
-        if self.plan.assertions is None:
-            losses["checks"] = (
-                f"Opik does not have the suite version of {record.label}, so its assertions are "
-                "unknown. Run both sides again on a current version."
-            )
-        notes = [f"{record.label}: Opik has no trace for {traceless:,} of the runs."]
-        return Info(
-            name=record.label,
-            source="opik",
-            experiment_id=record.id,
-            server=self.server.address,
-            url=self.links.compare(project_id, record.dataset_id, record.id),
-            compare_url=self.links.compare(
-                project_id, record.dataset_id, "{baseline}", "{candidate}"
-            ),
-            created_at=record.created_at,
-            status=record.status,
-            project_id=project_id,
-            suite_name=record.dataset_name,
-            suite_id=record.dataset_id,
-            suite_version=(summary and summary.version_name) or record.dataset_version_id,
-            items_total=self.plan.items_total,
-            judge_model=as_text(config.get("judge_model") or None),
-            config=config,
-            measured="task" if self.task_only else "trace",
-            data_is_content=True,
-            losses=losses,
-            notes=tuple(notes if traceless else ()),
-        )

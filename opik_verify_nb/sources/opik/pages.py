@@ -6,19 +6,20 @@ import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from typing import Any
 from urllib.parse import quote
 
 from tqdm import tqdm
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.sources.http import decode
+from opik_verify_nb.sources.limits import MAX_ROWS, check_limit
 from opik_verify_nb.sources.opik.connection import Server, short_read
-from opik_verify_nb.sources.opik.wire import Page, Record, Row
+from opik_verify_nb.sources.opik.wire import Answer, Page, Record, Row
 
 PAGE_SIZE = 500
 # Pages on their way while one is decoded. This bounds the memory that raw replies take.
 PAGES_AHEAD = 4
-MAX_RUNS = 20_000_000
 
 
 class Pages:
@@ -29,7 +30,7 @@ class Pages:
         self._requested = 0
         self._waiting: deque[Future[bytes]] = deque()
         runs = max(record.trace_count or 0 for record in records)
-        self._refuse_past_limit(runs)
+        check_limit("An experiment", runs, MAX_ROWS, "runs")
         # The number of items comes with the first page. Guessing at a second saves a round trip.
         self._request(2 if runs > PAGE_SIZE else 1)
 
@@ -41,7 +42,7 @@ class Pages:
         """
         page = self._next()
         total, received = page.total, 0
-        self._refuse_past_limit(total)
+        check_limit("An experiment", total, MAX_ROWS, "items")
         # A server or a proxy may allow a smaller page than was asked for.
         last = math.ceil(total / len(page.content)) if page.content else 1
         with _progress(total, last) as bar:
@@ -68,15 +69,11 @@ class Pages:
             self._requested = number
 
     def _next(self) -> Page[Row]:
-        return decode(self._waiting.popleft().result(), Page[Row], product="Opik")
-
-    def _refuse_past_limit(self, runs: int) -> None:
-        if runs > MAX_RUNS:
-            raise VerifyError(
-                "too_large",
-                f"An experiment has more than {MAX_RUNS:,} runs.",
-                "Split the suite and verify each part.",
-            )
+        body = self._waiting.popleft().result()
+        try:
+            return decode(body, Page[Row[Answer]], product="Opik")
+        except VerifyError:
+            return decode(body, Page[Row[Any]], product="Opik")
 
 
 def still_running(records: Sequence[Record]) -> VerifyError:

@@ -158,8 +158,10 @@ class _Search:
             if len(records) == 1:
                 return {}
             # One pass cannot tell whose totals moved.
-            apart = [([record], []) for record in batch] + [([], [record]) for record in pinned]
-            return {id: e for part in apart for id, e in self._read(*part).items()}
+            apart = self._read([], pinned)
+            for record in batch:
+                apart |= self._read([record], [])
+            return apart
         return {record.id: e for record, e in zip(records, read, strict=True)}
 
 

@@ -112,7 +112,7 @@ def _spans_between(
     """Spans cannot be asked for by experiment, and asking by trace is a request per run."""
     asked = {"project_id": project_id, "limit": SPANS_PER_REQUEST, "exclude": _BULKY}
     window = {"from_time": start, "to_time": end} if start else {}
-    last = None
+    last = ""
     while True:
         cursor = {"last_retrieved_id": last} if last else {}
         body = server.send("spans/search", method="POST", json=asked | window | cursor)

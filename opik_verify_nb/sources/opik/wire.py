@@ -10,6 +10,7 @@ from msgspec import Raw, Struct
 T = TypeVar("T")
 
 TEST_SUITE = "evaluation_suite"
+NO_INPUT = Raw(b"null")
 
 
 class Page(Struct, Generic[T]):
@@ -107,26 +108,25 @@ class Score(Struct, gc=False):
     category_name: str | None = None
 
 
-class Run(Struct, gc=False):
+class Answer(Struct, gc=False):
+    """The usual output. Decoding it as this skips the copy of the input beside it."""
+
+    output: str
+
+
+class Run(Struct, Generic[T], gc=False):
     experiment_id: str
     trace_id: str
-    input: Raw = Raw()  # seldom needed, so left undecoded
-    output: Any = None
+    input: Raw = NO_INPUT  # the same for most runs of an item, so decoded only once
+    output: T | None = None
     duration: float | None = None
     total_estimated_cost: float | None = None
     execution_policy: ExecutionPolicy | None = None
     assertion_results: tuple[AssertionResult, ...] | None = None
     feedback_scores: tuple[Score, ...] | None = None
 
-    @property
-    def has_input(self) -> bool:
-        return bool(self.input) and self.input != _NULL
 
-
-_NULL = Raw(b"null")
-
-
-class Row(Struct, gc=False):
+class Row(Struct, Generic[T], gc=False):
     """An item, with its runs in every experiment that was asked for."""
 
     id: str
@@ -135,7 +135,7 @@ class Row(Struct, gc=False):
     tags: tuple[str, ...] | None = None
     evaluators: tuple[Evaluator, ...] | None = None
     execution_policy: ExecutionPolicy | None = None
-    experiment_items: tuple[Run, ...] | None = None
+    experiment_items: tuple[Run[T], ...] = ()
 
 
 class ErrorInfo(Struct):

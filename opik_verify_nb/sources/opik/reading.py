@@ -1,0 +1,129 @@
+"""One live Experiment, once its pages are in."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from opik_verify_nb.evidence.build import build_experiment
+from opik_verify_nb.evidence.experiment import TEXT, Experiment, Info, Loss
+from opik_verify_nb.sources.opik import assemble, traces
+from opik_verify_nb.sources.opik.columns import Side
+from opik_verify_nb.sources.opik.connection import Server
+from opik_verify_nb.sources.opik.links import Links
+from opik_verify_nb.sources.opik.versions import RESUME_KEY, Plan
+from opik_verify_nb.sources.opik.wire import Record, Row
+from opik_verify_nb.sources.values import as_text
+
+ERROR_LOOKUPS = 24
+CRASHED = "The task ended with no output."
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Everything about one experiment but its runs."""
+
+    server: Server
+    record: Record
+    plan: Plan
+    links: Links
+    task_only: bool
+
+    def experiment(
+        self, rows: list[Row], side: Side, shared: dict[bytes, assemble.Items]
+    ) -> Experiment:
+        name = self.record.label
+        runs, checks = side.frames()
+        kept, runs["item"] = np.unique(runs["item"].to_numpy(), return_inverse=True)
+        if kept.tobytes() not in shared:
+            shared[kept.tobytes()] = assemble.item_frames([rows[position] for position in kept])
+        items = shared[kept.tobytes()]
+        item_columns = items.content.assign(
+            task_input=assemble.task_inputs(runs, kept, side.task_inputs),
+            **assemble.item_policies(name, items, runs, self.plan),
+        )
+        project_id = self._project_id(runs)
+        if project_id:
+            runs["trace_url"] = self.links.trace_prefix(project_id) + runs["trace_id"]
+        if self.task_only:
+            runs = traces.with_task_figures(self.server, name, project_id, runs)
+        runs["error"] = self._errors(runs, checks)
+        runs["state_unknown"] = ~runs["has_trace"]
+        return build_experiment(
+            self._info(project_id, self._losses(items), int(runs["state_unknown"].sum())),
+            items=item_columns,
+            runs=runs.drop(columns=["has_trace", *assemble.POLICY_FIELDS]),
+            checks=checks,
+            data=items.data,
+            tags=items.tags,
+            declared=assemble.declared_checks(items, self.plan),
+        )
+
+    def _project_id(self, runs: pd.DataFrame) -> str | None:
+        if self.record.project_id or runs.empty:
+            return self.record.project_id
+        # Older experiments belong to no project, though their traces do.
+        trace = traces.read_trace(self.server, runs["trace_id"].iloc[0])
+        return trace.project_id if trace else None
+
+    def _errors(self, runs: pd.DataFrame, checks: pd.DataFrame) -> pd.Series:
+        """The SDK stores no output for a run that raised. The exception is only on its trace.
+
+        A run whose trace is deleted or has not arrived is missing, not crashed: as a failure in
+        the baseline, it would hide a regression.
+        """
+        silent = runs["output"].isna().to_numpy() & runs["has_trace"].to_numpy()
+        judged = np.zeros(len(runs), bool)
+        judged[checks["row"].to_numpy()] = True
+        errors = np.full(len(runs), None)
+        errors[silent & ~judged] = CRASHED
+        # Judged runs come first: for them the trace decides whether there was a crash at all.
+        doubtful = np.concatenate(
+            [np.flatnonzero(silent & judged), np.flatnonzero(silent & ~judged)]
+        )
+        asked = {
+            id: self.server.pool.submit(traces.read_trace, self.server, id)
+            for id in list(dict.fromkeys(runs["trace_id"].iloc[doubtful]))[:ERROR_LOOKUPS]
+        }
+        for row, id in zip(doubtful, runs["trace_id"].iloc[doubtful], strict=True):
+            if id in asked:
+                errors[row] = traces.error_text(asked[id].result()) or errors[row]
+        return pd.Series(errors, dtype=TEXT)
+
+    def _losses(self, items: assemble.Items) -> dict[Loss, str]:
+        name, again = self.record.label, "Run both sides again on the suite's current version."
+        losses: dict[Loss, str] = {}
+        if self.plan.assertions is None:
+            losses["checks"] = f"Opik does not have the suite version that {name} ran on. {again}"
+        if not all(row.data for row in items.rows):
+            losses["tags"] = f"Opik does not have the data of every item that {name} ran. {again}"
+        return losses
+
+    def _info(self, project_id: str | None, losses: dict[Loss, str], traceless: int) -> Info:
+        record = self.record
+        config = {k: v for k, v in record.settings.items() if k not in ("verdict", RESUME_KEY)}
+        summary = record.dataset_version_summary
+        notes = [f"{record.label}: Opik has no trace for {traceless:,} of the runs."]
+        return Info(
+            name=record.label,
+            source="opik",
+            experiment_id=record.id,
+            server=self.server.address,
+            url=self.links.compare(project_id, record.dataset_id, record.id),
+            compare_url=self.links.compare(
+                project_id, record.dataset_id, "{baseline}", "{candidate}"
+            ),
+            created_at=record.created_at,
+            status=record.status,
+            project_id=project_id,
+            suite_name=record.dataset_name,
+            suite_id=record.dataset_id,
+            suite_version=(summary and summary.version_name) or record.dataset_version_id,
+            items_total=self.plan.items_total,
+            judge_model=as_text(config.get("judge_model") or None),
+            config=config,
+            measured="task" if self.task_only else "trace",
+            data_is_content=True,
+            losses=losses,
+            notes=tuple(notes if traceless else ()),
+        )

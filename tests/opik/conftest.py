@@ -1,0 +1,26 @@
+import pytest
+
+import opik_verify_nb as ov
+from opik_verify_nb.sources import http
+from tests.standins.opik import OpikStandIn
+
+
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    monkeypatch.setattr(http, "FIRST_WAIT_SECONDS", 0)
+
+
+@pytest.fixture
+def server():
+    with OpikStandIn() as standin:
+        yield standin
+
+
+@pytest.fixture
+def verify():
+    """`ov.verify` with a validated judge."""
+
+    def run(*sources, policy=(), **options):
+        return ov.verify(*sources, policy={"judge_validated": True, **dict(policy)}, **options)
+
+    return run
