@@ -4,19 +4,25 @@ from opik_verify_nb.api import demo, verify
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.version import __version__
+from opik_verify_nb.gate.case.policy import CasePolicy
 from opik_verify_nb.gate.release.policy import Policy
+from opik_verify_nb.receipts import draft_manifest, verify_receipt, write_receipt
 from opik_verify_nb.sources.langfuse.tracking import track_task
 from opik_verify_nb.sources.load import load
 from opik_verify_nb.verdict import Verdict
 
 __all__ = [
+    "CasePolicy",
     "Experiment",
     "Policy",
     "Verdict",
     "VerifyError",
     "__version__",
     "demo",
+    "draft_manifest",
     "load",
     "track_task",
     "verify",
+    "verify_receipt",
+    "write_receipt",
 ]

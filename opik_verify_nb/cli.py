@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from opik_verify_nb import Verdict, VerifyError, __version__, api
+from opik_verify_nb import Verdict, VerifyError, __version__, api, verify_receipt
 
 DEMOS = ("hold", "ship", "needs_review", "insufficient_evidence", "blocked")
 _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
@@ -73,6 +73,13 @@ def _columns(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> d
     flag_value="hold",
     help="Use a built-in synthetic suite.",
 )
+@click.option(
+    "--receipt",
+    is_flag=False,
+    flag_value="-",
+    metavar="[FILE]",
+    help="Decide a Guardian receipt, by default from standard input, and print Guardian's JSON.",
+)
 @click.version_option(__version__)
 def main(**given: Any) -> None:
     """Say whether a candidate experiment may be released.
@@ -80,18 +87,34 @@ def main(**given: Any) -> None:
     BASELINE and CANDIDATE are files, experiment ids or URLs. SUITE names an Opik suite, whose two
     newest usable experiments are compared. URL is pasted from the compare view.
 
-    Exits with 0 for ship, 2 for blocked or a wrong call, else 1.
+    Exits with 0 for ship or pass, 2 for blocked or a wrong call, else 1.
     """
     verdict = _verdict(given)
     faults = _export(verdict, given)
-    report = json.dumps(verdict.to_dict(), indent=2, allow_nan=False) if given["as_json"] else None
-    click.echo(report or verdict.to_text(sys.stdout.encoding))
+    if given["as_json"]:
+        click.echo(json.dumps(verdict.to_dict(), indent=2, allow_nan=False))
+    elif given["receipt"] is None:
+        click.echo(verdict.to_text(sys.stdout.encoding))
+    else:
+        _print_as_guardian(verdict)
     for fault in faults:
         click.echo(f"Error: {fault}", err=True)
     sys.exit(2 if faults else verdict.exit_code)
 
 
+def _print_as_guardian(verdict: Verdict) -> None:
+    try:
+        click.echo(json.dumps(verdict.to_guardian(), indent=2))
+    except VerifyError as error:
+        click.echo(json.dumps({"status": "held", "code": error.code}), err=True)
+        sys.exit(2)
+
+
 def _verdict(given: dict[str, Any]) -> Verdict:
+    if (receipt := given["receipt"]) is not None:
+        if any(given[name] for name in ("sources", "policy", "record", "demo", *_READING)):
+            raise click.UsageError("--receipt holds its own policy and runs, and records nothing.")
+        return verify_receipt(sys.stdin if receipt == "-" else receipt, given["redact"])
     if given["demo"]:
         if any(given[name] for name in ("sources", "record", *_READING)):
             raise click.UsageError("--demo reads its own experiments, and records nothing.")

@@ -14,6 +14,8 @@ from opik_verify_nb.evidence import frames
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.gate import findings
+from opik_verify_nb.gate.case.audit import FINDINGS
+from opik_verify_nb.gate.case.policy import audit_of
 from opik_verify_nb.gate.criterion import AnyPolicy
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.views import data
@@ -127,6 +129,12 @@ class Verdict:
         return self._findings("review_items", findings.REVIEW_ITEMS)
 
     @cached_property
+    def findings(self) -> pd.DataFrame:
+        """Under a case policy, one row per finding, with Guardian's code and in its order."""
+        found = audit_of(self._decision)
+        return found.named(found.findings) if found else _empty(FINDINGS)
+
+    @cached_property
     def mismatches(self) -> pd.DataFrame:
         """One row per item and field that differ between the sides."""
         pair = self._decision.pair
@@ -203,6 +211,16 @@ class Verdict:
     def to_dict(self) -> dict[str, Any]:
         """The whole verdict as strict JSON values."""
         return data.to_dict(self._decision)
+
+    def to_guardian(self) -> dict[str, Any]:
+        """A case policy's verdict as the Guardian script's JSON, in which ids are hashes.
+
+        Raises:
+            VerifyError: The verdict is blocked, hypothetical or under the release policy.
+        """
+        from opik_verify_nb.views.receipt import guardian_answer
+
+        return guardian_answer(self._decision)
 
     def to_text(self, encoding: str = "utf-8") -> str:
         """The report as plain text, in characters that `encoding` can hold."""

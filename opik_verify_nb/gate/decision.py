@@ -183,6 +183,8 @@ def decide(case: Decision, scoring_changes: Mapping[str, Any] | None = None) -> 
     if policy is None or pair is None:
         return case
     try:
+        if fixed := [key for key in getattr(policy, "beyond_what_if", ()) if key in case.supposed]:
+            raise not_supposable(fixed[0])
         policy.check(pair)
     except VerifyError as error:
         return block(case, error)
@@ -200,6 +202,11 @@ def decide(case: Decision, scoring_changes: Mapping[str, Any] | None = None) -> 
 def block(case: Decision, error: VerifyError) -> Decision:
     """The same case, blocked."""
     return replace(case, status=BLOCKED, comparison=None, criteria={}, error=error)
+
+
+def not_supposable(key: str) -> VerifyError:
+    message = f"`{key}` cannot be supposed: a case policy takes each reviewed case at its worst."
+    return VerifyError("bad_policy", message, "Verify again under a changed policy file.")
 
 
 def _implied(policy: AnyPolicy, criteria: Mapping[str, Criterion]) -> dict[str, str]:

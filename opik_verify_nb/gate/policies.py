@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.guardian.document import parse_json, without_collection
+from opik_verify_nb.gate.case.manifest import CASES, KEYS
+from opik_verify_nb.gate.case.policy import CasePolicy, is_json
 from opik_verify_nb.gate.criterion import AnyPolicy
 from opik_verify_nb.gate.policy_file import find_policy_file, parse_document, read_document
 from opik_verify_nb.gate.release.keys import known_keys
@@ -18,14 +21,37 @@ def read_policy(policy: PolicyLike) -> AnyPolicy:
     """A policy as given, from a path or a dict; else the repository's; else the defaults."""
     if policy is None and (policy := find_policy_file()) is None:
         return Policy(source="defaults")
-    if isinstance(policy, Policy):
+    if isinstance(policy, Policy | CasePolicy):
         return policy
     if isinstance(policy, Mapping):
-        return Policy(**known_keys(policy))
+        return _case_policy(policy) or Policy(**known_keys(policy))
     if isinstance(policy, str | PathLike):
         path = Path(policy).expanduser().absolute()
         content = read_document(path)
-        values = known_keys(parse_document(content, path.name))
-        return Policy(**values, source="file", path=path, document=content)
+        values = _parse(content, path)
+        return _case_policy(values, path) or Policy(
+            **known_keys(values), source="file", path=path, document=content
+        )
     message = f"The policy is a {type(policy).__name__}."
     raise VerifyError("bad_policy", message, "Pass a path, a dict or a Policy.")
+
+
+def _case_policy(values: Mapping[Any, Any], path: Path | None = None) -> CasePolicy | None:
+    """A policy that has `mode`, or a manifest, is a case policy."""
+    if {"mode", CASES}.isdisjoint(str(key).strip().casefold() for key in values):
+        return None
+    return CasePolicy(path, **known_keys(values, KEYS))
+
+
+def _parse(content: bytes, path: Path) -> Mapping[Any, Any]:
+    if not is_json(path):
+        return parse_document(content, path.name)
+    # The YAML parser reads JSON too, but takes minutes over a long manifest.
+    try:
+        with without_collection():
+            values = parse_json(content, path.name)
+    except VerifyError as error:
+        raise VerifyError("bad_policy", error.message, "Correct the file.") from None
+    if not isinstance(values, dict):
+        raise VerifyError("bad_policy", f"{path.name} is not a JSON object.", "Correct the file.")
+    return values

@@ -1,0 +1,132 @@
+"""Guardian's value types: ids, exact numbers, and lists of objects checked a column at a time."""
+
+import re
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from opik_verify_nb.evidence.arrays import Ints, Mask, text_column
+from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.guardian.held import MAX_EXPONENT, MAX_ID, MAX_NUMBER, held
+
+# JSON can hold half a surrogate pair and a frame cannot, so such text is kept escaped, after a
+# private-use mark. Text that holds the mark is escaped too: no two ids may become one.
+_MARK = "\U0010fffd"
+_UNSTORABLE = re.compile(f"[\ud800-\udfff{_MARK}]")
+
+
+def stored(value: Any) -> str | None:
+    """Text in a form that a frame can hold; None for any other value."""
+    if not isinstance(value, str):
+        return None
+    if value.isascii() or not _UNSTORABLE.search(value):
+        return str(value)
+    return _MARK + value.encode("unicode_escape").decode()
+
+
+def original(text: str) -> str:
+    """What `stored` was given."""
+    return text[1:].encode().decode("unicode_escape") if text.startswith(_MARK) else text
+
+
+def stored_column(values: Iterable[Any]) -> pd.Series:
+    return text_column(pa.array(map(stored, values), pa.large_string()))
+
+
+def is_id(value: Any) -> bool:
+    return isinstance(value, str) and 0 < len(value) <= MAX_ID and not value.isspace()
+
+
+def is_list(value: Any, least: int, most: int) -> bool:
+    return isinstance(value, list | tuple) and least <= len(value) <= most
+
+
+def read_id(value: Any, where: str) -> str:
+    if not is_id(value):
+        raise held("invalid-identity", where)
+    return stored(value) or ""
+
+
+def read_number(value: Any, where: str) -> Decimal:
+    """A number as an exact decimal. A float stands for its shortest text."""
+    if isinstance(value, bool) or not isinstance(value, (str, float, int, Decimal)):
+        raise held("invalid-score-type", where)
+    text = repr(float(value)) if isinstance(value, float) else str(value)
+    if len(text) > MAX_NUMBER:
+        raise held("score-too-large", where)
+    try:
+        number = Decimal(text)
+    except ArithmeticError:
+        raise held("invalid-score", where) from None
+    if not number.is_finite() or abs(number.adjusted()) > MAX_EXPONENT:
+        raise held("nonfinite-or-unbounded-score", where)
+    return number
+
+
+class Rows:
+    """A list of objects, checked by column, that still reports the first fault by row.
+
+    Apply the rules in the order in which they hold for one row. A fault drops its row and all
+    after it from `rows`, so a later rule can only replace it with a fault in an earlier row.
+
+    Attributes:
+        rows: The objects before the first fault found so far.
+        within: For objects that lie in a list of each row of other `Rows`: those, the row of
+            each object, and the list's key. Their faults are those rows' faults.
+    """
+
+    def __init__(
+        self,
+        rows: Sequence[Any],
+        where: str,
+        code: str,
+        within: "tuple[Rows, Ints, str] | None" = None,
+    ):
+        self.rows, self.where, self.within = rows, where, within
+        self._fault: VerifyError | None = None
+        self.require(map(isinstance, rows, repeat(dict)), code)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def column(self, key: str) -> list[Any]:
+        return [row.get(key) for row in self.rows]
+
+    def require(self, sound: Iterable[bool] | Mask, code: str, key: str = "") -> None:
+        """Note the first row that is not `sound`. Flags beyond `rows` are ignored."""
+        flags = sound if isinstance(sound, np.ndarray) else np.fromiter(sound, bool, len(self))
+        if not flags[: len(self)].all():
+            self.stop(int(flags.argmin()), code, key)
+
+    def ids(self, key: str) -> list[str]:
+        """A column of ids, as written."""
+        values = self.column(key)
+        self.require(map(is_id, values), "invalid-identity", key)
+        return values[: len(self)]
+
+    def unique_ids(self, key: str, code: str) -> pd.Series:
+        """A column of ids as `stored` text, of which a repeated one is the fault `code`."""
+        ids = stored_column(self.ids(key))
+        self.require(~ids.duplicated().to_numpy(), code, key)
+        return ids
+
+    def stop(self, row: int, code: str, key: str = "") -> None:
+        """Note a fault, unless one in this row or an earlier one is known."""
+        if row >= len(self):
+            return
+        self.rows = self.rows[:row]
+        if self.within:
+            outer, owner, name = self.within
+            outer.stop(int(owner[row]), code, f"{name}[].{key}" if key else name)
+        else:
+            self._fault = held(code, f"`{self.where}[{row}]{key and '.'}{key}`")
+
+    def finish(self) -> None:
+        """Raise the first fault, if there is one."""
+        if self._fault:
+            raise self._fault

@@ -1,0 +1,1 @@
+"""The case policy: a reviewed baseline, a manifest of cases and versioned evaluators."""

@@ -1,0 +1,162 @@
+"""The case policy, as the engine applies it and as users save it."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from opik_verify_nb.evidence.arrays import Mask, truth
+from opik_verify_nb.evidence.comparison import Comparison, Scoring
+from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.pair import Pair
+from opik_verify_nb.gate import policy_file
+from opik_verify_nb.gate.case import criteria
+from opik_verify_nb.gate.case.audit import Audit, audit
+from opik_verify_nb.gate.case.manifest import CASES, EXCEPTIONS, KEYS, Manifest
+from opik_verify_nb.gate.criterion import Rule
+from opik_verify_nb.gate.decision import Decision, not_supposable
+from opik_verify_nb.gate.release.keys import known_keys
+from opik_verify_nb.gate.wording import count
+
+INCONCLUSIVE, FAIL, PASS = "inconclusive", "fail", "pass"
+
+RULES = (
+    Rule("reviewed_baseline", criteria.BASELINE, INCONCLUSIVE),
+    Rule("distinct_runs", criteria.DISTINCT, INCONCLUSIVE),
+    Rule("dataset", criteria.DATASET, INCONCLUSIVE),
+    Rule("export", criteria.EXPORT, INCONCLUSIVE),
+    Rule("application_ref", criteria.APPLICATION, INCONCLUSIVE),
+    Rule("evaluator_versions", criteria.VERSIONS, INCONCLUSIVE),
+    Rule("coverage", criteria.CASES, INCONCLUSIVE),
+    Rule("content", criteria.CONTENT, INCONCLUSIVE),
+    Rule("tasks", criteria.TASKS, INCONCLUSIVE),
+    Rule("scores", criteria.SCORES, INCONCLUSIVE),
+    Rule("baseline_failures", criteria.baseline_failures, INCONCLUSIVE),
+    Rule("critical_cases", criteria.critical_cases, FAIL),
+    Rule("required_cases", criteria.required_cases, FAIL),
+)
+
+# JSON may hold these as they are; YAML needs them escaped.
+_UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
+
+
+class CasePolicy(Manifest):
+    """A case policy, made from its keys: `CasePolicy(mode="all-required", ...)`.
+
+    Attributes:
+        source: `file` or `inline`. A receipt's policy is inline.
+        path: The file that it came from.
+
+    Raises:
+        VerifyError: A key is unknown, or a value is missing or wrong.
+    """
+
+    rules = RULES
+    # Without complete evidence, not even a failure is a verdict on the candidate.
+    precedence = (INCONCLUSIVE, FAIL, PASS)
+    undecided = INCONCLUSIVE
+    redacts = True
+    # Which cases count, and that each takes its worst run, is what was reviewed.
+    beyond_what_if = ("without", "pass_threshold", CASES, EXCEPTIONS)
+
+    def __init__(self, path: Path | None = None, /, **values: Any):
+        super().__init__(known_keys(values, KEYS))
+        self.path, self.source = path, "file" if path else "inline"
+
+    @classmethod
+    def of_receipt(cls, values: Mapping[str, Any]) -> Self:
+        """A receipt's policy. As everywhere in a receipt, unknown fields are ignored."""
+        return cls(**{key: values[key] for key in KEYS if key in values})
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """Every key, for reports. The two lists, whose ids may be content, are summed up."""
+        cases = f"{count(len(self.cases), 'case')}, {self.cases['critical'].sum():,} critical"
+        exceptions = count(len(self.exceptions), "exception")
+        return self._heading() | {
+            CASES: f"{cases}, fingerprint {_digest(self.cases)}",
+            EXCEPTIONS: f"{exceptions}, fingerprint {_digest(self.exceptions)}",
+        }
+
+    @property
+    def scoring(self) -> Scoring:
+        return Scoring(evaluators=self.evaluators, assertions=False, pass_threshold="all")
+
+    def check(self, pair: Pair) -> None:
+        if any(pair.reruns):
+            message = "A case policy excuses no failure as flaky, so it has no use for reruns."
+            raise VerifyError("bad_option", message, "Verify each rerun as a candidate of its own.")
+
+    def safety(self, pair: Pair) -> Mask:
+        return truth(pair.ids.isin(self.cases["case_id"][self.cases["critical"]]))
+
+    def counted(self, comparison: Comparison) -> Mask:
+        """The cases that newly fail on any evaluator."""
+        found = audit(comparison, self)
+        items = found.items[found.new_failures.any(axis=1)]
+        return np.bincount(items, minlength=len(comparison.pair)) > 0
+
+    def changed(self, **values: Any) -> Self:
+        """The policy with other values. It no longer counts as the file's."""
+        if lists := [key for key in known_keys(values, KEYS) if key in self.beyond_what_if]:
+            raise not_supposable(lists[0])
+        return type(self)(**self.to_dict() | known_keys(values, KEYS)) if values else self
+
+    def to_yaml(self) -> str:
+        return manifest_text(self.to_dict(), as_json=False)
+
+    def save(self, path: str | Path | None = None, *, overwrite: bool = False) -> Path:
+        """Write the policy, by default to its own file. A name that ends in `.json` gets JSON.
+
+        Raises:
+            VerifyError: There is no path, or the file exists and `overwrite` is false.
+        """
+        if not (target := path or self.path):
+            raise VerifyError("bad_option", "This policy has no file of its own.", "Pass a path.")
+        return write_manifest(self.to_dict(), target, overwrite)
+
+    def __repr__(self) -> str:
+        return f"CasePolicy({self.mode!r}, {len(self.cases):,} cases)"
+
+
+def audit_of(decision: Decision) -> Audit | None:
+    """What a case policy found; None under another policy, or if blocked."""
+    if decision.comparison is None or not isinstance(decision.policy, CasePolicy):
+        return None
+    return audit(decision.comparison, decision.policy)
+
+
+def is_json(path: Path) -> bool:
+    return path.suffix.lower() == ".json"
+
+
+def write_manifest(values: Mapping[str, Any], path: str | Path, overwrite: bool) -> Path:
+    target = Path(path).expanduser()
+    return policy_file.write_document(target, manifest_text(values, is_json(target)), overwrite)
+
+
+def manifest_text(values: Mapping[str, Any], as_json: bool) -> str:
+    """A case policy as JSON or YAML, with a line for each case, so that a diff is easy to read."""
+    encode, parts = json.JSONEncoder(ensure_ascii=False).encode, []
+    for key, value in values.items():
+        entries = list(map(encode, value)) if isinstance(value, list) else []
+        if not entries:
+            parts.append(f'  "{key}": {encode(value)}' if as_json else f"{key}: {encode(value)}")
+        elif as_json:
+            parts.append(f'  "{key}": [\n    ' + ",\n    ".join(entries) + "\n  ]")
+        else:
+            parts.append("\n  - ".join([f"{key}:", *entries]))
+    text = "{\n" + ",\n".join(parts) + "\n}" if as_json else "\n".join(parts)
+    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n"
+
+
+def _digest(frame: pd.DataFrame) -> str:
+    """A fingerprint of a list, by which two reports show that they used the same."""
+    columns = [frame[name].tolist() for name in frame]
+    return hashlib.sha256(json.dumps(columns).encode()).hexdigest()[:16]

@@ -1,0 +1,195 @@
+"""A Guardian receipt: its envelope, and each of its two runs as an Experiment."""
+
+import os
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+
+from opik_verify_nb.evidence.arrays import Ints, positions
+from opik_verify_nb.evidence.build import build_experiment
+from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.experiment import TEXT, Experiment, Info
+from opik_verify_nb.evidence.guardian.document import parse_json
+from opik_verify_nb.evidence.guardian.held import MAX_BYTES, MAX_EVALUATIONS, MAX_ROWS, held
+from opik_verify_nb.evidence.guardian.values import (
+    Rows,
+    is_list,
+    original,
+    read_id,
+    read_number,
+    stored,
+    stored_column,
+)
+from opik_verify_nb.evidence.results import Evaluator, compare_scores
+
+ReceiptSource = str | os.PathLike[str] | bytes | IO[bytes]
+
+_NAME = "The receipt"
+_STATES = ("ok", "error", "unknown")
+_CRASHED = "The receipt records the task's state as an error."
+
+
+def read_content(source: ReceiptSource) -> bytes:
+    """The bytes of a path or a stream. No more than the limit is read."""
+    try:
+        if isinstance(source, str | os.PathLike):
+            with Path(os.path.expanduser(source)).open("rb") as file:  # noqa: PTH111 (can raise)
+                content = file.read(MAX_BYTES + 1)
+        elif isinstance(source, bytes):
+            content = source
+        elif hasattr(source, "read"):
+            content = getattr(source, "buffer", source).read(MAX_BYTES + 1)
+        else:
+            message = f"A value of type {type(source).__name__} is not a receipt."
+            raise VerifyError("unreadable-or-invalid-json", message, "Pass a path, or JSON bytes.")
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or "it cannot be opened"
+        raise held("unreadable-or-invalid-json", f"{_NAME} ({cause})") from None
+    if len(content) > MAX_BYTES:
+        raise held("input-too-large", _NAME)
+    return content.encode("utf-8", "surrogatepass") if isinstance(content, str) else content
+
+
+def parse_receipt(content: bytes) -> dict[str, Any]:
+    """A receipt of a known schema, whose `policy` is an object."""
+    receipt = parse_json(content, _NAME)
+    version = receipt.get("schema_version") if isinstance(receipt, dict) else None
+    if type(version) is not int or version != 1:
+        raise held("unsupported-receipt-schema", _NAME)
+    if not isinstance(receipt.get("policy"), dict):
+        raise held("missing-policy", "`policy`")
+    return receipt
+
+
+def read_run(
+    receipt: Mapping[str, Any], side: str, case_ids: pd.Series, evaluators: Sequence[Evaluator]
+) -> Experiment:
+    """One side of a receipt. Only the results for `case_ids` and `evaluators` are read.
+
+    Raises:
+        VerifyError: The first fault, in the order of the file's rows.
+    """
+    run = receipt.get(side)
+    if not isinstance(run, dict):
+        raise held("missing-run-receipt", f"`{side}`")
+    info = _info(run, side)
+    if not is_list(run.get("cases"), 0, MAX_ROWS):
+        raise held("invalid-case-results", f"`{side}.cases`")
+
+    cases = Rows(run["cases"], f"{side}.cases", "invalid-case-result")
+    ids = cases.unique_ids("case_id", "duplicate-result-case")
+    listed = (positions(ids, case_ids) >= 0).tolist()
+
+    def column(key: str, unlisted: Any) -> list[Any]:
+        return [
+            row.get(key) if read else unlisted
+            for row, read in zip(cases.rows, listed, strict=False)
+        ]
+
+    states = column("task_state", "unknown")
+    cases.require(map(_STATES.__contains__, states), "invalid-task-state", "task_state")
+    lists = column("evaluations", ())
+    sound = (is_list(entries, 0, MAX_EVALUATIONS) for entries in lists)
+    cases.require(sound, "invalid-evaluations", "evaluations")
+    checks = _checks(cases, lists[: len(cases)], evaluators)
+    cases.finish()
+
+    state = np.array(states, object)
+    hashes = stored_column(cases.column("content_sha256"))
+    runs = {
+        "item": np.arange(len(ids)),
+        "error": pd.array([_CRASHED], TEXT).take(
+            np.where(state == "error", 0, -1), allow_fill=True
+        ),
+        "state_unknown": state == "unknown",
+    }
+    items = pd.DataFrame({"item_id": ids, "content_sha256": hashes})
+    return build_experiment(info, items=items, runs=pd.DataFrame(runs), checks=checks)
+
+
+def _info(run: Mapping[str, Any], side: str) -> Info:
+    run_id = read_id(run.get("run_id"), f"`{side}.run_id`")
+    if not isinstance(versions := run.get("evaluator_versions"), dict):
+        raise held("missing-evaluator-versions", f"`{side}.evaluator_versions`")
+    return Info(
+        name=run_id,
+        source="receipt",
+        experiment_id=run_id,
+        project_id=stored(run.get("project_id")),
+        suite_id=stored(run.get("dataset_id")),
+        suite_version=stored(run.get("dataset_version")),
+        application_ref=stored(run.get("application_ref")),
+        evaluator_versions={
+            stored(name) or "": text
+            for name, version in versions.items()
+            if (text := stored(version))
+        },
+        export_complete=run.get("export_complete") is True,
+    )
+
+
+def _checks(cases: Rows, lists: list[Any], evaluators: Sequence[Evaluator]) -> pd.DataFrame:
+    """The scores of the policy's evaluators. A fault is noted in `cases`."""
+    owner = np.repeat(np.arange(len(lists)), np.fromiter(map(len, lists), np.int64, len(lists)))
+    within = cases, owner, "evaluations"
+    entries = Rows(list(chain.from_iterable(lists)), "", "invalid-evaluation", within)
+    slots = {original(evaluator.name): slot for slot, evaluator in enumerate(evaluators)}
+    slot = np.array([slots.get(name, -1) for name in entries.ids("name")], np.int64)
+
+    # A row's values are checked in the policy's order of evaluators, not in the file's.
+    selected = np.flatnonzero(slot >= 0)
+    key = owner[selected] * len(evaluators) + slot[selected]
+    order = np.argsort(key, kind="stable")
+    selected, key = selected[order], key[order]
+    if len(repeats := selected[1:][key[1:] == key[:-1]]):
+        entries.stop(int(repeats.min()), "duplicate-selected-evaluation")
+    selected = selected[owner[selected] < len(cases)]
+    values = entries.column("value")
+    scores, fault = _scores([values[at] for at in selected.tolist()])
+
+    row, slot = owner[selected], slot[selected]
+    if (outside := _first_outside(scores, slot[: len(scores)], evaluators)) is not None:
+        cases.stop(row[outside], "score-outside-declared-range", "evaluations")
+    elif fault:
+        cases.stop(row[len(scores)], fault, "evaluations")
+    names = pd.Index([evaluator.name for evaluator in evaluators], dtype=TEXT)
+    check = pd.Categorical.from_codes(slot[: len(scores)], names)
+    return scores.assign(row=row[: len(scores)], check=check, is_score=True)
+
+
+def _scores(values: list[Any]) -> tuple[pd.DataFrame, str | None]:
+    """`value` and `exact` of each score before the first that is no number, and that one's code."""
+    # Numbers of an everyday size are valid, and exact as floats. Only the rest need a decimal.
+    floats = np.array(
+        [
+            v if type(v) in (float, int) and (1e-50 < abs(v) < 1e15 or not v) else np.nan
+            for v in values
+        ],
+        float,
+    )
+    exact: list[str | None] = [None] * len(values)
+    end, fault = len(values), None
+    for at in np.flatnonzero(np.isnan(floats)).tolist():
+        if values[at] is not None:
+            try:
+                exact[at] = text = str(read_number(values[at], ""))
+            except VerifyError as error:
+                end, fault = at, error.code
+                break
+            floats[at] = float(text)
+    return pd.DataFrame({"value": floats[:end], "exact": pd.array(exact[:end], TEXT)}), fault
+
+
+def _first_outside(scores: pd.DataFrame, slot: Ints, evaluators: Sequence[Evaluator]) -> int | None:
+    outside = np.zeros(len(scores), bool)
+    for number, evaluator in enumerate(evaluators):
+        rows = np.flatnonzero(slot == number)
+        own = scores.take(rows)
+        for limit, beyond in ((evaluator.minimum, -1), (evaluator.maximum, 1)):
+            if limit is not None:
+                outside[rows] |= compare_scores(own, limit) == beyond
+    return int(outside.argmax()) if outside.any() else None
