@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pandas as pd
 import pytest
@@ -274,3 +275,15 @@ def test_task_only_without_spans_blocks(server, verify):
     ids = server.add_pair()
     server.spans.clear()
     assert "task_only" in verify(*ids, task_only=True).next_step
+
+
+def test_a_long_read_shows_progress_in_a_terminal_only(server, monkeypatch, capsys):
+    id, _ = server.add_pair()
+    monkeypatch.setattr(pages, "PAGE_SIZE", 5)
+    monkeypatch.setattr(pages, "PROGRESS_AFTER_SECONDS", 0)
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    ov.load(id)
+    assert "Reading Opik" not in capsys.readouterr().err
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    ov.load(id)
+    assert "Reading Opik" in capsys.readouterr().err

@@ -78,7 +78,7 @@ def item_policies(name: str, items: Items, runs: pd.DataFrame, plan: Plan) -> di
     """
     item, policies = runs["item"].to_numpy(), {}
     for field in POLICY_FIELDS:
-        stored = runs[field].to_numpy()
+        stored = runs[field].to_numpy(float)
         known = ~np.isnan(stored)
         values = np.full(len(items.rows), np.nan)
         values[item[known]] = stored[known]

@@ -34,8 +34,8 @@ _RUNS = pa.schema(
         "duration_ms": pa.float64(),
         "cost": pa.float64(),
         "has_trace": pa.bool_(),
-        "runs_per_item": pa.float64(),
-        "pass_threshold": pa.float64(),
+        "runs_per_item": pa.int64(),
+        "pass_threshold": pa.int64(),
     }
 )
 _CHECKS = pa.schema(

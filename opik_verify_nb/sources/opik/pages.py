@@ -20,6 +20,7 @@ from opik_verify_nb.sources.opik.wire import Answer, Page, Record, Row
 PAGE_SIZE = 500
 # Pages on their way while one is decoded. This bounds the memory that raw replies take.
 PAGES_AHEAD = 4
+PROGRESS_AFTER_SECONDS = 2
 
 
 class Pages:
@@ -90,5 +91,10 @@ def _progress(total: int, pages: int) -> tqdm:
     # A line of text: a notebook bar would be a widget, and stay behind in the saved notebook.
     watched = pages > 1 and ("ipykernel" in sys.modules or sys.stderr.isatty())
     return tqdm(
-        total=total, desc="Reading Opik", unit=" items", delay=2, leave=False, disable=not watched
+        total=total,
+        desc="Reading Opik",
+        unit=" items",
+        delay=PROGRESS_AFTER_SECONDS,
+        leave=False,
+        disable=not watched,
     )

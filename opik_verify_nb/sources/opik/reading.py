@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from opik_verify_nb.evidence.arrays import Mask
 from opik_verify_nb.evidence.build import build_experiment
 from opik_verify_nb.evidence.experiment import TEXT, Experiment, Info, Loss
 from opik_verify_nb.sources.opik import assemble, traces
@@ -47,12 +48,16 @@ class Reading:
             runs["trace_url"] = self.links.trace_prefix(project_id) + runs["trace_id"]
         if self.task_only:
             runs = traces.with_task_figures(self.server, name, project_id, runs)
-        runs["error"] = self._errors(runs, checks)
-        runs["state_unknown"] = ~runs["has_trace"]
+        silent = runs["output"].isna().to_numpy() & runs["has_trace"].to_numpy()
+        if silent.any():
+            runs["error"] = self._errors(runs, checks, silent)
+        runs["state_unknown"] = ~runs.pop("has_trace").to_numpy()
+        for field in assemble.POLICY_FIELDS:
+            del runs[field]
         return build_experiment(
             self._info(project_id, self._losses(items), int(runs["state_unknown"].sum())),
             items=item_columns,
-            runs=runs.drop(columns=["has_trace", *assemble.POLICY_FIELDS]),
+            runs=runs,
             checks=checks,
             data=items.data,
             tags=items.tags,
@@ -66,13 +71,12 @@ class Reading:
         trace = traces.read_trace(self.server, runs["trace_id"].iloc[0])
         return trace.project_id if trace else None
 
-    def _errors(self, runs: pd.DataFrame, checks: pd.DataFrame) -> pd.Series:
+    def _errors(self, runs: pd.DataFrame, checks: pd.DataFrame, silent: Mask) -> pd.Series:
         """The SDK stores no output for a run that raised. The exception is only on its trace.
 
         A run whose trace is deleted or has not arrived is missing, not crashed: as a failure in
         the baseline, it would hide a regression.
         """
-        silent = runs["output"].isna().to_numpy() & runs["has_trace"].to_numpy()
         judged = np.zeros(len(runs), bool)
         judged[checks["row"].to_numpy()] = True
         errors = np.full(len(runs), None)

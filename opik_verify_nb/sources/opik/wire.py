@@ -3,14 +3,16 @@
 These hold no cycles, so the many small ones are kept from the garbage collector's sight.
 """
 
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 T = TypeVar("T")
 
 TEST_SUITE = "evaluation_suite"
 NO_INPUT = Raw(b"null")
+
+_Count = Annotated[int, Meta(ge=0, lt=2**31)]
 
 
 class Page(Struct, Generic[T]):
@@ -28,8 +30,8 @@ class Workspace(Struct):
 
 
 class ExecutionPolicy(Struct, gc=False, frozen=True):
-    runs_per_item: int | None = None
-    pass_threshold: int | None = None
+    runs_per_item: _Count | None = None
+    pass_threshold: _Count | None = None
 
 
 class _Assertion(Struct, gc=False):
