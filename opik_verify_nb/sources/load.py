@@ -149,8 +149,12 @@ def _read_items(data: Any, columns: Mapping[str, str], client: Any) -> Experimen
 
 
 def _as_path(source: Any) -> Any:
-    if isinstance(source, str) and not source.strip():
-        raise VerifyError("unreadable_source", "The path is empty.", "Pass the results' path.")
+    if isinstance(source, str) and (not source.strip() or "\n" in source or "\0" in source):
+        raise VerifyError(
+            "unreadable_source",
+            "The source is text that is empty or is no path.",
+            "Pass the path of the file, not its content.",
+        )
     if isinstance(source, str | os.PathLike):
         return Path(os.path.expanduser(source))  # noqa: PTH111 (`Path.expanduser` can raise)
     return source

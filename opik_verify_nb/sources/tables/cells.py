@@ -14,9 +14,35 @@ from opik_verify_nb.sources.tables.sheet import Sheet
 
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", "–", "—")
 # The words after the English ones are what spreadsheets in other languages write.
-TRUE = ("true", "1", "1.0", "1,0", "yes", "y", "t", "pass", "passed", "✓", "✔", "✅")
+TRUE: tuple[str, ...] = (
+    "true",
+    "1",
+    "1.0",
+    "1,0",
+    "yes",
+    "y",
+    "t",
+    "pass",
+    "passed",
+    "✓",
+    "✔",
+    "✅",
+)
 TRUE += ("wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
-FALSE = ("false", "0", "0.0", "0,0", "no", "n", "f", "fail", "failed", "✗", "✘", "❌")
+FALSE: tuple[str, ...] = (
+    "false",
+    "0",
+    "0.0",
+    "0,0",
+    "no",
+    "n",
+    "f",
+    "fail",
+    "failed",
+    "✗",
+    "✘",
+    "❌",
+)
 FALSE += ("falsch", "faux", "falso", "onwaar")
 
 _NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d{1,4})?|inf|infinity)"
@@ -101,6 +127,7 @@ def lost_digits(values: Floats, text: pd.Series) -> pd.Series:
     rows = np.flatnonzero(truth(exact.str.len() > 15) & np.isfinite(values))
     shortest = pa.array(values[rows]).cast(pa.large_string())
     rows = rows[pc.not_equal(arrow(exact.iloc[rows]), shortest).to_numpy()]
+    rows = rows[_matches(exact.iloc[rows], f"(?i){_NUMBER}")]
     lost = np.zeros(len(exact), bool)
     pairs = zip(exact.iloc[rows].tolist(), values[rows].tolist(), strict=True)
     lost[rows] = [Decimal(written) != Decimal(repr(value)) for written, value in pairs]
@@ -135,9 +162,11 @@ def _typed_words(sheet: Sheet, words: pd.Series) -> pd.Series | None:
         return pd.Series(pd.arrays.BooleanArray(among(words, ["true"]), ~present))
     if not _matches(words, _QUANTITY)[present].all():
         return None
-    text, unclear = _plain_numbers(sheet, words)
-    if unclear.any() or not _matches(text, _NUMBER)[present].all():
-        return None
+    text = words
+    if _points_may_group(sheet) or not _matches(words, _NUMBER)[present].all():
+        text, unclear = _plain_numbers(sheet, words)
+        if unclear.any() or not _matches(text, _NUMBER)[present].all():
+            return None
     values = pd.Series(_floats(text))
     if values.nunique() < text.str.replace(r"\.0+$", "", regex=True).nunique():
         return None

@@ -37,7 +37,8 @@ def delimited_sheet(content: bytes, path: Path, columns: Mapping[str, str]) -> S
         with suppress(pa.ArrowInvalid):
             body = _read_regular(pa.py_buffer(content)[start:], delimiter, len(header), quotes > 0)
             rows = pd.RangeIndex(position + 2, position + 2 + len(body))
-            cells = zip(header, map(text_column, body.columns), strict=True)
+            # Arrow would join a column's blocks anew each time that rows are taken from it.
+            cells = zip(header, map(text_column, body.combine_chunks().columns), strict=True)
             return make_sheet(cells, rows, path, delimiter=delimiter)
     grid = _read_irregular(content[start:].decode(), path, delimiter, spaced, position + 2)
     if len(grid) > 1 and len(grid[-1]) < len(header) and not content.endswith(b"\n"):

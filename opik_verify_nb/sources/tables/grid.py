@@ -36,7 +36,7 @@ def grid_sheet(
     check_limit(path.name, len(rows), MAX_ROWS, "rows")
     width = len(header)
     for number, row in enumerate(rows, first_row):
-        if len(row) > width and any(cell_text(cell).strip() for cell in row[width:]):
+        if 0 < width < len(row) and any(cell_text(cell).strip() for cell in row[width:]):
             raise VerifyError(
                 "unreadable_source",
                 f"{path.name}, row {number} has {len(row):,} cells, but the header has {width:,}.",

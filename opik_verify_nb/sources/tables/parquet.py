@@ -25,17 +25,18 @@ def open_parquet(content: bytes, path: Path) -> tuple[Experiment] | Sheet:
         check_limit(path.name, size, MAX_BYTES, "bytes when unpacked")
         table = file.read()
         table.validate(full=True)
-    except (pa.ArrowException, OSError, UnicodeError) as error:
+        # Without this option, a column of whole numbers with a gap would pass through floats.
+        frame = table.replace_schema_metadata().to_pandas(
+            integer_object_nulls=True, maps_as_pydicts="lossy"
+        )
+        frame = _with_range_index(frame, table)
+    except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         raise VerifyError(
             "unreadable_source",
             f"{path.name} is a damaged or incomplete Parquet file.",
             "Restore it from a copy, or write it again.",
         ) from error
-    # Without these, a column of whole numbers with a gap would pass through floats.
-    frame = table.replace_schema_metadata().to_pandas(
-        integer_object_nulls=True, maps_as_pydicts="lossy"
-    )
-    return frame_sheet(_with_range_index(frame, table), path, range(1, len(frame) + 1))
+    return frame_sheet(frame, path, range(1, len(frame) + 1))
 
 
 def _with_range_index(frame: pd.DataFrame, table: pa.Table) -> pd.DataFrame:

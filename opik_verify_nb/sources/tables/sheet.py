@@ -156,7 +156,8 @@ def _arrow_text(typed: pa.Array) -> pd.Series:
 def cells_text(cells: Iterable[Any]) -> pd.Series:
     """Python values as the text that a CSV file would hold."""
     # A model's output can end in half an emoji, which is no valid text.
-    encoded = [cell_text(cell).encode(errors="replace") or None for cell in cells]
+    texts = (cell if type(cell) is str else cell_text(cell) for cell in cells)
+    encoded = [text.encode(errors="replace") or None for text in texts]
     return text_column(pa.array(encoded, pa.large_string()))
 
 
