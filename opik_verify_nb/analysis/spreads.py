@@ -110,6 +110,13 @@ def score_names(decision: Decision) -> list[str]:
     return sorted(comparison.checks[(before > 0) & (after > 0)], key=lambda n: n not in marked)
 
 
+def score_range(decision: Decision, name: str) -> tuple[float, float]:
+    """The least and the greatest value of a score; 0 and 1 if it has none."""
+    frames = [experiment.checks for experiment in decision.applied[0].pair.experiments]
+    values = pd.concat([checks["value"][checks["check"] == name] for checks in frames]).dropna()
+    return (float(values.min()), float(values.max())) if len(values) else (0, 1)
+
+
 def scores(decision: Decision, name: str) -> Chart:
     """Items' mean scores `before` and `after`. Near neighbours share a point, at their mean.
 

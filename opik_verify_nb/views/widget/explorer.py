@@ -1,0 +1,129 @@
+"""The explorer as an ipywidgets widget."""
+
+from typing import Any
+
+import ipywidgets
+import pandas as pd
+import traitlets
+
+from opik_verify_nb.evidence.frames import ITEMS, items_frame
+from opik_verify_nb.gate.criterion import AnyPolicy
+from opik_verify_nb.gate.decision import Decision
+from opik_verify_nb.views import lists
+from opik_verify_nb.views.looks import status_look
+from opik_verify_nb.views.plain import one_line
+from opik_verify_nb.views.section import fitted
+from opik_verify_nb.views.templating import render
+from opik_verify_nb.views.widget.canvas import Canvas
+from opik_verify_nb.views.widget.state import State
+
+_MISMATCHES, _WIDTH = 25, 240
+
+
+class Explorer(ipywidgets.VBox):
+    """A verdict to explore. A click on a criterion, bar, cell or point filters the item table.
+
+    Attributes:
+        selected: The table's filter and search in words. Observe it to follow `selection`.
+    """
+
+    selected = traitlets.Unicode(read_only=True)
+
+    def __init__(self, decision: Decision):
+        self._decision = decision
+        self._state = None if decision.comparison is None else State(decision)
+        self._canvas = Canvas(self._act, **self._view())
+        header = ipywidgets.HTML(_header(decision), layout={"margin": "0"})
+        super().__init__([header, self._canvas], layout={"width": "100%", "min_width": "0"})
+        self._announce()
+
+    @property
+    def selection(self) -> pd.DataFrame:
+        """The rows of `items` that the table lists, on all its pages and in its order.
+
+        Like `items`, it is whole under `redact`.
+        """
+        if self._state is None:
+            return pd.DataFrame(columns=ITEMS)
+        return items_frame(self._decision.applied[0], self._decision.safety, self._state.items)
+
+    @property
+    def supposed(self) -> dict[str, Any]:
+        """The Policy tab's changes: `v.what_if(**explorer.supposed)` is its verdict."""
+        return dict(self._state.policy.supposed) if self._state else {}
+
+    @property
+    def policy(self) -> AnyPolicy | None:
+        """The policy as the Policy tab has it."""
+        return (self._state.policy.outcome if self._state else self._decision).policy
+
+    def close(self) -> None:
+        """Close its parts too, so that none stays in the kernel or in saved widget state."""
+        for part in (*self.children, self) if self.comm else ():
+            for name in ("layout", "style"):
+                if inner := getattr(part, name, None):
+                    inner.close()
+            if part is not self:
+                part.close()
+        super().close()
+
+    def __repr__(self) -> str:
+        word = status_look(self._decision.status, self._decision.hypothetical).word
+        return f"Explorer of a {word} verdict. Run this cell to explore its items."
+
+    def _act(self, action: str, key: str, value: Any) -> None:
+        getattr(self._state, f"on_{action}")(key, value)
+        view = self._view()
+        with self._canvas.hold_sync():
+            for name, content in view.items():
+                setattr(self._canvas, name, content)
+        self._announce()
+
+    def _announce(self) -> None:
+        if state := self._state:
+            search = f", holding {state.search!r}" if state.search else ""
+            self.set_trait("selected", state.filter.label + search)
+
+    def _view(self) -> dict[str, Any]:
+        if self._state:
+            return self._state.view()
+        found = lists.mismatches(self._decision, _MISMATCHES)
+        sections = [fitted(section, _MISMATCHES, _WIDTH) for section in found]
+        return {"html": render("widget/blocked.html", sections=sections)}
+
+
+# By notebook cell: the run of it that last showed explorers, and those explorers.
+_shown: dict[str, tuple[str, list[Explorer]]] = {}
+
+
+def show_explorer(decision: Decision) -> None:
+    """Display an explorer, and close those that an earlier run of the same cell displayed.
+
+    Nothing else refers to them, so they would stay in memory and in saved widget state.
+    """
+    from IPython import get_ipython
+    from IPython.display import display
+
+    explorer = Explorer(decision)
+    request = getattr(get_ipython(), "parent_header", None) or {}
+    if cell := request.get("metadata", {}).get("cellId"):
+        run, explorers = _shown.get(cell, ("", []))
+        while explorers and run != request["header"]["msg_id"]:
+            explorers.pop().close()
+        _shown[cell] = request["header"]["msg_id"], [*explorers, explorer]
+    display(explorer)
+
+
+def _header(decision: Decision) -> str:
+    infos = [] if decision.pair is None else [e.info for e in decision.pair.experiments]
+    suite = next((info.suite_name for info in infos if info.suite_name), "")
+    return render(
+        "widget/header.html",
+        look=status_look(decision.status, decision.hypothetical),
+        reason=one_line(decision.reason, 4 * _WIDTH),
+        next_step=one_line(decision.next_step, 4 * _WIDTH),
+        sides=[(one_line(info.name, 60), info.url) for info in infos],
+        suite=one_line(suite, 60),
+        compare_url=decision.compare_url,
+        redacted=decision.redact,
+    )

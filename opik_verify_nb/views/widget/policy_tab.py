@@ -1,0 +1,139 @@
+"""The Policy tab: a hypothetical verdict beside the real one, and saving its policy."""
+
+import difflib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from opik_verify_nb.analysis import what_if
+from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.gate.decision import Decision
+from opik_verify_nb.gate.policy_file import read_document
+from opik_verify_nb.gate.release.policy import Policy
+from opik_verify_nb.views.looks import STATES, status_look
+from opik_verify_nb.views.plain import one_line
+from opik_verify_nb.views.widget.controls import Controls
+
+_MOST_LINES = 200
+
+
+@dataclass(frozen=True)
+class _Offer:
+    """What saving would do: put `text` at `path`, in place of `old` if there is such a file."""
+
+    path: Path
+    old: bytes | None
+    text: str
+
+
+class PolicyTab:
+    """What the user supposes about a release verdict.
+
+    Attributes:
+        supposed: The controls that were moved, as arguments of `what_if`.
+        outcome: The decision under them; the explorer's own until one is moved.
+    """
+
+    def __init__(self, decision: Decision):
+        self._decision = decision
+        self.reset()
+
+    @cached_property
+    def _controls(self) -> Controls:
+        return Controls(self._decision)
+
+    def reset(self) -> None:
+        self.supposed: dict[str, Any] = {}
+        self.outcome = self._decision
+        self.cancel()
+
+    def cancel(self) -> None:
+        self._offer: _Offer | None = None
+        self._notice = ""
+
+    def suppose(self, control: str, value: Any) -> None:
+        real = self._controls.real
+        key, value = self._controls.read(real | self.supposed, control, value)
+        supposed = {k: v for k, v in (self.supposed | {key: value}).items() if v != real[k]}
+        self.reset()
+        if supposed:
+            self.supposed, self.outcome = supposed, what_if.what_if(self._decision, **supposed)
+
+    def offer(self) -> None:
+        """Show what saving would write, and where."""
+        self.cancel()
+        try:
+            self._offer = _rehearse(self._policy)
+        except VerifyError as error:
+            self._notice = f"{error.message} {error.next_step}"
+
+    def save(self) -> None:
+        """Write what was offered, unless the file has changed since."""
+        offered = self._offer
+        self.offer()
+        if offered is None or self._offer is None:
+            return
+        if offered != self._offer:
+            self._notice = "Nothing was written, as the file has changed. Check it again."
+            return
+        self._offer = None
+        try:
+            self._policy.save(offered.path, overwrite=offered.old is not None)
+            self._notice = f"Wrote {offered.path}. Verify again for a verdict under it."
+        except VerifyError as error:
+            self._notice = f"{error.message} {error.next_step}"
+
+    def context(self) -> dict[str, Any]:
+        outcome = self.outcome
+        changes = [
+            (row.name, STATES[row.real], row.real_finding, STATES[row.hypothetical], row[-1])
+            for row in what_if.changes(outcome).itertuples()
+            if row.real in STATES
+        ]
+        return {
+            "groups": self._controls.groups(self._controls.real | self.supposed),
+            "real": _verdict(outcome.real or outcome),
+            "hypothetical": _verdict(outcome) if outcome.hypothetical else None,
+            "blocked": outcome.error and outcome.next_step,
+            "changes": changes,
+            "diff": what_if.policy_diff(outcome).splitlines()[2:][:_MOST_LINES],
+            "moved": bool(self.supposed),
+            "threshold": outcome.supposed.get("pass_threshold"),
+            "offer": self._offer and self._offered(self._offer),
+            "notice": self._notice,
+        }
+
+    @property
+    def _policy(self) -> Policy:
+        policy = self.outcome.applied[1]
+        assert isinstance(policy, Policy)
+        return policy
+
+    def _offered(self, offer: _Offer) -> dict[str, Any]:
+        old = (offer.old or b"").decode("utf-8-sig", errors="replace").splitlines()
+        new = offer.text.splitlines()
+        lines = list(difflib.unified_diff(old, new, n=_MOST_LINES, lineterm=""))[3:]
+        return {
+            "path": str(offer.path),
+            "replaces": offer.old is not None,
+            "lines": lines,
+            "validated": self._policy.judge_validated,
+        }
+
+
+def _verdict(decision: Decision) -> dict[str, Any]:
+    look = status_look(decision.status, decision.hypothetical)
+    return {"look": look, "reason": one_line(decision.reason, 400)}
+
+
+def _rehearse(policy: Policy) -> _Offer:
+    """Save over a scratch copy of the file, so that what is shown is what `save` writes."""
+    path = policy.target
+    old = read_document(path) if path.exists() else None
+    with TemporaryDirectory() as folder:
+        copy = Path(folder, path.name)
+        if old is not None:
+            copy.write_bytes(old)
+        return _Offer(path, old, policy.save(copy, overwrite=True).read_text(encoding="utf-8"))

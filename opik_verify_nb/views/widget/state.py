@@ -1,0 +1,225 @@
+"""Where the user is in the explorer, and how each action moves them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+
+from opik_verify_nb.analysis import charts
+from opik_verify_nb.analysis.keys import shown_fields
+from opik_verify_nb.evidence.arrays import Ints, Mask
+from opik_verify_nb.gate.decision import Decision
+from opik_verify_nb.gate.release.policy import Policy
+from opik_verify_nb.views.item_detail import item_detail
+from opik_verify_nb.views.plain import one_line
+from opik_verify_nb.views.templating import render
+from opik_verify_nb.views.widget import tabs
+from opik_verify_nb.views.widget.policy_tab import PolicyTab
+from opik_verify_nb.views.widget.table import ItemTable
+
+TABS = {
+    "overview": "Overview",
+    "items": "Items",
+    "slices": "Slices",
+    "flakiness": "Flakiness",
+    "budgets": "Latency and cost",
+    "scores": "Scores",
+    "policy": "Policy",
+}
+_TAB_OF = {"subgroups": "slices", "stability": "flakiness", "latency": "budgets", "cost": "budgets"}
+_PAGE, _SHORT_PAGE = 20, 8
+# Past this many runs, a slow analysis waits for a click instead of holding up other clicks.
+_QUICK_RUNS = 60_000
+_DETAIL_ROOM = 8000
+
+
+@dataclass(frozen=True, eq=False)
+class Filter:
+    """The items that the last click chose; `None` is all of them.
+
+    Attributes:
+        source: What was clicked, as its action and key, so that it can be shown as pressed.
+        note: A sentence on them.
+    """
+
+    label: str = "All items"
+    items: Ints | None = None
+    source: tuple[Any, ...] = ("kind", "All")
+    note: str = ""
+
+
+class State:
+    """The explorer of a decision that is not blocked. Each `on_` method is one action."""
+
+    def __init__(self, decision: Decision):
+        self.decision = decision
+        self.table = ItemTable(decision)
+        self.policy = PolicyTab(decision)
+        self.tabs = dict(TABS)
+        if not isinstance(decision.policy, Policy):
+            del self.tabs["policy"]
+        if decision.withheld:
+            self.tabs = {name: TABS[name] for name in ("overview", "items")}
+        self.tab, self.filter = "overview", Filter()
+        self.search, self.sort, self.descending = "", "change", False
+        self.first_row, self.opened = 0, -1
+        self.fields = (*shown_fields(decision)[:1], "", "")[:2]
+        if len(gated := charts.gated_fields(decision)) == 2:
+            self.fields = tuple(gated)
+        self.pages = {"groups": 0, "scores": 0}
+        self.loaded: dict[str, Any] = {}
+        self._built: dict[str, tuple[Any, tabs.Tab]] = {}
+        for name in decision.deciding[:1]:
+            self.on_tab(_TAB_OF.get(name, "overview"))
+            self.on_criterion(name)
+            if not len(self.items):
+                self.filter = Filter()
+
+    @property
+    def items(self) -> Ints:
+        """The items that the table lists, on all of its pages."""
+        return self.table.arrange(self.filter.items, self.search, self.sort, self.descending)
+
+    def on_tab(self, name: str, _: Any = None) -> None:
+        if name in self.tabs:
+            self.tab = name
+
+    def on_criterion(self, name: str, hypothetical: Any = None) -> None:
+        decision = self.policy.outcome if hypothetical else self.decision
+        found = decision.criteria[name]
+        items = np.concatenate([found.items, *(rows["item"] for rows in found.review)])
+        label = f"{'Hypothetical ' * bool(hypothetical)}{name}: {found.finding}"
+        source = ("hypothetical" if hypothetical else "criterion", name)
+        self._choose(Filter(label, items[items >= 0], source, found.note))
+
+    def on_kind(self, name: str, _: Any = None) -> None:
+        self._choose(Filter(name, np.flatnonzero(self._kinds[name]), ("kind", name)))
+        if name == "All":
+            self.filter = Filter()
+
+    def on_pick(self, plot: str, row: int) -> None:
+        # A click may arrive just after its plot was replaced.
+        chart = self._tab().plots.get(plot, (None,))[0]
+        if chart and row < len(chart.table):
+            items = chart.members(row)
+            self._choose(Filter(chart.table["label"].iloc[row], items, ("pick", plot, row)))
+            if len(items) == 1 and self.filter.items is not None:
+                self.opened = int(items[0])
+
+    def on_slice(self, position: str, _: Any = None) -> None:
+        from opik_verify_nb.analysis.slices import slice_items
+
+        label = self.loaded["slices"]["rows"][int(position)]["slice"]
+        self._choose(Filter(label, slice_items(self.decision, label), ("slice", int(position))))
+
+    def on_search(self, _: str, text: str) -> None:
+        self.search, self.first_row = text.strip(), 0
+
+    def on_sort(self, column: str, _: Any = None) -> None:
+        largest_first = self.table.columns[column].kind == "number"
+        self.descending = not self.descending if column == self.sort else largest_first
+        self.sort, self.first_row = column, 0
+
+    def on_page(self, name: str, page: str) -> None:
+        if name == "items":
+            self.first_row = int(page) * self._page_size
+        else:
+            self.pages[name] = int(page)
+            self._unpick()
+
+    def on_open(self, item: str, _: Any = None) -> None:
+        self.opened = -1 if int(item) == self.opened else int(item)
+
+    def on_field(self, which: str, position: str) -> None:
+        name = shown_fields(self.decision)[int(position)] if position else ""
+        self.fields = (name, self.fields[1]) if which == "0" else (self.fields[0], name)
+        self.on_page("groups", "0")
+
+    def on_load(self, part: str, _: Any = None) -> None:
+        work = {"explanation": tabs.explanation, "slices": tabs.found_slices}[part]
+        if part not in self.loaded:
+            self.loaded[part] = work(self.decision)
+
+    def on_suppose(self, control: str, value: Any) -> None:
+        self.policy.suppose(control, value)
+        self._unsuppose()
+
+    def on_policy(self, step: str, _: Any = None) -> None:
+        policy = self.policy
+        steps = {"offer": policy.offer, "save": policy.save, "cancel": policy.cancel}
+        steps.get(step, policy.reset)()
+        if step not in steps:
+            self._unsuppose()
+
+    def view(self) -> dict[str, Any]:
+        """The canvas's traits."""
+        tab, items, size = self._tab(), self.items, self._page_size
+        page = min(self.first_row, max(len(items) - 1, 0)) // size
+        shown = items[page * size : (page + 1) * size]
+        detail = (
+            item_detail(self.decision, self.opened, _DETAIL_ROOM) if self.opened in shown else ""
+        )
+        plots = {name: spec for name, (_, spec) in tab.plots.items()}
+        runs = sum(len(side.runs) for side in self.decision.applied[0].sides)
+        html = render(
+            f"widget/{self.tab}.html",
+            state=self,
+            plots=plots,
+            quick=runs <= _QUICK_RUNS,
+            kinds={name: int(mask.sum()) for name, mask in self._kinds.items()},
+            listed={"total": len(items), "page": page, "size": size},
+            rows=self.table.rows(shown),
+            detail=Markup(detail),
+            groups_per_page=tabs.GROUPS,
+            one_line=one_line,
+            **tab.values,
+        )
+        picked = self.filter.source[1:] if self.filter.source[0] == "pick" else ()
+        return {"html": html, "plots": plots, "picked": list(picked)}
+
+    @property
+    def _page_size(self) -> int:
+        return _PAGE if self.tab == "items" else _SHORT_PAGE
+
+    @cached_property
+    def _kinds(self) -> dict[str, Mask]:
+        comparison = self.decision.applied[0]
+        kinds = {"All": np.ones(len(comparison.pair), bool)}
+        kinds |= {"Regressed": comparison.regressed, "Fixed": comparison.fixed}
+        kinds |= {"Flaky": comparison.flaky, "Safety": self.decision.safety}
+        kinds |= {"Missing": comparison.missing, "Unscored": comparison.unscored}
+        return {name: mask for name, mask in kinds.items() if mask.any() or name == "All"}
+
+    def _choose(self, chosen: Filter) -> None:
+        """Apply a filter, or lift it if it is the one in force."""
+        self.filter = Filter() if chosen.source == self.filter.source else chosen
+        self.first_row, self.opened = 0, -1
+
+    def _unpick(self) -> None:
+        """The rows of a plot are about to mean other things."""
+        if self.filter.source[0] == "pick":
+            self.filter = Filter()
+
+    def _unsuppose(self) -> None:
+        if self.filter.source[0] == "hypothetical":
+            self.filter = Filter()
+
+    def _tab(self) -> tabs.Tab:
+        """The open tab, built when it is first shown and again only when its choices change."""
+        if self.tab in ("items", "policy"):
+            return tabs.Tab(self.policy.context() if self.tab == "policy" else {})
+        fields = tuple(dict.fromkeys(name for name in self.fields if name))
+        builders: dict[str, tuple[Callable[..., tabs.Tab], tuple[Any, ...]]] = {
+            "overview": (tabs.overview, ()),
+            "slices": (tabs.slices, (fields, self.pages["groups"])),
+            "flakiness": (tabs.flakiness, ()),
+            "budgets": (tabs.budgets, ()),
+            "scores": (tabs.scores, (2 * self.pages["scores"],)),
+        }
+        build, choices = builders[self.tab]
+        if self._built.get(self.tab, (None,))[0] != choices:
+            self._built[self.tab] = choices, build(self.decision, *choices)
+        return self._built[self.tab][1]

@@ -1,0 +1,172 @@
+"""What each tab shows above the item table: values for its template, and its plots."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from opik_verify_nb.analysis import charts, spreads
+from opik_verify_nb.analysis.charts import Chart
+from opik_verify_nb.analysis.configs import config_differences
+from opik_verify_nb.analysis.keys import shown_fields
+from opik_verify_nb.analysis.margins import margins
+from opik_verify_nb.analysis.noise import evidence
+from opik_verify_nb.gate.decision import Decision
+from opik_verify_nb.gate.release.outcomes import pass_rule
+from opik_verify_nb.gate.wording import count, p_value, percent
+from opik_verify_nb.views import figures
+from opik_verify_nb.views.chart_style import points
+from opik_verify_nb.views.looks import STATES
+from opik_verify_nb.views.plain import clip, one_line
+from opik_verify_nb.views.section import Section, fitted
+from opik_verify_nb.views.word_diff import word_diff
+
+GROUPS = 20
+_OVERVIEW_GROUPS = 6
+_ROWS, _WIDTH, _PROMPT = 12, 240, 2000
+
+
+@dataclass
+class Tab:
+    """A tab's template values, and each of its plots with the chart that it draws."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    plots: dict[str, tuple[Chart, figures.Spec]] = field(default_factory=dict)
+
+    def plot(self, name: str, chart: Chart, draw: Callable[..., figures.Spec], *more: Any) -> None:
+        self.plots[name] = chart, draw(chart, *more)
+
+
+def overview(decision: Decision) -> Tab:
+    table = margins(decision)
+    spare = dict(zip(table["name"], table["margin"], strict=True))
+    criteria = [criterion(decision, name, spare.get(name, "")) for name in decision.criteria]
+    tab = Tab({"criteria": criteria, "figures": [], "ledger": [], **_configs(decision)})
+    tab.values["notes"] = [one_line(note, 4 * _WIDTH) for note in decision.notes[:_ROWS]]
+    if "mode" in decision.applied[1].values:
+        from opik_verify_nb.views.ledger import ledger
+
+        tab.values["ledger"] = [fitted(section, _ROWS, _WIDTH) for section in ledger(decision)]
+    if charts.drawable(decision):
+        changes = charts.rate_changes(decision, charts.gated_fields(decision), _OVERVIEW_GROUPS)
+        tab.plot("flips", charts.flips(decision), figures.flips)
+        tab.plot("pass_rate", changes, figures.rate_changes)
+        tab.values["figures"] = _headline_figures(decision)
+    return tab
+
+
+def criterion(decision: Decision, name: str, margin: str = "") -> dict[str, Any]:
+    """One criterion in words."""
+    found = decision.criteria[name]
+    words = {"finding": found.finding, "limit": found.limit, "note": found.note}
+    words["margin"] = "" if margin == found.finding else margin
+    return {key: one_line(text, 4 * _WIDTH) for key, text in words.items()} | {
+        "name": name,
+        "look": STATES[found.state],
+        "unmet": name in decision.implied,
+        "quiet": found.state == "not_applicable",
+    }
+
+
+def explanation(decision: Decision) -> list[Section]:
+    from opik_verify_nb.views.explanation import explanation
+
+    return [fitted(section, _ROWS, _WIDTH) for section in explanation(decision).sections]
+
+
+def slices(decision: Decision, fields: tuple[str, ...], page: int) -> Tab:
+    """The groups of `fields`, a page at a time, those that lost the most items first."""
+    tab = Tab({"fields": shown_fields(decision), "groups": 0})
+    if fields:
+        chart = charts.rate_changes(decision, fields, GROUPS, page * GROUPS)
+        tab.plot("groups", chart, figures.rate_changes)
+        tab.values["groups"] = len(chart.table) - 1 + chart.facts["left_out"]
+    return tab
+
+
+def found_slices(decision: Decision) -> dict[str, Any]:
+    from opik_verify_nb.analysis.slices import shown_slices
+
+    found = shown_slices(decision)
+    rows = [
+        row | {"words": one_line(row["slice"], _WIDTH), "p": p_value(row["p_adjusted"])}
+        for row in found.to_dict("records")
+    ]
+    return {"note": one_line(found.attrs["note"], 4 * _WIDTH), "rows": rows}
+
+
+def flakiness(decision: Decision) -> Tab:
+    comparison, known = decision.applied[0], evidence(decision)
+    tab = Tab({"known": comparison.flakiness_known, "figures": [], "criteria": []})
+    if grid := charts.run_grid(decision):
+        tab.plot("flakiness", grid, figures.run_grid)
+    flaky = count(int(comparison.flaky.sum()), "item")
+    tab.values["figures"] = [("Flaky", flaky, "both pass and fail under the same code")]
+    if grid and known["k"]:
+        k, test = known["k"], f"{p_value(known['run_test_p'])}, item for item"
+        tab.values["figures"] += [
+            ("Runs passed", _both(known, "run_pass_rate"), test),
+            (f"pass^{k}", _both(known, "pass_k"), f"the chance that {k} runs all pass"),
+        ]
+    names = [name for name in ("regressions", "stability") if name in decision.criteria]
+    tab.values["criteria"] = [criterion(decision, name) for name in names]
+    return tab
+
+
+def budgets(decision: Decision) -> Tab:
+    tab = Tab({"budgets": {}})
+    measured = spreads.measured(decision)
+    for name, budget in spreads.BUDGETS.items():
+        tab.values["budgets"][name] = name in decision.criteria and criterion(decision, name)
+        if budget in measured:
+            tab.plot(name, spreads.distribution(decision, budget), figures.distribution, budget)
+            if len((moved := spreads.movers(decision, budget)).table):
+                tab.plot(f"{name}_movers", moved, figures.movers, budget)
+    return tab
+
+
+def scores(decision: Decision, first: int) -> Tab:
+    """Two of the scores, from position `first`."""
+    names = spreads.score_names(decision)
+    tab = Tab({"scores": len(names)})
+    for position, name in enumerate(names[first : first + 2], first):
+        tab.plot(f"score{position}", spreads.scores(decision, name), figures.scores)
+    return tab
+
+
+def _both(known: dict[str, Any], name: str) -> str:
+    return f"{percent(known[f'baseline_{name}'])} → {percent(known[f'candidate_{name}'])}"
+
+
+def _headline_figures(decision: Decision) -> list[tuple[str, str, str]]:
+    comparison, known = decision.applied[0], evidence(decision)
+    before, after = comparison.rates
+    if before is None or after is None:
+        return []
+    low, high = map(points, known["difference_interval"])
+    rule = pass_rule(comparison) if comparison.total.max() > 1 else "one run of each"
+    flips = f"{known['fixes']:,} fixed, {known['regressions']:,} regressed"
+    return [
+        ("Pass rate", f"{percent(before)} → {percent(after)}", "baseline → candidate"),
+        ("Change", f"{points(known['difference'])} points", f"95% interval {low} to {high}"),
+        ("Flips", flips, f"sign test {p_value(known['sign_test_p'])}"),
+        ("Scored", f"{known['items']:,} of {count(len(comparison.pair), 'item')}", rule),
+    ]
+
+
+def _configs(decision: Decision) -> dict[str, Any]:
+    frame, rows = config_differences(decision), []
+    for key, *sides in frame.head(_ROWS).fillna("(not set)").itertuples(index=False):
+        texts = [clip(text, _PROMPT) for text in _parting(*sides, _PROMPT)]
+        prose = all(" " in text for text in texts)
+        marked = (prose and word_diff(*texts)) or [[(text, False)] for text in texts]
+        rows.append((one_line(key, _WIDTH), *marked))
+    return {"configs": rows, "more_configs": len(frame) - len(rows)}
+
+
+def _parting(before: str, after: str, room: int) -> tuple[str, str]:
+    """Long texts from near where they part, so that a cut does not hide the difference."""
+    start = len(os.path.commonprefix([before, after])) - room // 4  # noqa: RUF071
+    if start <= 0 or max(len(before), len(after)) <= room:
+        return before, after
+    return "…" + before[start:], "…" + after[start:]
