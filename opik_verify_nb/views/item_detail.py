@@ -44,7 +44,7 @@ def item_detail(decision: Decision, item: int, room: int = 20_000) -> str:
         context = {
             "change": CHANGES[comparison.change[item]],
             "kinds": [kind for kind, holds in kinds.items() if holds],
-            "rule": f"passes on {needed} of {total} runs" if total > 1 else "",
+            "rule": f"needs {needed} of {total} runs to pass" if total > 1 else "",
             "sides": _sides(decision, comparison, item, room),
         }
     return render(
@@ -154,7 +154,8 @@ def _run(run: dict[str, Any], typical: Any, results: list[Any], room: int) -> di
         "output": "" if repeats else output,
         "checks": [
             {
-                "name": one_line(check["check"], _NAME),
+                # A table's own column: beside a failure, its name would read as a pass.
+                "name": "" if check["check"] == "passed" else one_line(check["check"], _NAME),
                 "look": _look(check["passed"]) if check["gates"] else STATES["reported"],
                 "value": _cut(check["value"], _NAME),
                 "reason": _cut(check["reason"], room),

@@ -44,8 +44,7 @@ def to_junit(decision: Decision) -> str:
     for line in records.criteria:
         met = line.state == "passed" and not decision.hypothetical
         outcome = "failure" if line.implies else None if met else "skipped"
-        message = f"{line.finding} [{line.limit}]" if line.limit else line.finding
-        test(line.name, outcome, message, f"{message}\n{line.note}")
+        test(line.name, outcome, line.measured, f"{line.measured}\n{line.note}")
 
     counts = {key: str(len(suite.findall(f"testcase/{tag}"))) for key, tag in _COUNTS.items()}
     for element in (root, suite):

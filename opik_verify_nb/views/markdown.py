@@ -67,7 +67,7 @@ def _criteria(records: Report) -> Iterator[str]:
             notes.append(f"- {name}: {escape(line.note)}")
         rows.append([f"{line.look.mark}&nbsp;{line.look.word}", name, finding, escape(line.limit)])
     if rows:
-        yield _table(["Result", "Criterion", "Observed", "Limit"], rows)
+        yield _table(["Result", "Criterion", "Observed", "Rule"], rows)
     if notes:
         yield from _folded("How the other criteria were worked out", ["\n".join(notes)])
 

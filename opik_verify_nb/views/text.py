@@ -8,7 +8,7 @@ from opik_verify_nb.views.report import Line, report
 from opik_verify_nb.views.section import Cell, Section, text_of, url_of
 
 WIDTH = 100
-ROWS = 5
+ROWS = 6
 # One character for another, so that columns stay aligned.
 _MARKS = {"✓": "+", "✗": "x", "–": "-", "·": "-", "−": "-", "×": "x"}
 _SIGNS = {"→": "->", "≤": "<=", "≥": ">=", "…": "...", "±": "+/-"}
@@ -62,8 +62,7 @@ class _Layout:
         margin = words + names + 8
         for line in lines:
             label = f"{line.look.mark} {line.look.word:{words}}  {line.name:{names}}"
-            limit = f"  [{line.limit}]" if line.limit else ""
-            yield from self.wrap(f"{label}  {line.finding}{limit}", 2, margin - 2)
+            yield from self.wrap(f"{label}  {line.measured}", 2, margin - 2)
             yield from self.wrap(line.note, margin + 2)
 
     def section(self, section: Section) -> Iterator[str]:
@@ -80,10 +79,13 @@ class _Layout:
         cells = [[self.spell(url_of(cell) or text_of(cell)) for cell in r] for r in section.rows]
         grid = [[self.spell(name) for name in section.columns], *cells]
         widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+        margin = sum(width + 2 for width in widths[:-1])
+        # The last column may wrap if it has room and holds no address.
+        wraps = margin <= WIDTH // 2 and not any(url_of(c) for row in section.rows for c in row)
         named = any(url_of(row[0]) for row in section.rows)
-        if cells and not named and sum(widths) + 2 * len(widths) <= WIDTH:
+        if cells and not named and (wraps or 2 + margin + widths[-1] <= WIDTH):
             for texts in grid:
-                yield ("  " + "  ".join(map(str.ljust, texts, widths))).rstrip()
+                yield from self.wrap("  ".join(map(str.ljust, texts, widths)), 2, margin)
             return
         for row in section.rows:
             yield from self._record(section, row)

@@ -1,0 +1,118 @@
+"""A fingerprint of the evidence, by which two reports can be seen to rest on the same results."""
+
+import hashlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from opik_verify_nb.evidence.arrays import Ints, arrow
+from opik_verify_nb.evidence.experiment import TEXT, Experiment
+from opik_verify_nb.evidence.memo import memo
+from opik_verify_nb.evidence.pair import Pair
+
+Words = NDArray[np.uint64]
+# Spreadsheets and CSV parsers disagree on the last digits of a duration or a cost.
+_UNSURE_BITS = 12
+
+
+def digest(pair: Pair) -> str:
+    """A SHA-256 of both sides and their reruns, in hexadecimal.
+
+    It covers each item's id, input, expected output, tags, run counts and declared checks, and
+    each run's output, error, duration, cost, results and reasons. It leaves out what depends on
+    the form they were read from: row order, run labels, names, links and the items' data fields.
+    """
+    whole = hashlib.sha256()
+    # Sorting and hashing release the interpreter's lock, so the two sides overlap.
+    with ThreadPoolExecutor() as pool:
+        sides = list(pool.map(_of, pair.experiments))
+    for side, reruns in zip(sides, pair.reruns, strict=True):
+        others = sorted(_of(rerun.candidate) for rerun in reruns)
+        whole.update(hashlib.sha256(b"".join([side, *others])).digest())
+    return whole.hexdigest()
+
+
+@memo
+def _of(experiment: Experiment) -> bytes:
+    hashed = hashlib.sha256()
+    for table in _tables(experiment):
+        hashed.update(len(table).to_bytes(8, "little"))
+        for column in table.columns:
+            for block in _blocks(column):
+                hashed.update(block)
+    return hashed.digest()
+
+
+def _tables(experiment: Experiment) -> Iterator[pa.Table]:
+    """The experiment as tables whose rows are in an order that their content alone decides."""
+    items, runs, checks = experiment.items, experiment.runs, experiment.checks
+    counts = [_whole(items[name], 0) for name in ("runs_per_item", "pass_threshold")]
+    yield _table(*counts, *(items[name] for name in ("item_id", "input", "expected")))
+    for frame, name in ((experiment.tags, "tag"), (experiment.declared, "check")):
+        yield _sorted(_whole(frame["item"]), frame[name])
+
+    names = checks["check"].cat.remove_unused_categories().cat
+    ordered = sorted(names.categories)
+    yield _table(pd.Series(ordered, dtype=TEXT))
+    check = pd.Index(ordered).get_indexer(names.categories)[names.codes].astype(np.int64)
+    outcome = check * 4 + _whole(checks["passed"], 2)
+    value, row = _bits(checks["value"]), checks["row"].to_numpy()
+
+    # Runs have no name that survives a shuffle, so each is known by a mix of its own results.
+    results = np.zeros(len(runs), np.uint64)
+    np.add.at(results, row, _mix(_mix(outcome.view(np.uint64)) ^ value))
+    half = 1 << (_UNSURE_BITS - 1)
+    facts = [(_bits(runs[name]) + half) >> _UNSURE_BITS for name in ("duration_ms", "cost")]
+    facts.append(_whole(runs["error"].notna() * 2 + runs["state_unknown"]).view(np.uint64))
+    for fact in facts:
+        results = _mix(results ^ fact)
+    # The item leads the key, so rows that came in item order are nearly sorted already.
+    item = _whole(runs["item"])
+    key = item << 36 | (results >> 28).view(np.int64)
+    yield _sorted(key, results, *facts, runs["output"], runs["error"])
+    yield _sorted(key[row], outcome, value, checks["exact"], checks["reason"])
+
+
+def _table(*columns: pd.Series | NDArray) -> pa.Table:
+    # A CSV file cannot tell empty text from none.
+    arrays = [arrow(c).fill_null("") if isinstance(c, pd.Series) else c for c in columns]
+    return pa.table({str(n): array for n, array in enumerate(arrays)})
+
+
+def _sorted(*columns: pd.Series | NDArray) -> pa.Table:
+    table = _table(*columns)
+    return table.sort_by([(name, "ascending") for name in table.column_names])
+
+
+def _blocks(column: pa.ChunkedArray) -> Iterator[memoryview | pa.Buffer]:
+    """Numbers as little-endian words; text as its lengths, then its UTF-8."""
+    is_text = pa.types.is_large_string(column.type)
+    numbers = (pc.binary_length(column) if is_text else column).to_numpy()
+    yield numbers.astype(numbers.dtype.newbyteorder("<"), copy=False).data
+    for chunk in column.chunks if is_text else ():
+        if len(chunk):
+            ends = np.frombuffer(chunk.buffers()[1], np.int64)[chunk.offset :]
+            yield chunk.buffers()[2][int(ends[0]) : int(ends[len(chunk)])]
+
+
+def _whole(column: pd.Series, missing: int = -1) -> Ints:
+    return column.astype("Int64").to_numpy(np.int64, na_value=missing)
+
+
+def _bits(column: pd.Series) -> Words:
+    """Floats as their bits, with one NaN and one zero."""
+    values = column.to_numpy(np.float64) + 0.0
+    return np.where(np.isnan(values), np.uint64(0x7FF8 << 48), values.view(np.uint64))
+
+
+def _mix(words: Words) -> Words:
+    """One step of SplitMix64, spelled out so that no library's next version can change it."""
+    words = words + np.uint64(0x9E3779B97F4A7C15)
+    words = (words ^ words >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    words = (words ^ words >> 27) * np.uint64(0x94D049BB133111EB)
+    return words ^ words >> 31
