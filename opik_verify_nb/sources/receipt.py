@@ -26,7 +26,7 @@ from opik_verify_nb.evidence.guardian.values import (
 )
 from opik_verify_nb.evidence.results import Evaluator, compare_scores
 
-ReceiptSource = str | os.PathLike[str] | bytes | IO[bytes]
+ReceiptSource = str | os.PathLike[str] | bytes | IO[Any]
 
 _NAME = "The receipt"
 _STATES = ("ok", "error", "unknown")

@@ -136,9 +136,9 @@ class _Failures:
         columns: tuple[list[str] | list[Cell], ...] = (
             *_cases(found, items),
             [found.manifest.evaluators[number].name for number in evaluator],
-            [_mark(found, number) for number in evaluator],
+            [_mark(found, number) for number in evaluator.tolist()],
             *scores,
-            [self._review(*cell) for cell in zip(case, evaluator, strict=True)],
+            [self._review(*cell) for cell in zip(case.tolist(), evaluator.tolist(), strict=True)],
             [trace(link) for link in links],
         )
         return Section(

@@ -77,7 +77,8 @@ class Rows:
     Attributes:
         rows: The objects before the first fault found so far.
         within: For objects that lie in a list of each row of other `Rows`: those, the row of
-            each object, and the list's key. Their faults are those rows' faults.
+            each object, and the list's key. Their faults are those rows' faults, so
+            give only the objects of rows that are sound so far.
     """
 
     def __init__(
@@ -117,12 +118,14 @@ class Rows:
 
     def stop(self, row: int, code: str, key: str = "") -> None:
         """Note a fault, unless one in this row or an earlier one is known."""
-        if row >= len(self):
-            return
+        if row < len(self):
+            self._blame(row, code, key)
+
+    def _blame(self, row: int, code: str, key: str) -> None:
         self.rows = self.rows[:row]
         if self.within:
             outer, owner, name = self.within
-            outer.stop(int(owner[row]), code, f"{name}[].{key}" if key else name)
+            outer._blame(int(owner[row]), code, f"{name}[].{key}" if key else name)
         else:
             self._fault = held(code, f"`{self.where}[{row}]{key and '.'}{key}`")
 

@@ -170,7 +170,7 @@ def _audit(comparison: Comparison, manifest: Manifest) -> Audit:
     case[items] = np.arange(len(items))
     before, after = (_marks(comparison, side, len(pair)) for side in comparison.sides)
 
-    gaps = []
+    gaps: list[Ints] = []
     wanted = take(manifest.cases["content_sha256"], case)
     for number, (side, marks) in enumerate(zip(comparison.sides, (before, after), strict=True)):
         gaps += _run_gaps(side.experiment.info, number, manifest)
