@@ -6,12 +6,13 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.pair import Pair, leave_out
 from opik_verify_nb.gate.decision import Decision, block, decide
-from opik_verify_nb.gate.wording import listing
+from opik_verify_nb.gate.wording import count, listing
 
 CHANGES = ["name", "real", "hypothetical", "real_finding", "hypothetical_finding"]
 
@@ -25,21 +26,22 @@ def what_if(
 ) -> Decision:
     """A hypothetical decision. Changes add to those that `decision` already supposes.
 
-    A wrong key, value or id gives a blocked hypothetical decision that names it.
+    A wrong key, value or id gives a blocked hypothetical decision that names it, and
+    supposes nothing more.
     """
-    supposed = {**decision.supposed, **keys}
-    case = replace(decision, real=decision.real or decision, recorded=False, supposed=supposed)
+    case = replace(decision, real=decision.real or decision, recorded=False)
     if case.policy is None or case.pair is None:
         return case
+    pair, supposed = case.pair, {**case.supposed, **keys}
     try:
-        pair = case.pair
         if without is not None:
-            ids = _known_ids(pair, without)
-            supposed["without"] = sorted({*supposed.get("without", ()), *ids})
+            gone = set(supposed.get("without", ()))
+            ids = _known_ids(pair, _as_ids(without) - gone)
+            supposed["without"] = sorted([*gone, *ids])
             pair = leave_out(pair, ids) if ids else pair
         if pass_threshold is not None:
             supposed["pass_threshold"] = _reachable(pair, pass_threshold)
-        case = replace(case, pair=pair, policy=case.policy.changed(**keys))
+        case = replace(case, pair=pair, policy=case.policy.changed(**keys), supposed=supposed)
     except VerifyError as error:
         return block(case, error)
     return decide(case, {k: v for k, v in supposed.items() if k == "pass_threshold"})
@@ -64,11 +66,17 @@ def policy_diff(decision: Decision) -> str:
     return "\n".join(difflib.unified_diff(old, new, "real", "hypothetical", n=1, lineterm=""))
 
 
-def _known_ids(pair: Pair, without: Iterable[Any] | str) -> list[str]:
+def _as_ids(without: Iterable[Any] | str) -> set[str]:
     if isinstance(without, pd.DataFrame):
+        if "item_id" not in without:
+            message = "`without` is a frame with no `item_id` column."
+            raise VerifyError("unknown_item", message, "Pass values of `item_id`.")
         without = without["item_id"].dropna()
     many = isinstance(without, Iterable) and not isinstance(without, str)
-    ids = {str(item) for item in (without if many else [without])}
+    return {str(item) for item in (without if many else [without])}
+
+
+def _known_ids(pair: Pair, ids: set[str]) -> list[str]:
     known = pd.concat([pair.ids, *(rerun.ids for side in pair.reruns for rerun in side)])
     if unknown := sorted(ids - set(known[known.isin(ids)])):
         raise VerifyError(
@@ -81,11 +89,10 @@ def _known_ids(pair: Pair, without: Iterable[Any] | str) -> list[str]:
 
 
 def _reachable(pair: Pair, threshold: Any) -> int:
-    counts = [e.runs["item"].value_counts() for e in pair.experiments]
-    most = int(
-        pd.concat([*counts, pair.known("runs_per_item").fillna(1)]).to_numpy().max(initial=1)
-    )
+    counts = [np.bincount(e.runs["item"]) for e in pair.experiments]
+    declared = pair.known("runs_per_item").to_numpy(np.int64, na_value=1)
+    most = int(np.concatenate([*counts, declared]).max(initial=1))
     if isinstance(threshold, Integral) and 1 <= int(threshold) <= most:
         return int(threshold)
-    message = f"`pass_threshold` is {threshold!r}, but no item has more than {most} runs."
+    message = f"`pass_threshold` is {threshold!r}, but items have at most {count(most, 'run')}."
     raise VerifyError("bad_policy", message, f"Pass a whole number from 1 to {most}.")

@@ -42,6 +42,10 @@ def take(column: pd.Series, rows: Ints) -> pd.Series:
 
 
 def distinct(keys: Ints) -> Ints:
-    """The different keys, ascending. Several times faster than `np.unique` on sorted runs."""
+    """The different keys, none negative, ascending. Several times faster than `np.unique`."""
+    if (span := keys.max(initial=-1) + 1) <= 8 * len(keys):
+        seen = np.zeros(span, bool)
+        seen[keys] = True
+        return np.flatnonzero(seen)
     ordered = np.sort(keys, kind="stable")
     return ordered[np.diff(ordered, prepend=-1) != 0]

@@ -1,4 +1,4 @@
-"""From results to runs, from runs to items, and from items to what changed."""
+"""From runs to items, and from items to what changed."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,15 +7,12 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from opik_verify_nb.evidence.arrays import Ints, Mask, distinct
-from opik_verify_nb.evidence.experiment import TEXT, Experiment
+from opik_verify_nb.evidence.arrays import Ints, Mask
 from opik_verify_nb.evidence.pair import Pair
-from opik_verify_nb.evidence.results import FAIL, MISSING, PASS, SHOWN, Evaluator, Outcomes, grade
+from opik_verify_nb.evidence.results import FAIL, MISSING, PASS, Evaluator, Outcomes
+from opik_verify_nb.evidence.runs import Runs, score_runs
 
 CHANGES = ("fixed", "regressed", "still_passing", "still_failing", "missing", "unscored")
-
-# The Opik SDK files a judge's crash under this name. It is no check of the item's other runs.
-_JUDGE_CRASH = "llm_judge"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,44 +32,14 @@ class Scoring:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Side:
+class Side(Runs):
     """One experiment's outcomes. Each is `PASS`, `FAIL` or `MISSING`.
 
     Attributes:
-        results: The outcome of each row of `experiment.checks`, which may also be `SHOWN`.
-        result_check: The position in `Comparison.checks` of each such row's check.
-        runs: The outcome of each row of `experiment.runs`.
-        run_item: The pair's `item` of each run.
-        crashed: Whether each run's task crashed.
-        present: By item, the runs that the experiment holds.
-        passed: By item, the runs that passed.
-        failed: By item, the runs that failed.
         items: The outcome of each item.
     """
 
-    experiment: Experiment
-    results: Outcomes
-    result_check: Ints
-    runs: Outcomes
-    run_item: Ints
-    crashed: Mask
-    present: Ints
-    passed: Ints
-    failed: Ints
     items: Outcomes
-
-    @cached_property
-    def scored(self) -> Ints:
-        """By item, the runs that passed or failed."""
-        return self.passed + self.failed
-
-    @cached_property
-    def result_run(self) -> Ints:
-        return self.experiment.checks["row"].to_numpy()
-
-    @cached_property
-    def result_item(self) -> Ints:
-        return self.run_item[self.result_run]
 
     @property
     def mixed(self) -> Mask:
@@ -155,20 +122,25 @@ class Comparison:
     @cached_property
     def reruns(self) -> tuple[tuple[Side, ...], ...]:
         """For each side, the outcomes of its reruns."""
-        return tuple(
-            tuple(compare(rerun, self.scoring).candidate for rerun in reruns)
-            for reruns in self.pair.reruns
-        )
+        return tuple(tuple(each.candidate for each in side) for side in self._with_reruns)
+
+    @cached_property
+    def _with_reruns(self) -> list[list["Comparison"]]:
+        return [[compare(rerun, self.scoring) for rerun in side] for side in self.pair.reruns]
 
     @cached_property
     def flaky(self) -> Mask:
         """The items that both pass and fail under the same code."""
         flaky = self.baseline.mixed | self.candidate.mixed
-        for side, reruns in zip(self.sides, self.reruns, strict=True):
-            outcomes = np.array([side.items, *(rerun.items for rerun in reruns)])
-            flaky |= (outcomes == PASS).any(axis=0) & (outcomes == FAIL).any(axis=0)
-            for rerun in reruns:
-                flaky |= rerun.mixed
+        for side, reruns in zip(self.sides, self._with_reruns, strict=True):
+            passes, fails = side.items == PASS, side.items == FAIL
+            for own, rerun in (each.sides for each in reruns):
+                # A rerun with a further check undoes the side's passes. Its failures are no flakes.
+                alike = own.passed == side.passed
+                passes |= alike & (rerun.items == PASS)
+                fails |= alike & (rerun.items == FAIL)
+                flaky |= alike & rerun.mixed
+            flaky |= passes & fails
         return flaky
 
 
@@ -182,81 +154,23 @@ def item_outcomes(passed: Ints, failed: Ints, total: Ints, threshold: Ints) -> O
 
 def compare(pair: Pair, scoring: Scoring) -> Comparison:
     """Score both sides of a pair against the same checks, run counts and thresholds."""
-    size = len(pair)
-    named = {evaluator.name for evaluator in scoring.evaluators}
-    names = [*(e.checks["check"].cat.categories.to_series() for e in pair.experiments)]
-    names += [*(e.declared["check"] for e in pair.experiments), pd.Series(list(named), dtype=TEXT)]
-    checks = pd.Index(pd.concat([n.astype(TEXT) for n in names]).drop_duplicates().sort_values())
-    results = [grade(e.checks, scoring.evaluators, scoring.assertions) for e in pair.experiments]
-    run_items = [
-        place[e.runs["item"].to_numpy()]
-        for e, place in zip(pair.experiments, pair.places, strict=True)
-    ]
-    result_checks = [
-        checks.get_indexer(e.checks["check"].cat.categories)[e.checks["check"].cat.codes]
-        for e in pair.experiments
-    ]
-
-    common = np.array(checks.isin(named))
-    own = []
-    for experiment, place in zip(pair.experiments, pair.places, strict=True):
-        declared = experiment.declared if scoring.assertions else experiment.declared[:0]
-        item, check = declared["item"].to_numpy(), checks.get_indexer(declared["check"])
-        common[check[item < 0]] = True
-        own.append(place[item[item >= 0]] * len(checks) + check[item >= 0])
-    judged = np.zeros(size, bool)
-    crash = checks.get_indexer([_JUDGE_CRASH])[0]
-    for experiment, result, check, run_item in zip(
-        pair.experiments, results, result_checks, run_items, strict=True
-    ):
-        rows = np.flatnonzero((result != SHOWN) & ~common[check])
-        item = run_item[experiment.checks["row"].to_numpy()[rows]]
-        judged[item] = True
-        real = (check[rows] != crash) | (result[rows] != MISSING)
-        own.append(distinct(item[real] * len(checks) + check[rows][real]))
-    item_checks = distinct(np.concatenate(own))
-    item_checks = item_checks[~common[item_checks % max(len(checks), 1)]]
-    needed = common.sum() + np.bincount(item_checks // max(len(checks), 1), minlength=size)
-
-    present = [np.bincount(run_item, minlength=size) for run_item in run_items]
-    total, threshold = _execution(pair, scoring, np.maximum(*present))
-    unscored = (needed == 0) & ~judged
-    sides = []
-    for experiment, result, check, run_item, count in zip(
-        pair.experiments, results, result_checks, run_items, present, strict=True
-    ):
-        crashed = experiment.runs["error"].notna().to_numpy()
-        runs = _run_outcomes(experiment, result, check, needed[run_item], crashed)
-        # An item that never ran on a side may have checks that nobody saw.
-        unscored &= count > 0
-        unscored[run_item[crashed]] = False
-        tally = np.bincount(run_item * 3 + (runs + 1), minlength=size * 3).reshape(size, 3)
-        passed, failed = tally[:, PASS + 1].copy(), tally[:, FAIL + 1].copy()
-        sides.append(
-            Side(
-                experiment=experiment,
-                results=result,
-                result_check=check,
-                runs=runs,
-                run_item=run_item,
-                crashed=crashed,
-                present=count,
-                passed=passed,
-                failed=failed,
-                items=item_outcomes(passed, failed, total, threshold),
-            )
-        )
+    scored = score_runs(pair, scoring.evaluators, scoring.assertions)
+    total, threshold = _execution(pair, scoring, np.maximum(*(s.present for s in scored.sides)))
+    baseline, candidate = (
+        Side(**vars(runs), items=item_outcomes(runs.passed, runs.failed, total, threshold))
+        for runs in scored.sides
+    )
     return Comparison(
         pair=pair,
         scoring=scoring,
-        baseline=sides[0],
-        candidate=sides[1],
-        checks=checks,
-        common_checks=np.flatnonzero(common),
-        item_checks=item_checks,
+        baseline=baseline,
+        candidate=candidate,
+        checks=scored.checks,
+        common_checks=scored.common_checks,
+        item_checks=scored.item_checks,
         total=total,
         threshold=threshold,
-        unscored=unscored,
+        unscored=scored.unscored,
     )
 
 
@@ -271,20 +185,3 @@ def _execution(pair: Pair, scoring: Scoring, present: Ints) -> tuple[Ints, Ints]
     if scoring.pass_threshold is not None:
         return total, np.minimum(scoring.pass_threshold, total)
     return total, threshold
-
-
-def _run_outcomes(
-    experiment: Experiment, results: Outcomes, check: Ints, needed: Ints, crashed: Mask
-) -> Outcomes:
-    run = experiment.checks["row"].to_numpy()
-    rows = np.flatnonzero(results == PASS)
-    passing, names = run[rows], check[rows]
-    # Rows are sorted by run and check, so a check with two results on one run counts once.
-    first = np.ones(len(rows), bool)
-    first[1:] = (passing[1:] != passing[:-1]) | (names[1:] != names[:-1])
-    passes = np.bincount(passing[first], minlength=len(needed))
-    outcomes = np.where((passes == needed) & (needed > 0), np.int8(PASS), np.int8(MISSING))
-    outcomes[run[results == MISSING]] = MISSING
-    outcomes[run[results == FAIL]] = FAIL
-    outcomes[crashed] = FAIL
-    return outcomes

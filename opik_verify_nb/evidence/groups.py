@@ -8,6 +8,7 @@ import pandas as pd
 from opik_verify_nb.evidence.arrays import Ints, Mask
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.experiment import TEXT
+from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.results import PASS
 
@@ -46,6 +47,7 @@ def usable_keys(pair: Pair) -> list[str]:
     return list(dict.fromkeys([*pair.fields, *(["tags"] if len(pair.tags) else []), *own]))
 
 
+@memo
 def find_key(pair: Pair, key: str) -> str | None:
     """The name in `usable_keys` that `key` means, whatever its case or `data.` prefix."""
     names = usable_keys(pair)
@@ -54,6 +56,7 @@ def find_key(pair: Pair, key: str) -> str | None:
     return next((spellings[form] for form in forms if form in spellings), None)
 
 
+@memo
 def group_by(pair: Pair, name: str) -> Groups:
     """Groups by one of `usable_keys`."""
     if name == "tags":

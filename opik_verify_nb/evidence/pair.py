@@ -11,10 +11,13 @@ from pandas.api.types import is_numeric_dtype
 
 from opik_verify_nb.evidence.arrays import Ints, Mask, arrow, positions, take, truth
 from opik_verify_nb.evidence.experiment import TEXT, Experiment
+from opik_verify_nb.evidence.memo import memo
+from opik_verify_nb.evidence.tags import split_tags
 
 SIDES = ("baseline", "candidate")
 _CONTENT = ("input", "expected", "task_input", "content_sha256")
 EXECUTION = ("runs_per_item", "pass_threshold")
+MISMATCHES = ["item_id", "field", *SIDES]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -54,6 +57,7 @@ class Pair:
         """One of the items' own columns, as each side has it."""
         return self.align(0, self.baseline.items[name]), self.align(1, self.candidate.items[name])
 
+    @memo
     def known(self, name: str) -> pd.Series:
         """One of the items' own columns: the baseline's value, else the candidate's."""
         return _either(*self.both(name))
@@ -71,8 +75,17 @@ class Pair:
 
     def tagged(self, tags: Iterable[str]) -> Mask:
         """The items that carry any of `tags`."""
-        hit = self.tags["tag"].isin([tag.strip().casefold() for tag in tags])
+        return self._tagged(tuple(split_tags(",".join(tags)))).copy()
+
+    @memo
+    def _tagged(self, tags: tuple[str, ...]) -> Mask:
+        hit = self.tags["tag"].isin(tags)
         return np.bincount(self.tags["item"][hit], minlength=len(self)) > 0
+
+    @cached_property
+    def tag_names(self) -> list[str]:
+        """Every tag seen, sorted."""
+        return sorted(self.tags["tag"].unique().tolist())
 
     @cached_property
     def fields(self) -> dict[str, tuple[str | None, str | None]]:
@@ -86,6 +99,7 @@ class Pair:
         matched = {spelling for _, spelling in fields.values()}
         return fields | {name: (None, name) for name in after if name not in matched}
 
+    @memo
     def field(self, name: str) -> pd.Series:
         """A field by `item`. Where its values vary, the baseline's is used."""
         return _either(*self._field_sides(name)).rename(name)
@@ -116,41 +130,46 @@ class Pair:
 
     @cached_property
     def mismatches(self) -> pd.DataFrame:
+        """`differences`; where the sides agree, those of the first rerun that does not."""
+        pairs = [self, *self.reruns[0], *self.reruns[1]]
+        return next((pair for pair in pairs if len(pair.differences)), self).differences
+
+    @cached_property
+    def differences(self) -> pd.DataFrame:
         """One row per item and field that differ. A fact known on one side cannot differ."""
-        present = [
-            self.align(side, pd.Series(True, e.items.index, "boolean")).fillna(False)
-            for side, e in enumerate(self.experiments)
-        ]
-        facts = {"item": (present[0], present[1])}
-        facts |= {name: self.both(name) for name in (*_CONTENT, *EXECUTION)}
+        facts = {name: self.both(name) for name in (*_CONTENT, *EXECUTION)}
+        if any(len(place) < len(self) for place in self.places):
+            facts = {"item": (self._presence(0), self._presence(1))} | facts
         if all(e.info.data_is_content for e in self.experiments):
             facts |= {f"data.{name}": self._field_sides(name) for name in self.fields}
         before, after = facts["content_sha256"]
         # Equal hashes settle it, however each source spells the content.
         unsettled = ~truth(before == after)
-        parts: list[pd.DataFrame] = []
+        parts = []
         for name, (before, after) in facts.items():
-            differs = _differ(before, after)
-            rows = np.flatnonzero(differs if name in EXECUTION else differs & unsettled)
-            shown = [side.iloc[rows].astype(TEXT) for side in (before, after)]
-            if name == "item":
-                shown = [side.replace({"True": "present", "False": "absent"}) for side in shown]
-            if len(rows) or not parts:
-                found = {"item_id": self.ids.iloc[rows], "field": name}
-                parts.append(pd.DataFrame(found | dict(zip(SIDES, shown, strict=True))))
-        frame = pd.concat(parts[1:] or parts).astype(TEXT)
-        return frame.sort_values("item_id", kind="stable", ignore_index=True)
+            differs = _differ(before, after) & (unsettled | (name in EXECUTION))
+            if len(rows := np.flatnonzero(differs)):
+                found = self.ids.iloc[rows], name, before.iloc[rows], after.iloc[rows]
+                parts.append(pd.DataFrame(dict(zip(MISMATCHES, found, strict=True))).astype(TEXT))
+        if not parts:
+            return pd.DataFrame({name: pd.array([], TEXT) for name in MISMATCHES})
+        return pd.concat(parts).sort_values("item_id", kind="stable", ignore_index=True)
+
+    def _presence(self, side: int) -> pd.Series:
+        present = pd.Series("present", self.experiments[side].items.index, TEXT)
+        return self.align(side, present).fillna("absent")
 
     def labels(self, items: Ints) -> list[str]:
         """The ids as a report shows them: under `redact`, those that are content are hashed."""
-        ids = self.ids.iloc[items]
         if not self.redact:
-            return list(ids)
-        private = truth(ids.str.contains(r"\s") | (ids == self.known("input").iloc[items]))
-        private = private | any(e.info.private_ids for e in self.experiments)
+            return self.ids.array.take(items).tolist()
+        ids = self.ids.iloc[items]
+        # Prose has spaces or, in scripts that use none, letters beyond ASCII.
+        private = truth(ids.str.contains("[^!-~]")) | truth(ids == self.known("input").iloc[items])
+        private |= any(e.info.private_ids for e in self.experiments)
         return [
             "#" + hashlib.sha256(text.encode()).hexdigest()[:10] if hide else text
-            for text, hide in zip(ids, private, strict=True)
+            for text, hide in zip(ids.tolist(), private, strict=True)
         ]
 
 

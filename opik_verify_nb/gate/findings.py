@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from opik_verify_nb.evidence.arrays import Ints, Mask, take
+from opik_verify_nb.evidence.arrays import Ints, Mask, distinct, take
 from opik_verify_nb.evidence.comparison import Comparison, Side
 from opik_verify_nb.evidence.experiment import TEXT
 from opik_verify_nb.evidence.frames import run_tally
@@ -93,20 +93,17 @@ def missing(comparison: Comparison, safety: Mask) -> pd.DataFrame:
 def lost_checks(comparison: Comparison, side: Side, items: Mask) -> pd.DataFrame:
     """One row per `item` and `check` that has no result on one of the item's missing runs."""
     width = max(len(comparison.checks), 1)
-    runs = np.flatnonzero((side.runs == MISSING) & items[side.run_item])
-    owners = pd.DataFrame({"item": side.run_item[runs], "run": runs})
-    own = pd.DataFrame(np.column_stack(np.divmod(comparison.item_checks, width)))
-    due = pd.concat(
-        [
-            owners.merge(own.set_axis(["item", "check"], axis=1)),
-            owners.merge(pd.DataFrame({"check": comparison.common_checks}), how="cross"),
-        ]
-    )
-    rows = np.flatnonzero((side.results >= FAIL) & (side.runs[side.result_run] == MISSING))
-    given = side.result_run[rows] * width + side.result_check[rows]
-    lost = due[~(due["run"] * width + due["check"]).isin(given)][["item", "check"]]
-    lost = lost.drop_duplicates().sort_values(["item", "check"])
-    return lost.assign(check=comparison.checks.array.take(lost["check"].to_numpy()))
+    open_runs = (side.runs == MISSING) & items[side.run_item]
+    owed = np.bincount(side.run_item[open_runs], minlength=len(items))
+    own = comparison.item_checks[owed[comparison.item_checks // width] > 0]
+    common = np.flatnonzero(owed)[:, None] * width + comparison.common_checks
+    due = distinct(np.append(own, common))
+
+    rows = np.flatnonzero(open_runs[side.result_run] & (side.results >= FAIL))
+    run, check = np.divmod(distinct(side.result_run[rows] * width + side.result_check[rows]), width)
+    given = np.bincount(due.searchsorted(side.run_item[run] * width + check), minlength=len(due))
+    item, check = np.divmod(due[given < owed[due // width]], width)
+    return pd.DataFrame({"item": item, "check": comparison.checks.array.take(check)})
 
 
 def review_items(comparison: Comparison, parts: list[pd.DataFrame]) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """Where a policy file is, and its YAML in and out."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -65,6 +65,7 @@ def to_yaml(document: Mapping[str, Any], like: str = "") -> str:
 
     yaml, text = YAML(), io.StringIO()
     yaml.width = 4096
+    yaml.representer.ignore_aliases = lambda _: True
     yaml.representer.add_representer(
         type(None), lambda writer, _: writer.represent_scalar("tag:yaml.org,2002:null", "null")
     )
@@ -73,6 +74,51 @@ def to_yaml(document: Mapping[str, Any], like: str = "") -> str:
     yaml.indent(mapping=2, sequence=offset + 2, offset=offset)
     yaml.dump(document, text)
     return text.getvalue()
+
+
+def edit_document(content: bytes, changes: Mapping[str, Any], removed: Collection[str]) -> str:
+    """A document with some top-level keys set or removed, and its comments and order kept.
+
+    The parser ties a comment to the value above it, and loses it with that value. So the lines
+    of each changed key are replaced in the text, which is first put in the writer's own layout.
+    """
+    source = content.decode("utf-8-sig", errors="replace")
+    document = parse_document(content, "The policy file")
+    if not document:
+        # A file of comments alone parses to nothing, so they are carried over as text.
+        heading = "".join(f"{line}\n" for line in source.splitlines() if line.startswith("#"))
+        return heading + to_yaml(changes)
+    text = to_yaml(_key_by_key(document), like=source)
+    lines, document = text.splitlines(), parse_document(text.encode(), "The policy file")
+    starts = [document.lc.key(key)[0] for key in document]
+    parts = lines[: starts[0]]
+    for key, start, end in zip(document, starts, [*starts[1:], len(lines)], strict=True):
+        if key not in changes and key not in removed:
+            parts += lines[start:end]
+            continue
+        if key in changes:
+            first, *rest = to_yaml({key: changes[key]}, like=source).splitlines()
+            parts += [first + _remark(document, key, lines[start]), *rest]
+        parts += [line for line in lines[start + 1 : end] if line.lstrip()[:1] in ("", "#")]
+    added = {key: value for key, value in changes.items() if key not in document}
+    return "".join(f"{line}\n" for line in parts) + (to_yaml(added, like=source) if added else "")
+
+
+def _key_by_key(document: Any) -> Any:
+    """The document in a style in which each key has lines of its own and refers to no other."""
+    document.fa.set_block_style()
+    for value in document.values():
+        if hasattr(value, "yaml_set_anchor"):
+            value.yaml_set_anchor(None)
+    return dict(document) if document.merge else document
+
+
+def _remark(document: Any, key: str, line: str) -> str:
+    """The comment at the end of a key's line, with the space before it."""
+    token = document.ca.items.get(key, [None] * 4)[2]
+    if token is None or not token.value.startswith("#"):
+        return ""
+    return line[len(line[: token.column].rstrip()) :]
 
 
 def write_document(path: Path, text: str, overwrite: bool) -> Path:

@@ -1,5 +1,6 @@
 """The verdict as strict JSON, in the shape that Opik's tooling uses."""
 
+from copy import deepcopy
 from typing import Any
 
 import pandas as pd
@@ -16,7 +17,7 @@ CRITERIA = ["name", "threshold", "observed", "passed", "note", "state"]
 
 def criteria_records(decision: Decision) -> list[dict[str, Any]]:
     return [
-        {"name": name} | {key: getattr(criterion, key) for key in CRITERIA[1:]}
+        {"name": name} | {key: deepcopy(getattr(criterion, key)) for key in CRITERIA[1:]}
         for name, criterion in decision.criteria.items()
     ]
 

@@ -97,6 +97,22 @@ def judge_side(rows, checks, expected, threshold, policy):
     return Side(passed, failed, missing, outcome)
 
 
+def twins(rows, others):
+    outputs = {row.get("output") for row in others} - {None, ""}
+    return [row for row in rows if row.get("output") in outputs]
+
+
+def hesitates(rows, policy):
+    """Whether the judge was in doubt, on either side, over every check that broke."""
+    broke, doubted = set(), set()
+    for row in rows:
+        if not row.get("error"):
+            broke |= {name for name, passed in results(row, policy).items() if passed is False}
+            if any(word in (row.get("reason") or "") for word in HESITATIONS):
+                doubted |= {name for name, passed in row["checks"].items() if passed is not None}
+    return bool(broke) and broke <= doubted
+
+
 def judge_item(old, new, policy):
     rows = old + new
     checks = {check for row in rows for check in results(row, policy)}
@@ -107,11 +123,10 @@ def judge_item(old, new, policy):
     if not checks and not any(row.get("error") for row in rows):
         change = "unscored"
 
-    twins = []
+    passes, failures = [], []
     if change in ("regressed", "fixed"):
         good, bad = (before, after) if change == "regressed" else (after, before)
-        outputs = {row.get("output") for row in good.passed} - {None, ""}
-        twins = [row for row in bad.failed if row.get("output") in outputs]
+        passes, failures = twins(good.passed, bad.failed), twins(bad.failed, good.passed)
     tags = {tag.strip().lower() for row in rows for tag in re.split("[,;|]", row.get("tags") or "")}
     return Item(
         before,
@@ -119,8 +134,8 @@ def judge_item(old, new, policy):
         change,
         flaky=any(side.passed and side.failed for side in (before, after)),
         safety=any(tag.strip().lower() in tags for tag in policy["safety_tags"]),
-        unchanged=bool(twins),
-        hesitant=any(word in (row.get("reason") or "") for row in twins for word in HESITATIONS),
+        unchanged=bool(failures),
+        hesitant=hesitates(passes + failures, policy),
         data=first(rows, "data", {}),
     )
 
@@ -166,16 +181,14 @@ def budget(baseline, candidate, key, summary, limit):
 def subgroups(scored, policy):
     if policy["subgroup_key"] is None:
         return "not_applicable"
+    if not scored:
+        return "not_evaluated"
     groups = defaultdict(list)
     for item in scored:
-        groups[item.data.get(policy["subgroup_key"])].append(item)
-    return state(
-        all(
-            sum(item.after.outcome for item in group) >= sum(item.before.outcome for item in group)
-            for group in groups.values()
-            if len(group) >= policy["subgroup_min_items"]
-        )
-    )
+        change = item.after.outcome - item.before.outcome
+        groups[item.data.get(policy["subgroup_key"])].append(change)
+    nets = [sum(group) for group in groups.values() if len(group) >= policy["subgroup_min_items"]]
+    return state(min(nets) >= 0) if nets else "not_applicable"
 
 
 def table(item):
@@ -202,7 +215,7 @@ def stability(items, counted, policy):
             return "failed"
     tables = [table(item) for item in items.values()]
     repeats = any(sum(side) > 1 for sides in tables for side in sides)
-    return state(not repeats or stratified_p(tables) > 0.01)
+    return state(stratified_p(tables) > 0.01) if repeats else "not_applicable"
 
 
 def decide(baseline, candidate, policy):
@@ -249,7 +262,9 @@ def decide(baseline, candidate, policy):
         "cost": budget(baseline, candidate, "cost", mean, policy["cost_per_item_max_increase"]),
         "evidence_strength": "reported",
         "judge": state(policy["judge_validated"]),
-        "attribution": state(not any(item.unchanged for item in flips)),
+        "attribution": state(not any(item.unchanged for item in flips))
+        if all(first(rows, "output", None) is not None for rows in (baseline, candidate))
+        else "not_applicable",
         "completeness": state(missing <= policy["max_missing"] and not safety_gap),
         "stability": stability(items, counted, policy),
     }

@@ -8,7 +8,9 @@ from opik_verify_nb.evidence.arrays import positions, truth
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.groups import find_key, usable_keys
+from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.evidence.pair import EXECUTION, SIDES, Pair
+from opik_verify_nb.evidence.tags import split_tags
 from opik_verify_nb.gate.release.keys import Keys
 from opik_verify_nb.gate.wording import count, item_listing, listing, nearest
 
@@ -26,9 +28,9 @@ def check(pair: Pair, policy: Keys) -> None:
     for role, experiment in roles.items():
         _check_finished(role, experiment)
     for names, each in pairs.items():
-        _check_comparable(names, each)
+        _check_comparable(each, names)
     for names, each in pairs.items():
-        _check_judged(names, each, policy)
+        _check_judged(each, names, bool(policy.evaluators))
     _check_names(pair, policy)
 
 
@@ -72,7 +74,8 @@ def _check_finished(role: str, experiment: Experiment) -> None:
         raise VerifyError("unfinished_experiment", message, "Verify once it has run to its end.")
 
 
-def _check_comparable(roles: tuple[str, str], pair: Pair) -> None:
+@memo
+def _check_comparable(pair: Pair, roles: tuple[str, str]) -> None:
     sides = f"The {roles[0]} and the {roles[1]}"
     before, after = (experiment.info for experiment in pair.experiments)
 
@@ -85,8 +88,8 @@ def _check_comparable(roles: tuple[str, str], pair: Pair) -> None:
     suite = "suite_id" if before.suite_id and after.suite_id else "suite_name"
     differ(suite, "different_suite", "suites", "Choose two experiments on one suite.")
     again = f"Run the {roles[0]} again on the same version of the suite as the {roles[1]}."
-    found = pair.mismatches
-    changed = f" {count(found['item_id'].nunique(), 'item')} differ." if len(found) > 1 else ""
+    found = pair.differences
+    changed = f" They differ in {count(found['item_id'].nunique(), 'item')}." if len(found) else ""
     differ("suite_version", "different_version", "versions of the suite", again, changed)
     absent, executed = truth(found["field"] == "item"), truth(found["field"].isin(EXECUTION))
     for code, what, rows in (
@@ -102,11 +105,11 @@ def _check_comparable(roles: tuple[str, str], pair: Pair) -> None:
                 f"{sides} {what}: {count(len(items), 'item')} {how} ({item_listing(pair, items)})."
             )
             raise VerifyError(code, message, again)
-    _check_run_counts(roles, pair)
+    _check_run_counts(pair, roles)
     differ("judge_model", "different_judge", "judge models", "Score both with the same judge.")
 
 
-def _check_run_counts(roles: tuple[str, str], pair: Pair) -> None:
+def _check_run_counts(pair: Pair, roles: tuple[str, str]) -> None:
     present = np.zeros((2, len(pair)), np.int64)
     declared = pair.known("runs_per_item").to_numpy(float, na_value=np.inf)
     threshold = pair.known("pass_threshold").to_numpy(np.int64, na_value=1)
@@ -128,11 +131,12 @@ def _check_run_counts(roles: tuple[str, str], pair: Pair) -> None:
         )
 
 
-def _check_judged(roles: tuple[str, str], pair: Pair, policy: Keys) -> None:
+@memo
+def _check_judged(pair: Pair, roles: tuple[str, str], has_marks: bool) -> None:
     asserted = any(len(e.declared) or not e.checks["is_score"].all() for e in pair.experiments)
     for role, experiment in zip(roles, pair.experiments, strict=True):
         checks, runs = experiment.checks, experiment.runs
-        scores_gate = policy.evaluators or not asserted
+        scores_gate = has_marks or not asserted
         if checks["passed"].notna().any() or (scores_gate and checks["value"].notna().any()):
             continue
         if (runs["output"].notna() & runs["error"].isna()).any():
@@ -142,11 +146,11 @@ def _check_judged(roles: tuple[str, str], pair: Pair, policy: Keys) -> None:
                 "its judge failed, or it has no checks.",
                 "Check the judge's model and key, then run that experiment again.",
             )
-    if not asserted and not policy.evaluators and (scores := _result_names(pair)):
+    if not asserted and not has_marks and any(len(e.checks) for e in pair.experiments):
         raise VerifyError(
             "no_pass_mark",
             "The experiments have only numeric scores, and none has a pass mark: "
-            f"{', '.join(scores)}.",
+            f"{', '.join(_result_names(pair))}.",
             "Add `evaluators: [{name: ..., threshold: ..., direction: higher or lower}]` "
             "to the policy.",
         )
@@ -165,8 +169,7 @@ def _check_names(pair: Pair, policy: Keys) -> None:
         for evaluator in policy.evaluators:
             if evaluator.name not in seen:
                 raise _unknown("evaluators", "score", evaluator.name, seen)
-    wanted = {tag.strip().casefold() for tag in policy.safety_tags}
-    tags = set(pair.tags["tag"].unique())
+    wanted, tags = set(split_tags(",".join(policy.safety_tags))), set(pair.tag_names)
     for tag in sorted(wanted - tags):
         if tags - wanted and (near := nearest(tag, tags - wanted, slips=1)):
             raise VerifyError(

@@ -6,9 +6,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from opik_verify_nb.evidence.arrays import Floats
+from opik_verify_nb.evidence.arrays import Floats, Ints
 from opik_verify_nb.evidence.comparison import Comparison
-from opik_verify_nb.evidence.pair import SIDES
+from opik_verify_nb.evidence.memo import memo
+from opik_verify_nb.evidence.pair import SIDES, Pair
 from opik_verify_nb.gate.criterion import Criterion, verdict_of
 from opik_verify_nb.gate.release.keys import Keys
 from opik_verify_nb.gate.release.losses import unless_lost
@@ -74,13 +75,20 @@ def within(before: float, after: float, limit: float) -> bool:
     return after <= before * (1 + limit) * (1 + _ROUNDING)
 
 
+@memo
+def _measure(pair: Pair, budget: Budget) -> tuple[list[float | None], list[Fraction]]:
+    """Each side's figure, and the share of its runs that carry a value."""
+    figures, shares = [], []
+    for experiment in pair.experiments:
+        values = experiment.runs[budget.column].dropna().to_numpy()
+        figures.append(budget.summarise(values) if len(values) else None)
+        shares.append(Fraction(len(values), max(len(experiment.runs), 1)))
+    return figures, shares
+
+
 def _evaluate(budget: Budget, comparison: Comparison, limit: float | None) -> Criterion:
     experiments = comparison.pair.experiments
-    values = [e.runs[budget.column].dropna().to_numpy() for e in experiments]
-    before, after = (budget.summarise(side) if len(side) else None for side in values)
-    shares = [
-        Fraction(len(v), max(len(e.runs), 1)) for v, e in zip(values, experiments, strict=True)
-    ]
+    (before, after), shares = _measure(comparison.pair, budget)
     if not before and not after:
         note = f"There is no {budget.name} data on either side."
         return Criterion(state="not_applicable", finding=f"no {budget.name} data", note=note)
@@ -96,12 +104,12 @@ def _evaluate(budget: Budget, comparison: Comparison, limit: float | None) -> Cr
         finding = f"{budget.name} was measured differently on the two sides"
         return Criterion(state="not_evaluated", finding=finding, note=note, remedy=remedy)
 
-    rise = (after - before) / before
+    rise, allowed = (after - before) / before, before * (1 + (limit or 0))
     met = limit is None or within(before, after, limit)
     extra = digits = 0
     if not met and limit is not None:
         extra = digits_apart(increase, rise, limit)
-        digits = digits_apart(budget.write, after, before * (1 + limit))
+        digits = digits_apart(budget.write, after, allowed)
     trend = "worse" if rise > 0 else "better" if rise < 0 else "unchanged"
     note = f"{budget.write(before, digits)} → {budget.write(after, digits)}, {trend}. {carried}"
     if measured:
@@ -113,8 +121,8 @@ def _evaluate(budget: Budget, comparison: Comparison, limit: float | None) -> Cr
         finding=f"{budget.label} {increase(rise, extra)}",
         note=note,
         remedy=f"Bring the candidate's {budget.label} down to "
-        f"{budget.write(before * (1 + (limit or 0)), digits)} and verify again.",
-        items=_heavier(budget, comparison, before * (1 + (limit or 0))),
+        f"{budget.write(allowed, digits)} and verify again.",
+        items=_heavier(comparison, budget, allowed),
     )
     if met and abs(shares[0] - shares[1]) > _SHARE_GAP:
         note += " The shares differ by more than 10 points, so it cannot pass."
@@ -123,7 +131,8 @@ def _evaluate(budget: Budget, comparison: Comparison, limit: float | None) -> Cr
     return criterion
 
 
-def _heavier(budget: Budget, comparison: Comparison, allowed: float) -> np.ndarray:
+@memo
+def _heavier(comparison: Comparison, budget: Budget, allowed: float) -> Ints:
     """The items with a candidate run above the allowed figure."""
     side = comparison.candidate
     above = side.experiment.runs[budget.column].to_numpy() > allowed

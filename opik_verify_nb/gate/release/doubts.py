@@ -4,6 +4,7 @@ import numpy as np
 
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.frames import run_tally
+from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.gate.criterion import WHOLE_SUITE, Criterion, to_review, verdict_of
 from opik_verify_nb.gate.exact import fisher_fall, stratified_tails
 from opik_verify_nb.gate.release.flips import unchanged_outputs
@@ -18,9 +19,14 @@ UNSTABLE_P = 0.01 * (1 + 1e-9)
 
 
 def judge(comparison: Comparison, policy: Keys) -> Criterion:
+    return _judge(comparison, policy.judge_validated)
+
+
+@memo
+def _judge(comparison: Comparison, validated: bool) -> Criterion:
     models = [e.info.judge_model for e in comparison.pair.experiments if e.info.judge_model]
     model = f"Judge model: {models[0]}." if models else "The judge model is not recorded."
-    if policy.judge_validated:
+    if validated:
         return Criterion(
             state="passed",
             threshold=True,
@@ -49,6 +55,11 @@ def judge(comparison: Comparison, policy: Keys) -> Criterion:
 
 
 def attribution(comparison: Comparison, policy: Keys) -> Criterion:
+    return _attribution(comparison)
+
+
+@memo
+def _attribution(comparison: Comparison) -> Criterion:
     unchanged = unchanged_outputs(comparison)
     items = np.flatnonzero(unchanged.items)
     if not all(e.runs["output"].notna().any() for e in comparison.pair.experiments):
@@ -83,6 +94,19 @@ def stability(comparison: Comparison, policy: Keys) -> Criterion:
         return Criterion(
             state="not_applicable", limit="turned off", finding="not checked", note=note
         )
+    # Only the keys that it reads, so that a change to another finds it done.
+    read = Keys(safety_tags=policy.safety_tags, flaky_policy=policy.flaky_policy)
+    return _stability(comparison, read)
+
+
+@memo
+def _runs_fell_p(comparison: Comparison) -> float:
+    before, after = comparison.sides
+    return stratified_tails((before.passed, after.passed), (before.scored, after.scored))[0]
+
+
+@memo
+def _stability(comparison: Comparison, policy: Keys) -> Criterion:
     before, after = comparison.sides
     guarded = comparison.pair.tagged(policy.safety_tags)
     slipped = guarded & (before.failed == 0) & (after.failed > 0)
@@ -96,9 +120,7 @@ def stability(comparison: Comparison, policy: Keys) -> Criterion:
     at = np.flatnonzero(fell & ~counted_regressions(comparison, policy))
     counts = (before.passed[at], after.passed[at]), (before.scored[at], after.scored[at])
     collapsed[at] = fisher_fall(*counts) <= UNSTABLE_P
-    p = None
-    if comparison.repeated:
-        p = stratified_tails((before.passed, after.passed), (before.scored, after.scored))[0]
+    p = _runs_fell_p(comparison) if comparison.repeated else None
 
     findings, review = [], []
     for flagged, noun, event, why in (

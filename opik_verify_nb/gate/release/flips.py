@@ -1,13 +1,13 @@
 """Which flips are the application's, and which may be the judge's."""
 
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
-from opik_verify_nb.evidence.arrays import Mask, truth
+from opik_verify_nb.evidence.arrays import Ints, Mask, truth
 from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.evidence.results import FAIL, PASS
 
 HESITATIONS = (
@@ -41,45 +41,46 @@ class Unchanged:
     hesitant: Mask
 
 
-# Several criteria ask, and each what-if asks again, about the same comparison.
-_found: WeakKeyDictionary[Comparison, Unchanged] = WeakKeyDictionary()
-
-
-def unchanged_outputs(comparison: Comparison) -> Unchanged:
-    if comparison not in _found:
-        _found[comparison] = _find(comparison)
-    return _found[comparison]
-
-
 def attributed_flips(comparison: Comparison) -> tuple[Mask, Mask]:
     """The fixes and the regressions, without those that a hesitant judge accounts for."""
     kept = ~unchanged_outputs(comparison).hesitant
     return comparison.fixed & kept, comparison.regressed & kept
 
 
-def _find(comparison: Comparison) -> Unchanged:
-    flipped, parts = comparison.fixed | comparison.regressed, []
-    found = Unchanged(np.zeros_like(flipped), np.zeros_like(flipped))
-    for index, side in enumerate(comparison.sides):
+@memo
+def unchanged_outputs(comparison: Comparison) -> Unchanged:
+    found = Unchanged(*np.zeros((2, len(comparison.pair)), bool))
+    twins = _twins(comparison)
+    if len(twins[0]):
+        found.items[comparison.baseline.run_item[twins[0]]] = True
+        found.hesitant[_hesitant(comparison, twins)] = True
+    return found
+
+
+def _twins(comparison: Comparison) -> list[Ints]:
+    """Each side's runs of flipped items whose output had the other result on the other side."""
+    flipped, runs, texts = comparison.fixed | comparison.regressed, [], []
+    for side in comparison.sides:
         outputs = side.experiment.runs["output"]
         usable = flipped[side.run_item] & (side.runs >= FAIL) & outputs.notna().to_numpy()
-        run = np.flatnonzero(usable)
-        if not len(run):
-            return found
-        part = {"side": index, "run": run, "item": side.run_item[run], "outcome": side.runs[run]}
-        parts.append(pd.DataFrame(part | {"output": outputs.array.take(run)}))
-    runs = pd.concat(parts, ignore_index=True)
-    runs = runs[truth((runs["output"] != "") & ~runs["output"].str.isspace())]
-    # A baseline pass and a candidate failure share a key, and so do the reverse.
-    output, outputs = pd.factorize(runs["output"])
-    key = (runs["item"] * len(outputs) + output) * 2 + (runs["side"] == runs["outcome"])
-    before = runs["side"] == 0
-    runs = runs[key.isin(key[before]) & key.isin(key[~before])]
-    found.items[runs["item"]] = True
-
-    results = []
+        runs.append(np.flatnonzero(usable))
+        texts.append(outputs.take(runs[-1]))
+    code, outputs = pd.factorize(pd.concat(texts))
+    blank = np.array((outputs == "") | outputs.str.isspace(), bool)
+    keys, codes = [], np.split(code, [len(runs[0])])
     for index, side in enumerate(comparison.sides):
-        run = runs["run"][runs["side"] == index].to_numpy()
+        written = ~blank[codes[index]]
+        runs[index] = run = runs[index][written]
+        # A baseline pass and a candidate failure share a key, and so do the reverse.
+        output = side.run_item[run] * len(outputs) + codes[index][written]
+        keys.append(output * 2 + (side.runs[run] == index))
+    return [runs[0][np.isin(keys[0], keys[1])], runs[1][np.isin(keys[1], keys[0])]]
+
+
+def _hesitant(comparison: Comparison, twins: list[Ints]) -> Ints:
+    """The items on which the judge hesitated over each check that broke, on either side."""
+    results = []
+    for side, run in zip(comparison.sides, twins, strict=True):
         rows = np.flatnonzero(np.isin(side.result_run, run[~side.crashed[run]]))
         rows = rows[side.results[rows] >= FAIL]
         reasons = side.experiment.checks["reason"].take(rows)
@@ -95,5 +96,4 @@ def _find(comparison: Comparison) -> Unchanged:
     # Every check that broke must be in doubt: one firm failure is a failure.
     checks = pd.concat(results).groupby(["item", "check"]).any()
     hesitant = checks[checks["broke"]].groupby("item")["hesitates"].all()
-    found.hesitant[hesitant.index[hesitant]] = True
-    return found
+    return hesitant.index[hesitant].to_numpy()

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.experiment import Loss
+from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.gate.criterion import Criterion
 
 _LOST = {
@@ -30,6 +31,7 @@ def unless_lost(criterion: Criterion, comparison: Comparison, *needs: Loss) -> C
     )
 
 
+@memo
 def _losses(comparison: Comparison) -> dict[Loss, str]:
     pair = comparison.pair
     losses = {**pair.baseline.info.losses, **pair.candidate.info.losses}

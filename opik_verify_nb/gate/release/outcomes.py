@@ -10,7 +10,8 @@ import pandas as pd
 from opik_verify_nb.evidence.arrays import Mask
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.groups import Groups, cross, find_key, group_by, group_rates
-from opik_verify_nb.evidence.pair import Pair
+from opik_verify_nb.evidence.memo import memo
+from opik_verify_nb.evidence.pair import SIDES, Pair
 from opik_verify_nb.evidence.results import FAIL
 from opik_verify_nb.gate.criterion import Criterion, verdict_of
 from opik_verify_nb.gate.release.flips import attributed_flips
@@ -26,10 +27,8 @@ def counted_regressions(comparison: Comparison, policy: Keys) -> Mask:
 
 def regressions(comparison: Comparison, policy: Keys) -> Criterion:
     items = np.flatnonzero(counted_regressions(comparison, policy))
-    flipped, attributed = (
-        int(comparison.regressed.sum()),
-        int(attributed_flips(comparison)[1].sum()),
-    )
+    flipped = int(comparison.regressed.sum())
+    attributed = int(attributed_flips(comparison)[1].sum())
     notes = [f"{count(flipped, 'item')} went from pass to fail."]
     if flipped > attributed:
         notes.append(
@@ -64,7 +63,7 @@ def safety(comparison: Comparison, policy: Keys) -> Criterion:
         note = "The policy names no safety tag."
         return Criterion(state="not_applicable", threshold=0, finding="no safety tags", note=note)
     if not guarded.any():
-        seen = listing(sorted(pair.tags["tag"].unique())) or "none"
+        seen = listing(pair.tag_names) or "none"
         note = f"No item is tagged {' or '.join(policy.safety_tags)}. Tags seen: {seen}."
         absent = Criterion(
             state="not_applicable", threshold=0, finding="no safety items", note=note
@@ -123,7 +122,11 @@ def pass_rule(comparison: Comparison) -> str:
 
 def gated_groups(pair: Pair, policy: Keys) -> list[Groups]:
     """The groups of each subgroup key and, where there are several, of their combination."""
-    names = dict.fromkeys(find_key(pair, key) or key for key in policy.subgroup_keys)
+    return _groupings(pair, *dict.fromkeys(find_key(pair, k) or k for k in policy.subgroup_keys))
+
+
+@memo
+def _groupings(pair: Pair, *names: str) -> list[Groups]:
     each = [group_by(pair, name) for name in names]
     return [*each, reduce(cross, each)] if len(each) > 1 else each
 
@@ -136,41 +139,52 @@ def subgroups(comparison: Comparison, policy: Keys) -> Criterion:
     if not comparison.scored.any():
         return _nothing_scored(key)
     groupings = gated_groups(comparison.pair, policy)
-    tables, blamed = [], np.zeros(len(comparison.pair), bool)
-    for groups in groupings:
-        table = group_rates(comparison, groups).assign(label=groups.labels(len(groupings) > 1))
-        table["fell"] = table["regressions"] > table["fixes"]
-        table["gates"] = table["items"] >= policy.subgroup_min_items
-        blamed[groups.item[(table["fell"] & table["gates"]).to_numpy()[groups.group]]] = True
-        tables.append(table)
-    table = pd.concat(tables, ignore_index=True)
-    table["net"] = table["fixes"] - table["regressions"]
-    fell = table[table["fell"] & table["gates"]].sort_values("net", kind="stable")
-    small = table[table["fell"] & ~table["gates"]]
+    table, observed = _group_table(comparison, *groupings)
+    falls = (table["regressions"] > table["fixes"]).to_numpy()
+    gates = table["items"].to_numpy() >= policy.subgroup_min_items
+    fell, small = table[falls & gates], table[falls & ~gates]
     note = f"{count(len(table), 'group')} by {', '.join(policy.subgroup_keys)}."
     if len(fell):
         note += f" Fell: {_falls(fell)}."
     if len(small):
         note += f" Fell, but too small to gate: {_falls(small)}."
-    rates = table[["baseline_rate", "candidate_rate"]].set_axis(["baseline", "candidate"], axis=1)
-    records = rates.astype(object).where(rates.notna(), None).to_dict("records")
+    blamed = np.zeros(len(comparison.pair), bool)
+    for number, groups in enumerate(groupings):
+        blamed[groups.item[np.isin(groups.group, fell.index[fell["grouping"] == number])]] = True
     criterion = Criterion(
         state=verdict_of(fell.empty),
         threshold=key,
-        observed=dict(zip(table["label"], records, strict=True)),
+        observed=observed,
         limit="no group falls",
         finding=f"{len(fell):,} of {count(len(table), 'group')} fell",
         note=note,
-        remedy=f"Fix the regressions in {listing(list(fell['label']))} and verify again.",
+        remedy=f"Fix the regressions in {listing(fell['label'].tolist())} and verify again.",
         items=np.flatnonzero(blamed & comparison.regressed),
     )
-    if not (table["gates"] & (table["items"] > 0)).any():
-        note = (
-            f"No group has {count(policy.subgroup_min_items, 'scored item')}, so none gates. {note}"
-        )
+    if not gates.any():
+        least = count(policy.subgroup_min_items, "scored item")
+        note = f"No group has {least}, so none gates. {note}"
         criterion = replace(criterion, state="not_applicable", note=note)
     by_tags = any("tags" in groups.keys for groups in groupings)
     return unless_lost(criterion, comparison, "runs", "thresholds", "tags" if by_tags else "runs")
+
+
+@memo
+def _group_table(comparison: Comparison, *groupings: Groups) -> tuple[pd.DataFrame, dict]:
+    """The groups, worst first and indexed within their `grouping`; and their rates by label."""
+    table = pd.concat(
+        group_rates(comparison, groups).assign(
+            label=groups.labels(len(groupings) > 1), grouping=number
+        )
+        for number, groups in enumerate(groupings)
+    )
+    rates = table[["baseline_rate", "candidate_rate"]].to_numpy(object, na_value=None).tolist()
+    observed = {
+        label: dict(zip(SIDES, both, strict=True))
+        for label, both in zip(table["label"].tolist(), rates, strict=True)
+    }
+    net = (table["fixes"] - table["regressions"]).to_numpy()
+    return table.take(np.argsort(net, kind="stable")), observed
 
 
 def _falls(table: pd.DataFrame) -> str:
@@ -178,8 +192,8 @@ def _falls(table: pd.DataFrame) -> str:
         extra = digits_apart(percent, after, before)
         return f"{label[:50]} ({percent(before, extra)} → {percent(after, extra)})"
 
-    shown = table[["label", "baseline_rate", "candidate_rate"]].head(LISTED)
-    return listing([fall(*row) for row in shown.itertuples(index=False)], len(table))
+    shown = (table[name].array[:LISTED] for name in ("label", "baseline_rate", "candidate_rate"))
+    return listing(list(map(fall, *shown)), len(table))
 
 
 def _nothing_scored(threshold: object) -> Criterion:

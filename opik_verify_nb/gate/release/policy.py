@@ -97,15 +97,13 @@ class Policy(Keys):
         document = policy_file.parse_document(content, "The policy file")
         written, defaults = _keys_of(content).values, Keys().values
         spellings = {str(key).strip().casefold(): key for key in document}
-        text = content.decode("utf-8-sig", errors="replace")
-        # A file of comments alone parses to nothing, so they are carried over as text.
-        fresh, heading = not document, "" if document or "\0" in text else text
+        changes, removed = {}, []
         for key, value in self.values.items():
             if key in OWN_KEYS and value == defaults[key] != written[key]:
-                del document[spellings[key]]
-            elif value != written[key] or (fresh and key not in OWN_KEYS):
-                document[spellings.get(key, key)] = value
-        return (heading and heading.rstrip() + "\n") + policy_file.to_yaml(document, like=text)
+                removed.append(spellings[key])
+            elif value != written[key] or (not document and key not in OWN_KEYS):
+                changes[spellings.get(key, key)] = value
+        return policy_file.edit_document(content, changes, removed)
 
 
 def _keys_of(content: bytes) -> Keys:

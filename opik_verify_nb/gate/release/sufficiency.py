@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.gate.criterion import Criterion, verdict_of
 from opik_verify_nb.gate.exact import sign_test
 from opik_verify_nb.gate.findings import incomplete_safety, lost_checks
@@ -70,13 +71,11 @@ def completeness(comparison: Comparison, policy: Keys) -> Criterion:
         notes.append(
             f"Safety items short of a result: {item_listing(pair, np.flatnonzero(unsafe))}."
         )
-    if len(items):
-        lost = [
-            lost_checks(comparison, side, comparison.missing | unsafe) for side in comparison.sides
-        ]
-        often = pd.concat(lost).groupby("check").size().sort_values(ascending=False, kind="stable")
-        if len(often):
-            notes.append(f"Checks without a result: {listing(list(often.index))}.")
+    if len(items) and (lost := _lost_most(comparison, policy.safety_tags)):
+        notes.append(f"Checks without a result: {lost}.")
+    short = sum(int((comparison.total - s.scored) @ comparison.scored) for s in comparison.sides)
+    if short:
+        notes.append(f"{count(short, 'run')} missing on items that were decided by their others.")
     if unrun:
         notes.append(f"{count(unrun, 'item')} of the suite ran on neither side.")
     which = item_listing(pair, items) if len(items) else "the whole suite"
@@ -94,3 +93,12 @@ def completeness(comparison: Comparison, policy: Keys) -> Criterion:
         note = f"{criterion.note} Their tags were not read, so they may be safety items."
         criterion = replace(criterion, state="not_evaluated", note=note)
     return unless_lost(criterion, comparison, "items", "checks")
+
+
+@memo
+def _lost_most(comparison: Comparison, safety_tags: tuple[str, ...]) -> str:
+    """The checks whose results are missing, on the most items first."""
+    items = comparison.missing | incomplete_safety(comparison, comparison.pair.tagged(safety_tags))
+    lost = pd.concat(lost_checks(comparison, side, items) for side in comparison.sides)
+    often = lost.groupby("check").size().sort_values(ascending=False, kind="stable")
+    return listing(often.index.tolist())
