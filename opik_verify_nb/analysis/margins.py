@@ -22,7 +22,7 @@ from opik_verify_nb.gate.release.outcomes import gated_groups
 from opik_verify_nb.gate.wording import count, listing
 
 MARGINS = ["name", "state", "margin", "value", "limit", "key", "passes_at", "items"]
-AT_LIMIT = "at the limit"
+AT_LIMIT, NONE_FOUND = "at the limit", "none found, none allowed"
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,8 @@ def _row(decision: Decision, rule: Rule) -> tuple[Any, ...]:
     elif isinstance(policy, Keys) and rule.name in _MEASURES:
         margin = _MEASURES[rule.name](criterion, comparison, policy)
     else:
-        margin = _Margin(
-            criterion.finding, *map(_number, (criterion.observed, criterion.threshold))
-        )
+        found, limit = _number(criterion.observed), _number(criterion.threshold)
+        margin = _Margin(criterion.finding, found, None if found is None else limit)
     failed = criterion.state == "failed"
     passes_at = margin.admits if failed and _would_pass(decision, rule, margin) else None
     items = comparison.pair.ids.iloc[criterion.items].tolist() if failed else []
@@ -104,6 +103,7 @@ def _at_most(key: str | None, criterion: Criterion, *_: Any) -> _Margin:
     # `completeness` also fails within its limit, on a safety item.
     other_cause = not criterion.passed and found <= limit
     words = criterion.finding if other_cause else _items(limit - found, "over")
+    words = NONE_FOUND if criterion.passed and not limit else words
     return _Margin(words, found, limit, key, found)
 
 

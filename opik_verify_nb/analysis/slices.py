@@ -43,7 +43,7 @@ class Slices(pd.DataFrame):
 
 @dataclass(frozen=True)
 class _Search:
-    note: str
+    finding: str
     rows: list[tuple[str, int, int, int, float]] = field(default_factory=list)
     members: dict[str, Ints] = field(default_factory=dict)
     approximate: bool = False
@@ -79,7 +79,9 @@ def _shown(decision: Decision) -> tuple[str, ...]:
 def _frame(search: _Search) -> Slices:
     frame = pd.DataFrame(search.rows, columns=list(SLICES)).astype(SLICES)
     slices = Slices(frame.assign(stands_out=frame["p_adjusted"] <= ALPHA))
-    slices.attrs = {"note": search.note, "approximate": search.approximate}
+    leads = len(slices) and not slices["stands_out"].any()
+    note = search.finding + (" Those listed only came closest." if leads else "")
+    slices.attrs = {"finding": search.finding, "note": note, "approximate": search.approximate}
     return slices
 
 
@@ -91,7 +93,8 @@ def _search(decision: Decision, fields: tuple[str, ...]) -> _Search:
     if not comparison.regressed.any():
         return _Search("No item regressed, so no slice fell and nothing stands out from chance.")
     if not fields:
-        return _Search("There is no field to slice by: none splits the items into groups.")
+        unless = " that may be shown" if decision.redact else ""
+        return _Search(f"There is no field to slice by: none{unless} splits the items into groups.")
     labels, holds = _conditions(decision, fields)
     flipped = np.flatnonzero(comparison.fixed | comparison.regressed)
     fell = np.where(comparison.regressed[flipped], 1.0, -1.0)
@@ -110,7 +113,7 @@ def _search(decision: Decision, fields: tuple[str, ...]) -> _Search:
         scored, fixes, regressions = (int(mask[items].sum()) for mask in masks)
         rows.append((label, scored, fixes, regressions, p))
     standing = sum(p <= ALPHA for p in chosen.values())
-    return _Search(_note(standing, len(rows), fields, approximate), rows, members, approximate)
+    return _Search(_finding(standing, fields, approximate), rows, members, approximate)
 
 
 def _conditions(decision: Decision, fields: tuple[str, ...]) -> tuple[np.ndarray, sparse.csc_array]:
@@ -200,13 +203,12 @@ def _both(holds: sparse.csc_array, first: int, second: int) -> Ints:
     return np.intersect1d(*rows, assume_unique=True).astype(np.int64)  # type: ignore[call-overload]
 
 
-def _note(standing: int, listed: int, fields: tuple[str, ...], approximate: bool) -> str:
-    searched = f"by {listing(fields)}" + (", singly or in pairs" if len(fields) > 1 else "")
+def _finding(standing: int, fields: tuple[str, ...], approximate: bool) -> str:
+    searched = f"by {listing(fields)}" + ("; singly and in pairs" if len(fields) > 1 else "")
     if standing:
         note = f"{count(standing, 'slice')} fell by more than chance (searched {searched})."
     else:
-        note = f"Nothing stands out from chance in any slice {searched}."
-        note += " Those listed only came closest." if listed else ""
+        note = f"Nothing stands out from chance (searched {searched})."
     if approximate:
         note += " At this size the adjusted p is approximate: an upper bound."
     return note

@@ -1,0 +1,147 @@
+"""Latency and cost when the items are drawn again, or swap sides.
+
+A side is reduced to a row of sums for each item, so that a thousand trials are one product of
+matrices. A large suite has a row for each of `BLOCKS` random blocks of items instead.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from opik_verify_nb.analysis.memory import remembered
+from opik_verify_nb.evidence.arrays import Floats, Ints
+from opik_verify_nb.evidence.comparison import Side
+from opik_verify_nb.gate.release.budgets import COST, LATENCY, Budget
+
+BUDGETS = (LATENCY, COST)
+RATIOS = ["name", "baseline", "candidate", "ratio", "ratio_low", "ratio_high", "approximate"]
+TRIALS = 1000
+BLOCKS = 500
+FEWEST_ITEMS = 10
+_MOST_COUNTS = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """One budget's figure on two sides, in a form that can be resampled.
+
+    Attributes:
+        sides: For each side, a row per item or block. Rows may be added.
+        figure: The figure of each row of such sums; missing where it has no runs.
+        observed: Each side's own figure.
+        items: The fewest items that carry a value on a side.
+    """
+
+    sides: tuple[Floats, Floats]
+    figure: Callable[[Floats], Floats]
+    observed: tuple[float, float]
+    items: int
+    approximate: bool
+
+
+def ratio_intervals(first: Side, second: Side) -> pd.DataFrame:
+    """A row for p90 latency and for mean cost, where both sides have them.
+
+    The 95% interval of the ratio is a percentile bootstrap over items, and is missing for fewer
+    than `FEWEST_ITEMS`.
+    """
+    rows = []
+    for budget in BUDGETS:
+        if (sums := budget_sums(first, second, budget)) is None:
+            continue
+        interval = _bootstrap(sums) if sums.items >= FEWEST_ITEMS else (np.nan, np.nan)
+        before, after = sums.observed
+        rows.append((budget.name, before, after, after / before, *interval, sums.approximate))
+    return pd.DataFrame(rows, columns=RATIOS)
+
+
+def swapped(sums: Sums, trials: int) -> tuple[Floats, Floats]:
+    """The two figures in each trial, when every item swaps its sides by the toss of a coin."""
+    first, second = sums.sides
+    swaps = np.random.default_rng(1).integers(0, 2, (trials, len(first)))
+    moved = swaps.astype(float) @ (second - first)
+    return sums.figure(first.sum(axis=0) + moved), sums.figure(second.sum(axis=0) - moved)
+
+
+def _bootstrap(sums: Sums) -> Floats:
+    size = len(sums.sides[0])
+    drawn = np.random.default_rng(0).integers(0, size, (TRIALS, size))
+    drawn += size * np.arange(TRIALS)[:, None]
+    weights = np.bincount(drawn.ravel(), minlength=TRIALS * size).reshape(TRIALS, size)
+    before, after = (sums.figure(weights.astype(float) @ side) for side in sums.sides)
+    return np.nanquantile(_divide(after, before), [0.025, 0.975])
+
+
+@remembered
+def budget_sums(first: Side, second: Side, budget: Budget) -> Sums | None:
+    """`None` unless both sides have a figure above zero."""
+    runs = [_carried(side, budget) for side in (first, second)]
+    if not all(len(values) for _, values in runs):
+        return None
+    before, after = (budget.summarise(values) for _, values in runs)
+    if not before or not after:
+        return None
+    carried = [np.bincount(item, minlength=len(first.items)) > 0 for item, _ in runs]
+    used = np.flatnonzero(carried[0] | carried[1])
+    size, items = min(len(used), BLOCKS), int(min(map(np.count_nonzero, carried)))
+    block = np.zeros(len(first.items), np.int64)
+    block[used] = np.random.default_rng(0).permutation(len(used)) % size
+    runs = [(block[item], values) for item, values in runs]
+    sides, figure, thinned = (
+        _counts(runs, size, items) if budget is LATENCY else _totals(runs, size)
+    )
+    return Sums((sides[0], sides[1]), figure, (before, after), items, thinned or len(used) > size)
+
+
+def _carried(side: Side, budget: Budget) -> tuple[Ints, Floats]:
+    values = side.experiment.runs[budget.column].to_numpy()
+    known = ~np.isnan(values)
+    return side.run_item[known], values[known]
+
+
+_Reduced = tuple[list[Floats], Callable[[Floats], Floats], bool]
+
+
+def _totals(runs: list[tuple[Ints, Floats]], size: int) -> _Reduced:
+    """For a mean: each block's total and count."""
+    sides = [
+        np.column_stack([np.bincount(block, values, size), np.bincount(block, minlength=size)])
+        for block, values in runs
+    ]
+    return sides, lambda sums: _divide(sums[:, 0], sums[:, 1]), False
+
+
+def _counts(runs: list[tuple[Ints, Floats]], size: int, items: int) -> _Reduced:
+    """For a p90: how many of each block's values lie at or below each step of a ladder."""
+    # Ten standard errors either way: no trial's p90 falls outside.
+    window = np.clip(0.9 + np.array([-3, 3]) / np.sqrt(items), 0, 1)
+    pools = [np.sort(values) for _, values in runs]
+    pools.append(np.sort(np.concatenate(pools), kind="stable"))
+    steps, thinned, most = [pools[-1][-1:]], False, min(_MOST_COUNTS // size, 1000)
+    for pool in pools:
+        low, high = window * (len(pool) - 1)
+        steps.append(pool[np.linspace(low, high, most).round().astype(int)])
+        thinned |= bool(high - low >= most) and pool is not pools[-1]
+    ladder = np.unique(np.concatenate(steps))
+    sides = []
+    for block, values in runs:
+        # Most values lie below the ladder, and need no search.
+        step, above = np.zeros(len(values), np.int64), values > ladder[0]
+        step[above] = np.searchsorted(ladder, values[above])
+        counts = np.bincount(block * len(ladder) + step, minlength=size * len(ladder))
+        sides.append(counts.reshape(size, -1).cumsum(axis=1, dtype=float))
+
+    def p90(counts: Floats) -> Floats:
+        whole, part = np.divmod(0.9 * (counts[:, -1] - 1), 1)
+        low, high = ((counts > at[:, None]).argmax(axis=1) for at in (whole, whole + (part > 0)))
+        return np.where(
+            counts[:, -1] > 0, ladder[low] + part * (ladder[high] - ladder[low]), np.nan
+        )
+
+    return sides, p90, thinned
+
+
+def _divide(above: Floats, below: Floats) -> Floats:
+    return above / np.where(below > 0, below, np.nan)

@@ -1,0 +1,123 @@
+"""A verdict explained: is it noise, how close is it, where is it, and what would settle it."""
+
+import textwrap
+from dataclasses import dataclass, fields, replace
+
+import pandas as pd
+
+from opik_verify_nb.analysis.checks import broken_checks
+from opik_verify_nb.analysis.margins import margins
+from opik_verify_nb.analysis.memory import remembered
+from opik_verify_nb.analysis.noise import RUN_TESTS, run_tests
+from opik_verify_nb.analysis.power import RERUN, detectable_drop, items_to_rerun
+from opik_verify_nb.analysis.resampling import RATIOS, ratio_intervals
+from opik_verify_nb.analysis.slices import shown_slices
+from opik_verify_nb.analysis.unchanged import Unchanged, unchanged
+from opik_verify_nb.gate.decision import Decision
+from opik_verify_nb.views import sentences
+from opik_verify_nb.views.looks import Look, status_look
+from opik_verify_nb.views.notebook import markdown_block
+from opik_verify_nb.views.plain import one_line
+from opik_verify_nb.views.section import Section
+from opik_verify_nb.views.templating import render
+
+_LONGEST = 900
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Explanation:
+    """Display it, or read its frames. Those of a blocked verdict are empty.
+
+    Attributes:
+        look: The status as a heading.
+        reason: Why the status is what it is.
+        sections: Each question as a `title`, with its answer in plain `sentences`.
+        margins: One row per gate, with its distance from the limit.
+        checks: The checks that broke, with the number of regressed items.
+        run_tests: The run-level test of the candidate, and of each rerun.
+        unchanged: How often each criterion, and `any`, would hold unchanged code.
+        ratios: The candidate's p90 latency and mean cost over the baseline's, with intervals.
+        slices: The slices that fell. Under `redact`, only by tags and the subgroup key.
+        rerun: The items that more runs could settle.
+        detectable_drop: The smallest fall in the share of runs passed that this suite would
+            detect 4 times in 5, if any.
+    """
+
+    look: Look
+    reason: str
+    sections: tuple[Section, ...]
+    margins: pd.DataFrame
+    checks: pd.DataFrame
+    run_tests: pd.DataFrame
+    unchanged: pd.DataFrame
+    ratios: pd.DataFrame
+    slices: pd.DataFrame
+    rerun: pd.DataFrame
+    detectable_drop: float | None = None
+
+    def __repr__(self) -> str:
+        lines = textwrap.wrap(f"{self.look.word}: {self.reason}", 100, subsequent_indent="  ")
+        bullet = textwrap.TextWrapper(100, "  - ", "    ", break_on_hyphens=False)
+        for section in self.sections:
+            lines += ["", section.title, *map(bullet.fill, section.sentences)]
+        return "\n".join(lines)
+
+    def _repr_markdown_(self) -> str:
+        words = {"look": self.look, "reason": self.reason, "sections": self.sections}
+        return markdown_block(render("explanation.html", **words))
+
+
+def explanation(decision: Decision) -> Explanation:
+    """The explanation of a decision. Its frames are the caller's to change."""
+    found = _explain(decision)
+    parts = {field.name: getattr(found, field.name) for field in fields(found)}
+    frames = {name: part.copy() for name, part in parts.items() if isinstance(part, pd.DataFrame)}
+    return replace(found, **frames | {"slices": shown_slices(decision)})
+
+
+@remembered
+def _explain(decision: Decision) -> Explanation:
+    blank = Explanation(
+        look=status_look(decision.status, decision.hypothetical),
+        reason=one_line(decision.reason, _LONGEST),
+        sections=(_section("Nothing was compared", [decision.next_step]),),
+        margins=margins(decision),
+        checks=pd.DataFrame(columns=["check", "items"]),
+        run_tests=pd.DataFrame(columns=RUN_TESTS),
+        unchanged=Unchanged().rates,
+        ratios=pd.DataFrame(columns=RATIOS),
+        slices=shown_slices(decision),
+        rerun=pd.DataFrame(columns=RERUN),
+    )
+    if (comparison := decision.comparison) is None:
+        return blank
+    tests, held, checks = run_tests(comparison), unchanged(decision), broken_checks(comparison)
+    rerun, drop = items_to_rerun(decision), detectable_drop(comparison)
+    ratios = ratio_intervals(*comparison.sides)
+    # Two figures that the gate could not compare have no meaningful ratio either.
+    unlike = [name for name, c in decision.criteria.items() if c.state == "not_evaluated"]
+    ratios = ratios[~ratios["name"].isin(unlike)].reset_index(drop=True)
+    answers = {
+        "Is it noise?": [
+            *sentences.noise(decision, tests, blank.slices),
+            *sentences.unchanged(decision, held),
+            *sentences.ratios(decision, ratios),
+        ],
+        "How close is it?": [*sentences.gates(decision, blank.margins)],
+        "Where is it?": [*sentences.places(decision, blank.slices, checks)],
+        "What would settle it?": [*sentences.next_runs(decision, rerun, drop)],
+    }
+    return replace(
+        blank,
+        sections=tuple(_section(*answer) for answer in answers.items() if answer[1]),
+        checks=checks,
+        run_tests=tests,
+        unchanged=held.rates,
+        ratios=ratios,
+        rerun=rerun.reset_index(drop=True),
+        detectable_drop=drop[0] / drop[1] if drop else None,
+    )
+
+
+def _section(title: str, answer: list[str]) -> Section:
+    return Section(title=title, sentences=tuple(one_line(text, _LONGEST) for text in answer))

@@ -1,0 +1,241 @@
+"""The sentences of an explanation. Each says no more than its figures support."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from opik_verify_nb.analysis.checks import gating_checks
+from opik_verify_nb.analysis.margins import AT_LIMIT, NONE_FOUND
+from opik_verify_nb.analysis.noise import evidence
+from opik_verify_nb.analysis.power import LACKING
+from opik_verify_nb.analysis.resampling import BUDGETS, FEWEST_ITEMS
+from opik_verify_nb.analysis.statistics import ALPHA
+from opik_verify_nb.analysis.unchanged import Unchanged
+from opik_verify_nb.gate.decision import Decision
+from opik_verify_nb.gate.findings import CRASH
+from opik_verify_nb.gate.release.keys import Keys
+from opik_verify_nb.gate.release.outcomes import pass_rule
+from opik_verify_nb.gate.release.sufficiency import FEWEST_FLIPS
+from opik_verify_nb.gate.wording import count, increase, item_listing, listing, p_value, percent
+from opik_verify_nb.views.plain import clip
+
+_NAMED = 3
+
+
+def noise(decision: Decision, tests: pd.DataFrame, slices: pd.DataFrame) -> Iterator[str]:
+    """The answer, then the items, the runs and any reruns."""
+    comparison, found = decision.applied[0], evidence(decision)
+    if not found["items"]:
+        yield "No item is scored on both sides, so there is nothing to test."
+        return
+    own, *reruns = tests.itertuples()
+    answer = _runs_answer(own) if comparison.repeated else _flips_answer(found)
+    if (own.p > ALPHA or own.direction > 0) and slices["stands_out"].any():
+        answer += f" But {listing([slices['slice'].iloc[0]])} fell by more than chance."
+    elif own.p > ALPHA and comparison.repeated:
+        answer += " A small or local change is not ruled out."
+    yield answer
+    before, after = (percent(rate or 0) for rate in comparison.rates)
+    low, high = (_points(end) for end in found["difference_interval"])
+    change = f"{before} → {after} of {count(found['items'], 'item')}, "
+    change += f"{_points(found['difference'])} points (95% interval {low} to {high})"
+    if comparison.repeated:
+        yield f"Pass rate: {change}, where {pass_rule(comparison)}. {_flips(found)}."
+    else:
+        yield f"Pass rate: {change}."
+    if (k := found["k"]) > 1:
+        before, after = percent(found["baseline_pass_k"]), percent(found["candidate_pass_k"])
+        yield f"The chance that {k} runs of an item all pass (pass^{k}): {before} → {after}."
+    for test in reruns:
+        if pd.notna(test.first_rate) and pd.notna(test.second_rate):
+            verb = "differs" if test.p <= ALPHA else "does not differ"
+            doubt = " It may not be the same code or conditions." if test.p <= ALPHA else ""
+            yield f"The {test.second} {verb} from rerun noise: {_runs(test)}.{doubt}"
+
+
+def _runs_answer(test: Any) -> str:
+    if test.p <= ALPHA:
+        trend = "better" if test.direction > 0 else "worse"
+        return f"The candidate differs from rerun noise, for the {trend}: {_runs(test)}."
+    return f"As a whole, the candidate does not differ from rerun noise: {_runs(test)}."
+
+
+def _runs(test: Any) -> str:
+    rates = f"{percent(test.first_rate)} → {percent(test.second_rate)}"
+    return f"{rates} of runs passed (exact test on runs, {p_value(test.p)})"
+
+
+def _flips_answer(found: dict[str, Any]) -> str:
+    flips = found["fixes"] + found["regressions"]
+    if not flips and not found["difference"]:
+        return "No item flipped, so there is no change to test."
+    if flips < FEWEST_FLIPS:
+        return f"Too few items flipped to tell from noise. {_flips(found)}."
+    if found["sign_test_p"] > ALPHA:
+        return f"The change in pass rate cannot be told from noise. {_flips(found)}."
+    trend = "rose" if found["fixes"] > found["regressions"] else "fell"
+    return f"The pass rate {trend} by more than noise. {_flips(found)}."
+
+
+def _flips(found: dict[str, Any]) -> str:
+    if not found["fixes"] + found["regressions"]:
+        return "No flip counts"
+    test = f"sign test, {p_value(found['sign_test_p'])}"
+    # The exact test is conservative, and may disagree with the interval beside it.
+    if found["sign_test_mid_p"] <= ALPHA < found["sign_test_p"]:
+        test += f"; mid-{p_value(found['sign_test_mid_p'])}"
+    return f"{found['fixes']:,} fixed, {found['regressions']:,} regressed ({test})"
+
+
+def _points(change: float) -> str:
+    return f"{change * 100:+.{1 + (abs(change) < 0.0005)}f}" if change else "0"
+
+
+def unchanged(decision: Decision, held: Unchanged) -> Iterator[str]:
+    comparison, policy = decision.applied
+    if not isinstance(policy, Keys):
+        yield "How often unchanged code would fail is not estimated under a case policy."
+    elif not comparison.flakiness_known:
+        yield "How often unchanged code would be held is unknown: that needs repeats or a rerun."
+    if held.rates.empty:
+        return
+    (_, overall), *each = held.rates.itertuples(index=False)
+    basis = f"This comes from {held.trials:,} random deals of "
+    if held.rerun_of:
+        basis += (
+            f"the {held.rerun_of}'s runs and its rerun's, with no third run to mark flaky items."
+        )
+    else:
+        basis += "both sides' runs"
+        basis += f", less {count(held.left_out, 'item')} that plainly changed" * bool(held.left_out)
+        basis += "; any real change that remains inflates it." if overall else "."
+    if not overall:
+        yield f"This policy never held unchanged code. {basis}"
+        return
+    each.sort(key=lambda row: -row[1])
+    causes = ", ".join(f"`{name}` {_share(rate)}" for name, rate in each if rate)
+    yield f"This policy would hold unchanged code {_share(overall)} of the time ({causes}). {basis}"
+
+
+def _share(rate: float) -> str:
+    return "under 1%" if rate < 0.01 else "over 99%" if rate > 0.99 else f"{rate:.0%}"
+
+
+def ratios(decision: Decision, table: pd.DataFrame) -> Iterator[str]:
+    for row in table.itertuples():
+        budget = next(budget for budget in BUDGETS if budget.name == row.name)
+        change = f"The {budget.label} changed by {increase(row.ratio - 1)}"
+        if pd.isna(row.ratio_low):
+            yield f"{change}; an interval needs {FEWEST_ITEMS} items."
+            continue
+        low, high = row.ratio_low - 1, row.ratio_high - 1
+        kind = "approximate 95% interval" if row.approximate else "95% interval"
+        change += f" ({kind} {increase(low)} to {increase(high)})"
+        limit = decision.applied[1].values.get(budget.key)
+        if limit is None:
+            yield f"{change}."
+        elif low <= limit < high:
+            yield f"{change}: the limit of {increase(limit, 9)} lies inside the interval."
+        else:
+            side = "past" if low > limit else "within"
+            yield f"{change}, clearly {side} the limit of {increase(limit, 9)}."
+
+
+def gates(decision: Decision, margins: pd.DataFrame) -> Iterator[str]:
+    """Each unmet gate, then the room that the others have."""
+    pair, roomy, tight, met = decision.applied[0].pair, [], [], []
+    for row in margins.itertuples():
+        criterion = decision.criteria[row.name]
+        if row.state == "not_evaluated":
+            yield f"`{row.name}` was not evaluated: {criterion.finding}."
+        elif row.state == "failed":
+            text = f"`{row.name}` fails: {row.margin}"
+            if row.margin != criterion.finding:
+                text += f" ({criterion.finding}; limit: {criterion.limit})"
+            if len(criterion.items):
+                heading = "Decisions to check" if row.name == "judge" else "Items"
+                text += f". {heading}: {item_listing(pair, criterion.items)}"
+            if row.passes_at is not None:
+                text += f". It would pass at `{row.key}: {row.passes_at}`"
+            yield text + "."
+        elif row.state == "passed" and row.margin in (criterion.finding, NONE_FOUND):
+            met.append(f"`{row.name}`")
+        elif row.state == "passed" and row.margin.startswith(AT_LIMIT):
+            tight.append(f"`{row.name}`{row.margin.removeprefix(AT_LIMIT)}")
+        elif row.state == "passed":
+            roomy.append(f"`{row.name}` with {row.margin}")
+    if roomy:
+        yield f"Met: {'; '.join(roomy)}."
+    if tight:
+        yield f"Met with nothing to spare: {', '.join(tight)}."
+    if met:
+        yield f"{'Also met' if roomy or tight else 'Met'}: {', '.join(met)}."
+
+
+def places(decision: Decision, slices: pd.DataFrame, checks: pd.DataFrame) -> Iterator[str]:
+    """The slices that fell and the checks that broke."""
+    comparison, found = decision.applied[0], evidence(decision)
+    standing = slices[slices["stands_out"]]
+    yield slices.attrs["finding"]
+    for row in standing.head(_NAMED).itertuples():
+        yield f"{_slice(row)}."
+    if len(standing) > _NAMED:
+        yield f"`find_slices()` lists the other {len(standing) - _NAMED}."
+    if len(standing) and found["difference"] < 0 and found["sign_test_p"] <= ALPHA:
+        yield "The suite fell as a whole, so a slice may have fallen no further than the rest."
+    if standing.empty and len(slices):
+        yield f"The closest is {_slice(next(slices.itertuples()))}."
+    # With one check, naming it says nothing.
+    checks = checks if gating_checks(comparison) > 1 else checks[checks["check"] == CRASH]
+    if len(checks):
+        broke = [
+            f"the task crashed on {items:,}"
+            if check == CRASH
+            else f'"{clip(check, 80)}" on {items:,}'
+            for check, items in checks.head(_NAMED).itertuples(index=False)
+        ]
+        regressed = count(int(comparison.regressed.sum()), "regressed item")
+        yield f"What broke most often, of {regressed}: {'; '.join(broke)}."
+
+
+def _slice(row: Any) -> str:
+    flips = f"{row.regressions:,} of {count(row.items, 'item')} regressed, {row.fixes:,} fixed"
+    return f"{listing([row.slice])}: {flips} (adjusted {p_value(row.p_adjusted)})"
+
+
+def next_runs(
+    decision: Decision, rerun: pd.DataFrame, drop: tuple[int, int] | None
+) -> Iterator[str]:
+    """Which items to run again, and the smallest drop that the suite can detect."""
+    comparison = decision.applied[0]
+    lacking = (rerun["why"] == LACKING).to_numpy(bool)
+    if len(items := rerun.index[lacking].to_numpy()):
+        named = item_listing(comparison.pair, items)
+        yield f"Rerun the {count(len(items), 'item')} without a result: {named}."
+    if len(items := rerun.index[~lacking].to_numpy()):
+        named, regressed = item_listing(comparison.pair, items), count(len(items), "regressed item")
+        if comparison.flakiness_known:
+            yield f"Give more runs to the {regressed} whose fall could be chance: {named}."
+        else:
+            yield (
+                f"One run cannot tell a broken item from a flaky one. Run the {regressed} "
+                f"3 times on each side: {named}."
+            )
+    if len(settled := np.setdiff1d(np.flatnonzero(comparison.regressed), items, True)):
+        yield (
+            f"Read the traces of the {count(len(settled), 'regressed item')} with the clearest fall "
+            f"(unadjusted p ≤ {ALPHA}): {item_listing(comparison.pair, settled)}."
+        )
+    if rerun.empty and not len(settled) and not decision.passing:
+        yield decision.next_step
+    if drop:
+        lost, runs = drop
+        unit = "run" if comparison.repeated else "item"
+        yield (
+            "The smallest overall drop that this suite would detect 4 times in 5 is about "
+            f"{_points(lost / runs).removeprefix('+')} points ({lost:,} of {count(runs, unit)})."
+        )
+    elif comparison.scored.any():
+        yield "This suite has too few passing runs for a test to detect any drop."
