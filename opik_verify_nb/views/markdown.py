@@ -63,7 +63,7 @@ def _criteria(records: Report) -> Iterator[str]:
         name, finding = escape(line.name), escape(line.finding)
         if line.implies:
             name, finding = f"**{name}**", f"**{finding}**<br>{escape(line.note)}"
-        else:
+        elif line.note:
             notes.append(f"- {name}: {escape(line.note)}")
         rows.append([f"{line.look.mark}&nbsp;{line.look.word}", name, finding, escape(line.limit)])
     if rows:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # No `@` in the host: what stands before one is a password, or a disguise for the real host.
 _ADDRESS = re.compile(r"https?://[^\s/\\?#@]+([/?#].*)?", re.IGNORECASE)
 _LONGEST_ADDRESS = 2000
-_SETTING = re.compile(r"`([a-z_.]+(?:\(\)|: [\w.]+)?)`")
+_SETTING = re.compile(r"`([a-z][a-z\d_.]*(?:\(\)|: [\w.]+)?)`")
 
 
 def render(template_name: str, **context: Any) -> str:

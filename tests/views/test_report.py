@@ -1,0 +1,192 @@
+import json
+import re
+from xml.etree import ElementTree
+
+import pytest
+
+import opik_verify_nb as ov
+from opik_verify_nb.cli import DEMOS
+from opik_verify_nb.evidence.digest import digest
+from opik_verify_nb.views.report import report
+from tests.builders import on, suite, verdict
+from tests.case import receipts
+from tests.views.formats import FORMATS, Reading, displayed, rendered, summary
+
+every_format = pytest.mark.parametrize("write", FORMATS.values(), ids=FORMATS)
+
+
+def sections(result):
+    return {section.title: section for section in report(result._decision).sections}
+
+
+@every_format
+def test_a_report_lets_a_reviewer_check_the_verdict(write):
+    facts = {"input": "Where is it?", "reason": "It made that up", "trace_url": "https://t.test/1"}
+    result = verdict(suite(input="Where is it?"), suite({3: "F"}, **facts))
+    text = write(result)
+    for expected in ("HOLD", "i03", "given inline", "max_regressions: 0", *facts.values()):
+        assert expected in text
+    assert all(name in text for name in result.criteria["name"])
+    assert result.next_step in text
+    assert ov.__version__ in text
+    assert digest(result._decision.pair)[:16] in text
+
+
+@every_format
+def test_an_unreadable_source_gives_the_cause_and_the_next_step(write, tmp_path):
+    result = ov.verify(tmp_path / "old.csv", tmp_path / "new.csv")
+    text = " ".join(write(result).split())
+    assert "BLOCKED" in text
+    assert "old.csv" in text
+    assert "Next step" in text
+
+
+@every_format
+def test_a_blocked_verdict_shows_what_differs(write):
+    text = write(verdict(suite(expected="Paris"), suite(expected=on({4: "Lyon"}, "Paris"))))
+    assert all(word in text for word in ("Mismatches (1)", "i04", "Paris", "Lyon"))
+
+
+@every_format
+def test_a_hypothetical_verdict_says_so_first_and_shows_what_changed(write):
+    text = write(verdict(suite(), suite({3: "F"})).what_if(max_regressions=1, pass_rate=0.9))
+    assert re.search(r"(HYPOTHETICAL )?\b(SHIP|HOLD)\b", text)[0] == "HYPOTHETICAL SHIP"
+    assert "The real verdict is HOLD" in text
+    assert "+max_regressions: 1" in text
+
+
+@every_format
+def test_long_lists_count_the_rows_left_out(write):
+    text = write(verdict(suite(size=90), suite(size=90, rest="F", trace_url="https://t.test/")))
+    listed = text.partition("Regressions (90)")[2]
+    left_out = re.search(r"(\d+) more rows left out", listed)
+    shown = set(re.findall(r"\bi\d\d\b", listed[: left_out.start()]))
+    assert len(shown) + int(left_out[1]) == 90
+
+
+@every_format
+def test_a_case_policy_is_reported_as_its_ledger(write):
+    cases = {"greeting": 1, "refund": 1}
+    text = write(receipts.verdict(receipts.receipt(cases, cases | {"refund": 0})))
+    assert all(part in text for part in ("FAIL", "New failures (1)", "refund"))
+    assert "Regressions" not in text
+
+
+@pytest.mark.parametrize("status", DEMOS)
+def test_text_fits_100_columns_in_any_encoding(status):
+    result = ov.demo(status)
+    for encoding in ("utf-8", "ascii", "cp1252"):
+        lines = result.to_text(encoding).encode(encoding).decode(encoding).splitlines()
+        assert status.replace("_", " ").upper() in lines[0]
+        assert max(len(line) for line in lines if "http" not in line) <= 100
+        assert "\\u" not in "".join(lines)
+
+
+def test_row_order_does_not_change_the_report():
+    rows = suite({0: "FFP", 1: "FFF", 2: "P??"}, rest="PPP", reason=lambda n: f"why {n}")
+    before = suite(rest="PPP")
+    assert repr(verdict(before, rows)) == repr(verdict(before[::-1], rows[::-1]))
+
+
+def test_safety_regressions_come_first():
+    tags = on({9: "safety"})
+    result = verdict(suite(tags=tags), suite({1: "F", 9: "F"}, tags=tags))
+    rows = sections(result)["Regressions (2)"].rows
+    assert [row[:2] for row in rows] == [("i09", "safety"), ("i01", "")]
+
+
+def test_flaky_regressions_that_were_left_out_are_listed_with_their_counts():
+    result = verdict(suite({2: "PFP", 5: "PFP"}, rest="PPP"), suite({2: "FFF"}, rest="PPP"))
+    assert sections(result)["Flaky regressions, not counted (1)"].rows == (("i02", "2/3 → 0/3"),)
+
+
+def test_missing_items_are_named():
+    rows = sections(verdict(suite(), suite({7: "?"})))["Missing results (1)"].rows
+    assert rows[0][0] == "i07"
+    assert "correct" in rows[0][1]
+
+
+def test_a_hold_on_latency_names_the_items_that_slowed():
+    slower = on({2: 300, 5: 900, 6: 50}, 100)
+    result = verdict(suite(duration_ms=100), suite(duration_ms=slower))
+    assert sections(result)["Largest rises in latency"].rows == (
+        ("i05", "100 ms", "900 ms"),
+        ("i02", "100 ms", "300 ms"),
+    )
+
+
+def test_a_long_mismatch_is_shown_where_it_differs():
+    opening = "The same words. " * 100
+    result = verdict(suite(input=opening + "Yes"), suite(input=opening + "No"))
+    row = sections(result)["Mismatches (12)"].rows[0]
+    assert (row[2][-3:], row[3][-2:]) == ("Yes", "No")
+
+
+def test_the_policy_file_is_named_without_its_folder_or_else_offered(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pair = verdict(suite(), suite())
+    defaults = ov.verify(pair.baseline, pair.candidate)
+    assert "policy.save()" in repr(defaults)
+    defaults.policy.save()
+    from_file = ov.verify(pair.baseline, pair.candidate)
+    for text in (repr(from_file), summary(from_file)):
+        assert "Policy: opik-release-policy.yaml" in text
+        assert "policy.save()" not in text
+        assert tmp_path.name not in text
+
+
+def test_the_summary_is_one_markdown_block_and_one_picture():
+    result = ov.demo()
+    block, picture = displayed(result)
+    assert set(block) == {"text/markdown", "text/plain"}
+    assert set(picture) == {"image/png", "text/plain"}
+    assert block["text/plain"] == repr(result) == repr(result.summary())
+    assert not {"\n", "$"} & set(block["text/markdown"])
+    assert "$0.00" in Reading(block["text/markdown"]).text
+
+
+def test_the_summary_does_not_grow_with_the_suite():
+    def size(items):
+        long = {"input": "word " * 500, "output": "word " * 500, "size": items}
+        result = verdict(suite(**long), suite(rest="F", reason="why " * 500, **long))
+        return len(json.dumps([summary(result), repr(result)]))
+
+    assert size(1000) < size(20) * 1.05 < 60_000
+
+
+@pytest.mark.parametrize("sign", ["$", "😀", "<", "\x00", "@"])
+def test_markdown_fits_a_comment_whatever_the_content(sign):
+    def rows(**special):
+        long = sign * 3000
+        fields = {"input": long, "reason": long, "trace_url": "https://t.test/" + "a" * 1900}
+        return suite(size=60, item_id=lambda n: f"{n}{long}x", **fields, **special)
+
+    text = verdict(rows(), rows(rest="F"), judge_validated=False).to_markdown()
+    assert len(text.encode()) < 65_536
+    assert all(part in rendered(text).text for part in ("HOLD", "stability", "rows left out"))
+
+
+@pytest.mark.parametrize("status", DEMOS)
+def test_junit_is_green_only_for_a_real_ship(status):
+    real = ov.demo(status)
+    for result in (real, real.what_if(max_regressions=9, subgroup_key=None)):
+        root = ElementTree.fromstring(result.to_junit())
+        red = [len(root.findall(f".//{tag}")) for tag in ("failure", "error")]
+        assert red == [int(root[0].get(name)) for name in ("failures", "errors")]
+        assert (sum(red) == 0) == (status == "ship" and result is real)
+        assert int(root.get("tests")) == 1 + len(result.criteria)
+
+
+def test_junit_fails_a_criterion_that_could_not_be_evaluated():
+    root = ElementTree.fromstring(verdict(suite(cost=1.0), suite()).to_junit())
+    assert [case.get("name") for case in root.findall(".//testcase[failure]")] == [
+        "verdict",
+        "cost",
+    ]
+
+
+@every_format
+@pytest.mark.parametrize("name", ["bcbench", "mmlu-pro", "xstest"])
+def test_public_runs_are_reported(write, name, shared):
+    result = ov.verify(*(shared / "data" / name / f"{s}.csv" for s in ("baseline", "candidate")))
+    assert ("BLOCKED" if name == "mmlu-pro" else "HOLD") in write(result)
