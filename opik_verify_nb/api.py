@@ -8,10 +8,10 @@ from typing import Any
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.pair import pair_up
-from opik_verify_nb.gate.case.adapt import adapt
 from opik_verify_nb.gate.case.policy import CasePolicy
 from opik_verify_nb.gate.decision import Caveat, Decision, block, decide
 from opik_verify_nb.gate.policies import PolicyLike, read_policy
+from opik_verify_nb.sources.cases import as_cases
 from opik_verify_nb.sources.load import load, read
 from opik_verify_nb.sources.opik.links import experiment_ids
 from opik_verify_nb.sources.selection import Selection
@@ -65,7 +65,7 @@ def verify(
     except VerifyError as error:
         return Verdict(block(case, error))
     if isinstance(applied, CasePolicy):
-        loaded = [adapt(experiment) for experiment in loaded]
+        loaded = [as_cases(experiment) for experiment in loaded]
     split = 2 + len(reruns[0])
     pair = pair_up(loaded[0], loaded[1], loaded[2:split], loaded[split:], redact=case.redact)
     return Verdict(decide(replace(case, pair=pair)), client)

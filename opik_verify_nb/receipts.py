@@ -15,6 +15,7 @@ from opik_verify_nb.gate.case.policy import CasePolicy, write_manifest
 from opik_verify_nb.gate.decision import Decision, block, decide
 from opik_verify_nb.gate.policies import PolicyLike
 from opik_verify_nb.gate.policy_file import write_document
+from opik_verify_nb.sources.cases import as_cases
 from opik_verify_nb.sources.datasets import read_dataset
 from opik_verify_nb.sources.load import load
 from opik_verify_nb.sources.receipt import ReceiptSource, parse_receipt, read_content, read_run
@@ -76,7 +77,7 @@ def draft_manifest(
         **options: As in `load`.
     """
     dataset = read_dataset(source)
-    values = draft(load(source if dataset is None else dataset, **options), critical)
+    values = draft(as_cases(load(source if dataset is None else dataset, **options)), critical)
     if path is not None:
         write_manifest(values, path, overwrite)
     return values

@@ -80,8 +80,9 @@ class Verdict:
 
     @cached_property
     def evidence(self) -> dict[str, Any]:
-        """The flips, their tests and the interval for the change in pass rate."""
-        return noise.evidence(self._decision)
+        """The flips, their tests and the interval for the change in pass rate; null if withheld."""
+        figures = noise.evidence(self._decision)
+        return dict.fromkeys(figures) if self._decision.withheld else figures
 
     @cached_property
     def criteria(self) -> pd.DataFrame:
@@ -210,7 +211,11 @@ class Verdict:
 
     def to_dict(self) -> dict[str, Any]:
         """The whole verdict as strict JSON values."""
-        return data.to_dict(self._decision)
+        found = data.to_dict(self._decision)
+        if self._decision.withheld:
+            found["evidence"] = dict(self.evidence)
+            found["baseline"]["pass_rate"] = found["candidate"]["pass_rate"] = None
+        return found
 
     def to_guardian(self) -> dict[str, Any]:
         """A case policy's verdict as the Guardian script's JSON, in which ids are hashes.

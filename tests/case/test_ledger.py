@@ -51,6 +51,12 @@ def test_an_inconclusive_verdict_withholds_totals_and_still_names_a_critical_fai
     assert "vital" in found.to_text()
 
 
+def test_no_rate_leaves_an_inconclusive_verdict():
+    found = verdict(receipt({"a": 1, "b": 1}, {"a": 1})).to_dict()
+    assert found["baseline"]["pass_rate"] is found["candidate"]["pass_rate"] is None
+    assert set(found["evidence"].values()) == {None}
+
+
 def test_an_unreviewed_baseline_failure_outranks_the_candidates():
     found = verdict(receipt({"a": 0, "b": 1}, {"a": 1, "b": 0}, mode=PRESERVE))
     assert found.status == "inconclusive"

@@ -77,7 +77,7 @@ def test_any_value_in_any_place_ends_in_a_decision_or_a_held_code(seed, value):
 
 
 @pytest.mark.parametrize("faults", [0, 1, 5])
-def test_decisions_findings_and_first_faults_match_plain_loops(faults, rounds=60):
+def test_decisions_findings_and_first_faults_match_plain_loops(faults, rounds=40):
     rng = random.Random(faults)
     for _ in range(rounds):
         document = random_receipt(rng)

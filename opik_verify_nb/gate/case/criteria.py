@@ -34,7 +34,7 @@ class Evidence:
         found = audit(comparison, manifest)
         gaps = found.gaps[np.isin(found.gaps["code"], self.codes)]
         if gaps.empty:
-            return _met(self.limit, "as required", f"Required and found: {self.limit}.")
+            return _met(self.limit, "met")
         kinds = gaps.groupby(["code", "side"], sort=False)
         meanings = [meaning(code, side) for (code, side), _ in kinds]
         notes, reviews = [], []
@@ -109,7 +109,7 @@ def _failures(
     case, evaluator = np.nonzero(grid)
     finding = f"{count(len(case), noun)} {where}"
     if not len(case):
-        return _met("none", finding, f"There is no {noun} {where}.")
+        return _met("none", finding)
     side = int(code == Code.FAILED)
     rows = pd.DataFrame(
         {"code": int(code), "side": side, "item": found.items[case], "evaluator": evaluator}
@@ -117,10 +117,8 @@ def _failures(
     return _failed(found, comparison, rows, "none", finding, f"{finding}{_subjects(found, rows)}.")
 
 
-def _met(limit: str, finding: str, note: str) -> Criterion:
-    return Criterion(
-        state="passed", threshold=0, observed=0, limit=limit, finding=finding, note=note
-    )
+def _met(limit: str, finding: str) -> Criterion:
+    return Criterion(state="passed", threshold=0, observed=0, limit=limit, finding=finding, note="")
 
 
 def _failed(

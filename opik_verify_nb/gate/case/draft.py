@@ -5,7 +5,6 @@ from typing import Any
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
-from opik_verify_nb.gate.case.adapt import content_hashes
 from opik_verify_nb.gate.case.codes import IDENTITY_CODES
 from opik_verify_nb.gate.case.manifest import ALL_REQUIRED, CASES, EXCEPTIONS, LIMITS
 from opik_verify_nb.gate.wording import listing
@@ -15,7 +14,7 @@ def draft(experiment: Experiment, critical: Iterable[Any] | str | None) -> dict[
     """The keys of a case policy, with None for what the experiment cannot say."""
     info, ids = experiment.info, experiment.items["item_id"].tolist()
     marked = None if critical is None else _known(critical, ids)
-    hashes = content_hashes(experiment).to_numpy(object, na_value=None)
+    hashes = experiment.items["content_sha256"].to_numpy(object, na_value=None)
     names = sorted({*experiment.checks["check"].cat.categories, *info.evaluator_versions})
     return {
         "mode": ALL_REQUIRED,

@@ -1,7 +1,7 @@
 """What a case policy says, checked in Guardian's order."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -77,10 +77,10 @@ class Manifest:
             ],
         }
 
-    def _heading(self, spell: Any = str) -> dict[str, Any]:
+    def _heading(self, spell: Callable[[str], str] = str) -> dict[str, Any]:
         """Every key but the two long lists."""
         evaluators = [
-            {"name": spell(e.name), "version": spell(e.version)}
+            {"name": spell(e.name), "version": spell(e.version or "")}
             | {key: str(getattr(e, key)) for key in LIMITS}
             | {"direction": e.direction}
             for e in self.evaluators

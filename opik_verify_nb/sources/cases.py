@@ -6,30 +6,33 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from opik_verify_nb.evidence.arrays import truth
 from opik_verify_nb.evidence.content import content_sha256
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import TEXT, Experiment
+from opik_verify_nb.sources.opik.content import AS_STORED
 
 # These hash the original values themselves, so a hash that they lack stays missing.
 _SELF_HASHED = ("receipt", "langfuse")
 
 
-def adapt(experiment: Experiment) -> Experiment:
+def as_cases(experiment: Experiment) -> Experiment:
     """The experiment with content hashes, and with 1 or 0 as the value of each assertion."""
     checks = experiment.checks
     marks = checks["passed"].to_numpy(float, na_value=np.nan)
     return replace(
         experiment,
-        items=experiment.items.assign(content_sha256=content_hashes(experiment)),
+        items=experiment.items.assign(content_sha256=_content_hashes(experiment)),
         checks=checks.assign(value=np.where(checks["is_score"], checks["value"], marks)),
     )
 
 
-def content_hashes(experiment: Experiment) -> pd.Series:
+def _content_hashes(experiment: Experiment) -> pd.Series:
     """Each item's content hash: the source's own, else that of the content that it holds.
 
     The content is `input` and `expected`, as text, and the data fields where they are part of
-    the item. Missing values are left out. An item with no content has no hash.
+    the item. Missing values are left out. An item has no hash if it has no content, or if its
+    task was given other content than the suite now shows.
     """
     items, info = experiment.items, experiment.info
     if info.source in _SELF_HASHED or items["content_sha256"].notna().any():
@@ -40,7 +43,8 @@ def content_hashes(experiment: Experiment) -> pd.Series:
         for content, fields in zip(contents, _records(experiment.data), strict=True):
             if fields:
                 content["metadata"] = fields
-    return pd.Series(map(_hash, contents), items.index, TEXT)
+    hashes = pd.Series(map(_hash, contents), items.index, TEXT)
+    return hashes.mask(truth(items["task_input"] != AS_STORED))
 
 
 def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
