@@ -56,12 +56,14 @@ def test_an_opik_dataset_has_the_hashes_of_its_experiment(opik_server):
 
 def test_an_opik_run_on_older_content_than_its_suite_shows_is_not_comparable(opik_server):
     name = "Is correct"
-    ids = opik_server.add_pair(items=2)
-    old, new = (load(each, name) for each in ids)
+    suite = opik_server.add_suite(items=2)
+    stale = suite.add_experiment("stale")
+    suite.edit(0, input="A harder question")
+    opik_server.experiments[stale]["dataset_version_id"] = suite.versions[-1]["id"]
+    old, new = (load(suite.add_experiment(run), name) for run in ("old", "new"))
     policy = reviewed(old, old, name)
     assert ov.verify(old, new, policy).status == "pass"
-    opik_server.traces_of(ids[1])[0]["input"]["input"] = "An older question"
-    found = ov.verify(old, load(ids[1], name), policy)
+    found = ov.verify(old, load(stale, name), policy)
     assert list(found.findings["code"]) == ["case-content-not-comparable"]
 
 
