@@ -15,7 +15,7 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
 
 def percent(fraction: float, extra: int = 0, *, signed: bool = False) -> str:
     """`87.5%`, with `extra` more decimals and no trailing zeros."""
-    text = f"{fraction * 100:{'+' if signed else ''},.{1 + extra}f}"
+    text = f"{fraction * 100:{'+' if signed else ''}z,.{1 + extra}f}"
     return text.rstrip("0").rstrip(".") + "%"
 
 

@@ -269,6 +269,9 @@ def decide(baseline, candidate, policy):
         "stability": stability(items, counted, policy),
     }
 
+    if states["pass_rate"] == "passed" and all(row.get("error") for row in candidate):
+        states["pass_rate"] = "not_evaluated"
+
     failed = {name for name, found in states.items() if found == "failed"}
     if failed.intersection(HOLDS):
         status = "hold"

@@ -81,6 +81,11 @@ def test_the_pass_rate_passes_at_its_floor(floor, status):
     assert verdict(rows, rows, pass_rate=floor).status == status
 
 
+def test_an_outage_on_both_sides_never_ships():
+    result = verdict(suite(rest="X"), suite(rest="X"))
+    assert (result.status, result.reason) == ("needs_review", "every run of the candidate crashed")
+
+
 def test_the_pass_rate_says_when_an_item_passes():
     result = verdict(suite(rest="PPPPP"), suite(rest="PPPPF"))
     assert "100% → 80%; an item passes on 1 of 5 runs" in criteria(result)["pass_rate"]["note"]

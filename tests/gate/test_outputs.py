@@ -1,6 +1,7 @@
 """What a verdict hands out: `to_dict`, `assert_ship` and the frames."""
 
 import json
+import pickle
 
 import pandas as pd
 import pytest
@@ -158,6 +159,11 @@ def test_editing_what_a_verdict_hands_out_cannot_change_it(changed):
     assert again.to_dict() == fresh.to_dict()
     for name in FRAMES:
         pd.testing.assert_frame_equal(getattr(again, name), getattr(fresh, name))
+
+
+def test_a_verdict_can_be_pickled_for_another_process():
+    result = eventful()
+    assert pickle.loads(pickle.dumps(result)).what_if().to_dict() == result.what_if().to_dict()
 
 
 def test_verifying_leaves_the_users_frames_as_they_were():

@@ -51,12 +51,21 @@ class Budget:
         return unless_lost(criterion, comparison, "runs") if criterion.passed else criterion
 
 
+def _p90(values: Floats) -> float:
+    return float(np.quantile(values, 0.9))
+
+
+def _mean(values: Floats) -> float:
+    # Summed in order of size, so that the order of the rows cannot move the last digit.
+    return float(np.sort(values).mean())
+
+
 LATENCY = Budget(
     name="latency",
     column="duration_ms",
     key="latency_p90_max_increase",
     label="p90 latency",
-    summarise=lambda values: float(np.quantile(values, 0.9)),
+    summarise=_p90,
     write=duration,
 )
 COST = Budget(
@@ -64,8 +73,7 @@ COST = Budget(
     column="cost",
     key="cost_per_item_max_increase",
     label="mean cost",
-    # Summed in order of size, so that the order of the rows cannot move the last digit.
-    summarise=lambda values: float(np.sort(values).mean()),
+    summarise=_mean,
     write=money,
 )
 
@@ -91,6 +99,8 @@ def _evaluate(budget: Budget, comparison: Comparison, limit: float | None) -> Cr
     (before, after), shares = _measure(comparison.pair, budget)
     if not before and not after:
         note = f"There is no {budget.name} data on either side."
+        if any(shares):
+            note = f"The {budget.label} is absent or zero on both sides."
         return Criterion(state="not_applicable", finding=f"no {budget.name} data", note=note)
     carried = f"Runs with a value: {percent(float(shares[0]))} and {percent(float(shares[1]))}."
     remedy = f"Measure {budget.name} in the same way on every run of both sides, and verify again."

@@ -90,7 +90,7 @@ def _wrong(key: str, value: Any, expected: str, example: Any) -> VerifyError:
 
 def _is_number(value: Any) -> bool:
     number = isinstance(value, Real) and not isinstance(value, bool)
-    return number and abs(value) < 1e300
+    return number and abs(value) < 1e18
 
 
 def _meant(value: Any) -> float | None:

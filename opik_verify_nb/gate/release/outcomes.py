@@ -107,6 +107,15 @@ def pass_rate(comparison: Comparison, policy: Keys) -> Criterion:
             else comparison.scored & (comparison.candidate.items == FAIL)
         ),
     )
+    if criterion.passed and comparison.candidate.crashed.all():
+        # An outage on both sides would otherwise read as "no worse than the baseline".
+        return replace(
+            criterion,
+            state="not_evaluated",
+            finding="every run of the candidate crashed",
+            note="Every run of the candidate crashed, so none shows how it answers.",
+            remedy="Fix the cause of the crashes, run both experiments again and verify again.",
+        )
     return unless_lost(criterion, comparison, "runs", "thresholds")
 
 
