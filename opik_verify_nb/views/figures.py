@@ -22,6 +22,7 @@ Spec = dict[str, Any]
 
 MOST_SCORES = 8
 _GRID, _RULE = "rgba(135,145,160,.2)", "rgba(135,145,160,.75)"
+_HOVER = {"align": "left", "bgcolor": "#2b313a", "bordercolor": _RULE, "font": {"color": "white"}}
 _LEGEND = {"orientation": "h", "x": 0, "xref": "container", "y": 0, "yref": "container"}
 
 
@@ -65,9 +66,10 @@ def flips(chart: Chart) -> Spec:
         data,
         "What changed",
         style.flips_caption(chart),
-        height=260,
+        height=74 + 32 * len(kinds),
+        margin={"b": 10},
         barmode="stack",
-        bargap=0.42,
+        bargap=0.34,
         xaxis={"visible": False, "range": [0, max(*totals, 1) * 1.2]},
         yaxis=_rows([CHANGE_WORDS[kind] for kind in kinds]),
         annotations=[
@@ -110,9 +112,9 @@ def rate_changes(chart: Chart) -> Spec:
         data,
         "Change in pass rate" + f" by {fields}" * bool(fields),
         style.change_caption(chart),
-        height=max(260, 96 + 24 * len(table)),
+        height=max(170, 96 + 23 * len(table)),
         margin={"r": 64},
-        xaxis=_axis(zeroline=True, zerolinecolor=_RULE, rangemode="tozero", tickformat="+~g"),
+        xaxis=_axis(zeroline=True, zerolinecolor=_RULE, rangemode="tozero", nticks=7),
         yaxis=_rows([f"<b>{names[0]}</b>", *names[1:]]),
         annotations=_at_right(values),
     )
@@ -142,13 +144,12 @@ def run_grid(chart: Chart) -> Spec:
     return _spec(
         [cells],
         "Items by runs passed",
-        "Below the diagonal is worse"
+        "Cells below the diagonal got worse"
         + f"; {left_out:,} with a missing run left out" * bool(left_out),
         height=max(340, 120 + 34 * len(levels)),
         barmode="overlay",
         xaxis=_axis("Baseline", showgrid=False, **ticks),
         yaxis=_axis("Candidate", showgrid=False, **ticks),
-        shapes=[_diagonal(ends)],
     )
 
 
@@ -208,7 +209,11 @@ def movers(chart: Chart, budget: Budget) -> Spec:
         "x": moves,
         "y": table.index.tolist(),
         "orientation": "h",
-        "marker": {"color": [style.trend_colour(-move) for move in moves], "line": {"width": 0}},
+        "marker": {
+            "color": [style.trend_colour(-move) for move in moves],
+            "opacity": 0.8,
+            "line": {"width": 0},
+        },
     }
     return _spec(
         [bars],
@@ -216,7 +221,7 @@ def movers(chart: Chart, budget: Budget) -> Spec:
         f"Change in mean {budget.name}; right is worse",
         height=300,
         bargap=0.45,
-        margin={"r": 84},
+        margin={"r": 96},
         xaxis=_axis(showticklabels=False, showgrid=False, zeroline=True, zerolinecolor=_RULE),
         yaxis=_rows([_text(label, 24) for label in table["label"]], spreads.MOVERS),
         annotations=_at_right([_text("+−"[m < 0] + budget.write(abs(m), 0)) for m in moves]),
@@ -234,11 +239,14 @@ def scores(chart: Chart) -> Spec:
     data = []
     for move, rows in table.groupby("move"):
         name, symbol, colour = kinds[move]
-        marker = {"symbol": symbol, "color": _tint(colour, 0.85 if move else 0.45)}
+        marker = {"symbol": symbol, "color": colour, "opacity": 0.95 if move else 0.45}
         data.append(
             _marks("scatter", rows, [count(n, "item") for n in rows["items"]])
             | {"x": rows["before"].tolist(), "y": rows["after"].tolist(), "mode": "markers"}
-            | {"marker": marker | {"size": size[rows.index].tolist(), "line": {"width": 0}}}
+            | {
+                "marker": marker
+                | {"size": (size[rows.index] + 4 * abs(move)).tolist(), "line": {"width": 0}}
+            }
             | {"name": name, "showlegend": evaluator is not None}
         )
     marks = [float(evaluator.threshold)] if evaluator else []
@@ -286,8 +294,18 @@ def _marks(kind: str, rows: pd.DataFrame, details: list[str]) -> Spec:
 
 
 def _axis(title: str = "", **settings: Any) -> Spec:
-    plain = {"gridcolor": _GRID, "zeroline": False, "automargin": True, "fixedrange": True}
-    return plain | ({"title": {"text": title, "standoff": 8}} if title else {}) | settings
+    plain = {
+        "gridcolor": _GRID,
+        "ticklabelstandoff": 4,
+        "zeroline": False,
+        "automargin": True,
+        "fixedrange": True,
+    }
+    return (
+        plain
+        | ({"title": {"text": title, "standoff": 10, "font": {"size": 12}}} if title else {})
+        | settings
+    )
 
 
 def _rows(names: list[str], least: int = 0) -> Spec:
@@ -314,9 +332,9 @@ def _diagonal(ends: list[float]) -> Spec:
 
 def _spec(data: list[Spec], title: str, caption: str, **layout: Any) -> Spec:
     heading = {"text": title, "font": {"size": 14, "weight": 600}, "x": 0, "xref": "container"}
-    heading |= {"y": 1, "yanchor": "top", "pad": {"t": 14, "l": 12}}
+    heading |= {"y": 1 - 15 / layout["height"], "yanchor": "top", "pad": {"l": 12}}
     heading["subtitle"] = {"text": caption, "font": {"size": 12, "color": style.NEUTRAL}}
     margin = {"l": 12, "r": 16, "t": 62, "b": 28} | layout.pop("margin", {})
     shared = {"template": {}, "title": heading, "margin": margin, "font": {"size": 12}}
-    shared |= {"hovermode": "closest", "dragmode": False, "hoverlabel": {"align": "left"}}
+    shared |= {"hovermode": "closest", "dragmode": False, "hoverlabel": _HOVER}
     return {"data": data, "layout": shared | layout}

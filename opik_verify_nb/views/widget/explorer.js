@@ -215,7 +215,14 @@ function render({ model, el }) {
 
   model.on("change:html", show);
   model.on("change:plots", show);
-  model.on("change:picked", plots.draw);
+  model.on("change:picked", () => {
+    plots.draw();
+    // Below a tall tab, the answer to a click would otherwise be out of sight.
+    const first = root.querySelector(".ovx-row[data-action]");
+    if (model.get("picked").length && root.matches(":hover")) {
+      first?.scrollIntoView({ block: "nearest", behavior: "smooth" });
+    }
+  });
   model.on("msg:custom", onMessage);
   show();
   return () => {

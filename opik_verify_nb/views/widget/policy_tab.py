@@ -71,9 +71,10 @@ class PolicyTab:
 
     def save(self) -> None:
         """Write what was offered, unless the file has changed since."""
-        offered = self._offer
+        if (offered := self._offer) is None:
+            return
         self.offer()
-        if offered is None or self._offer is None:
+        if self._offer is None:
             return
         if offered != self._offer:
             self._notice = "Nothing was written, as the file has changed. Check it again."

@@ -91,9 +91,14 @@ class State:
         decision = self.policy.outcome if hypothetical else self.decision
         found = decision.criteria[name]
         items = np.concatenate([found.items, *(rows["item"] for rows in found.review)])
-        label = f"{'Hypothetical ' * bool(hypothetical)}{name}: {found.finding}"
+        label = "Hypothetical: " * bool(hypothetical) + found.finding
+        note = (
+            f"{found.note} Limit: {found.limit}."
+            if found.passed is False and found.limit
+            else found.note
+        )
         source = ("hypothetical" if hypothetical else "criterion", name)
-        self._choose(Filter(label, items[items >= 0], source, found.note))
+        self._choose(Filter(label, items[items >= 0], source, note))
 
     def on_kind(self, name: str, _: Any = None) -> None:
         self._choose(Filter(name, np.flatnonzero(self._kinds[name]), ("kind", name)))

@@ -9,7 +9,7 @@ from opik_verify_nb.analysis import charts, spreads
 from opik_verify_nb.analysis.charts import Chart
 from opik_verify_nb.analysis.configs import config_differences
 from opik_verify_nb.analysis.keys import shown_fields
-from opik_verify_nb.analysis.margins import margins
+from opik_verify_nb.analysis.margins import AT_LIMIT, margins
 from opik_verify_nb.analysis.noise import evidence
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.release.outcomes import pass_rule
@@ -39,7 +39,11 @@ class Tab:
 
 def overview(decision: Decision) -> Tab:
     table = margins(decision)
-    spare = dict(zip(table["name"], table["margin"], strict=True))
+    # No safety regression is at its limit too, but those words would read as a close call.
+    words = table["margin"].mask(
+        (table["margin"] == AT_LIMIT) & (table["limit"] == 0), "none allowed"
+    )
+    spare = dict(zip(table["name"], words, strict=True))
     criteria = [criterion(decision, name, spare.get(name, "")) for name in decision.criteria]
     tab = Tab({"criteria": criteria, "figures": [], "ledger": [], **_configs(decision)})
     tab.values["notes"] = [one_line(note, 4 * _WIDTH) for note in decision.notes[:_ROWS]]
