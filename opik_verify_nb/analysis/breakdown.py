@@ -9,12 +9,12 @@ import pandas as pd
 
 from opik_verify_nb.analysis.checks import check_cells
 from opik_verify_nb.analysis.keys import CHECK, Bins, is_check, key_groups
-from opik_verify_nb.analysis.memory import remembered
 from opik_verify_nb.analysis.statistics import holm, tango_interval
 from opik_verify_nb.evidence.arrays import Ints, Mask, distinct, truth
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.groups import Groups, cross, group_rates, group_values
+from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.evidence.pair import SIDES
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.exact import sign_test
@@ -97,7 +97,7 @@ def _compute(decision: Decision, keys: tuple[Any, ...], bins: Any) -> _Breakdown
     return _Breakdown(pd.concat([groups.labels().rename("group"), own, figures], axis=1), groups)
 
 
-_recall = remembered(_compute)
+_recall = memo(_compute)
 
 
 def _of_cells(groups: Groups, cell_item: Ints) -> Groups:

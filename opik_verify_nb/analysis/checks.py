@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from opik_verify_nb.analysis.memory import remembered
 from opik_verify_nb.evidence.arrays import Ints, Mask, distinct
 from opik_verify_nb.evidence.comparison import Comparison, Side, item_outcomes
 from opik_verify_nb.evidence.experiment import TEXT
+from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.evidence.results import FAIL, PASS, SHOWN
 from opik_verify_nb.gate.findings import CRASH
 
@@ -38,11 +38,12 @@ def check_cells(comparison: Comparison, items: Mask) -> Cells:
         at = np.searchsorted(cells, cell)
         passed, failed = (np.bincount(at[outcome == o], minlength=len(cells)) for o in (PASS, FAIL))
         outcomes = item_outcomes(passed, failed, total, threshold)
-        sides.append(replace(side, passed=passed, failed=failed, items=outcomes))
+        scored = passed + failed
+        sides.append(replace(side, passed=passed, failed=failed, scored=scored, items=outcomes))
     return Cells(item, check, replace(comparison, baseline=sides[0], candidate=sides[1]))
 
 
-@remembered
+@memo
 def gating_checks(comparison: Comparison) -> int:
     """How many checks decide whether a run passes."""
     seen = np.zeros(len(comparison.checks), bool)

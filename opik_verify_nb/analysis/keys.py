@@ -10,11 +10,11 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from opik_verify_nb.analysis.checks import gating_checks
-from opik_verify_nb.analysis.memory import remembered
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import TEXT
 from opik_verify_nb.evidence.frames import items_frame
 from opik_verify_nb.evidence.groups import Groups, find_key, group_by, group_values, usable_keys
+from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.wording import digits_apart, listing, nearest
@@ -80,7 +80,7 @@ def _as_key(name: str) -> str:
     return f"data.{name}" if is_check(name) else name
 
 
-@remembered
+@memo
 def _splitting(pair: Pair) -> list[str]:
     fields = {"expected": pair.known("expected"), **dict(pair.data.items())}
     names = [name for name, values in fields.items() if name != "tags" and _splits(name, values)]

@@ -10,10 +10,10 @@ from typing import Any
 
 import pandas as pd
 
-from opik_verify_nb.analysis.memory import remembered
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.groups import group_rates
+from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.gate.criterion import Criterion, Rule
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.release.budgets import COST, LATENCY, Budget, within
@@ -52,7 +52,7 @@ def passes_needed(comparison: Comparison, floor: float) -> int:
     return math.ceil(Fraction(str(floor)) * int(comparison.scored.sum()))
 
 
-@remembered
+@memo
 def _margins(decision: Decision) -> pd.DataFrame:
     rules = decision.applied[1].rules if decision.comparison else ()
     rows = [_row(decision, rule) for rule in rules if rule.on_failure]
@@ -134,7 +134,10 @@ def _subgroups(criterion: Criterion, comparison: Comparison, policy: Keys) -> _M
     worst = table.loc[net.idxmin()]
     words = f"{_items(int(net.min()), 'short')} in {listing([worst['label']])}"
     largest = int(table["items"][net < 0].to_numpy().max(initial=0))
-    return _Margin(words, net.min() / worst["items"], 0, "subgroup_min_items", largest + 1)
+    # Raising the minimum excuses small groups; past that, it would only turn the gate off.
+    small = 2 * table["items"][table["items"] <= largest].sum() < table["items"].sum()
+    key = "subgroup_min_items" if small else None
+    return _Margin(words, net.min() / worst["items"], 0, key, largest + 1)
 
 
 def _budget(budget: Budget, criterion: Criterion, *_: Any) -> _Margin:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from opik_verify_nb.analysis.memory import remembered
 from opik_verify_nb.analysis.statistics import pass_k, sign_test_mid_p, tango_interval
 from opik_verify_nb.evidence.comparison import Comparison, Side
+from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.evidence.pair import SIDES
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.exact import sign_test, stratified_tails
@@ -53,7 +53,7 @@ def run_tests(comparison: Comparison) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=RUN_TESTS)
 
 
-@remembered
+@memo
 def _evidence(comparison: Comparison) -> dict[str, Any]:
     fixes, regressions = (int(flips.sum()) for flips in attributed_flips(comparison))
     items = int(comparison.scored.sum())

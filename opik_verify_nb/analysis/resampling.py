@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from opik_verify_nb.analysis.memory import remembered
 from opik_verify_nb.evidence.arrays import Floats, Ints
 from opik_verify_nb.evidence.comparison import Side
+from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.gate.release.budgets import COST, LATENCY, Budget
 
 BUDGETS = (LATENCY, COST)
@@ -74,7 +74,7 @@ def _bootstrap(sums: Sums) -> Floats:
     return np.nanquantile(_divide(after, before), [0.025, 0.975])
 
 
-@remembered
+@memo
 def budget_sums(first: Side, second: Side, budget: Budget) -> Sums | None:
     """`None` unless both sides have a figure above zero."""
     runs = [_carried(side, budget) for side in (first, second)]
@@ -101,7 +101,7 @@ def _carried(side: Side, budget: Budget) -> tuple[Ints, Floats]:
     return side.run_item[known], values[known]
 
 
-_Reduced = tuple[list[Floats], Callable[[Floats], Floats], bool]
+_Reduced = tuple[list[np.ndarray], Callable[[Floats], Floats], bool]
 
 
 def _totals(runs: list[tuple[Ints, Floats]], size: int) -> _Reduced:

@@ -9,10 +9,10 @@ from scipy import sparse
 from scipy.special import bdtr
 
 from opik_verify_nb.analysis.keys import CHECK, key_groups, shown_fields, slice_fields
-from opik_verify_nb.analysis.memory import remembered
 from opik_verify_nb.analysis.statistics import ALPHA
 from opik_verify_nb.evidence.arrays import Floats, Ints, Mask
 from opik_verify_nb.evidence.experiment import TEXT
+from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.wording import count, listing
 
@@ -24,8 +24,9 @@ FEWEST_FLIPS = 3
 MOST_FINDINGS, MOST_LEADS = 20, 3
 # Past this many memberships of flips in slices, a bound stands in for the sign flips.
 MOST_SIMULATED = 50_000
-# A pair of fields must score this much higher to be named in place of one field.
-_PAIR_HANDICAP = 1.15
+# A pair of fields needs this much more merit to be named in place of one field.
+_PAIR_HANDICAP = 1.2
+_MOST_WEIGHED = 500
 _TIE = 1e-4
 
 
@@ -47,6 +48,35 @@ class _Search:
     rows: list[tuple[str, int, int, int, float]] = field(default_factory=list)
     members: dict[str, Ints] = field(default_factory=dict)
     approximate: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class _Tally:
+    """Every slice with enough flips. Arrays are by slice, but for `regressed`.
+
+    Attributes:
+        flips: Which flipped items (rows) meet which conditions (columns).
+        regressed: Which of those items regressed.
+        first: A condition of the slice.
+        second: Its other condition, or the same again.
+        size: Its flips.
+        net: Its regressions less its fixes.
+        score: `net` over the root of `size`.
+    """
+
+    flips: sparse.csc_array
+    regressed: Mask
+    first: Ints
+    second: Ints
+    size: Floats
+    net: Floats
+    score: Floats
+
+    def rows(self, holds: sparse.csc_array, at: int) -> Ints:
+        """The rows of a matrix of conditions that are in one slice."""
+        ends = (holds.indptr[n : n + 2] for n in (self.first[at], self.second[at]))
+        one, other = (holds.indices[start:stop] for start, stop in ends)
+        return one[np.isin(one, other, kind="table")].astype(np.int64)
 
 
 def find_slices(decision: Decision) -> pd.DataFrame:
@@ -85,7 +115,7 @@ def _frame(search: _Search) -> Slices:
     return slices
 
 
-@remembered
+@memo
 def _search(decision: Decision, fields: tuple[str, ...]) -> _Search:
     comparison = decision.comparison
     if comparison is None:
@@ -97,18 +127,13 @@ def _search(decision: Decision, fields: tuple[str, ...]) -> _Search:
         return _Search(f"There is no field to slice by: none{unless} splits the items into groups.")
     labels, holds = _conditions(decision, fields)
     flipped = np.flatnonzero(comparison.fixed | comparison.regressed)
-    fell = np.where(comparison.regressed[flipped], 1.0, -1.0)
-    flips = holds.tocsr()[flipped].tocsc()
-    first, second, size, net = _tally(flips, fell)
-    score = net / np.sqrt(size)
-
-    approximate = bool(size.sum() > MOST_SIMULATED)
-    maxima = None if approximate else _chance_maxima(flips[:, first] * flips[:, second], size)
-    chosen = _distinct_falls(flips, fell, first, second, net, score, size, maxima)
+    tally = _tally(holds.tocsr()[flipped].tocsc(), comparison.regressed[flipped])
+    approximate = bool(tally.size.sum() > MOST_SIMULATED)
+    chosen = _distinct_falls(tally, holds, None if approximate else _chance_maxima(tally))
     rows, members = [], {}
-    for at, p in sorted(chosen.items(), key=lambda found: -score[found[0]]):
-        label = " & ".join(labels[list(dict.fromkeys((first[at], second[at])))])
-        items = members[label] = _both(holds, first[at], second[at])
+    for at, p in sorted(chosen.items(), key=lambda found: -tally.score[found[0]]):
+        label = " & ".join(labels[list(dict.fromkeys((tally.first[at], tally.second[at])))])
+        items = members[label] = tally.rows(holds, at)
         masks = comparison.scored, comparison.fixed, comparison.regressed
         scored, fixes, regressions = (int(mask[items].sum()) for mask in masks)
         rows.append((label, scored, fixes, regressions, p))
@@ -132,23 +157,20 @@ def _conditions(decision: Decision, fields: tuple[str, ...]) -> tuple[np.ndarray
     return np.concatenate(labels), sparse.hstack(columns, format="csc")
 
 
-def _tally(flips: sparse.csc_array, fell: Floats) -> tuple[Ints, Ints, Floats, Floats]:
-    """Every slice with enough flips: its two conditions, its flips and its net regressions.
-
-    A single condition is paired with itself.
-    """
-    fixes, regressions = (part.T @ part for part in (flips[fell < 0], flips[fell > 0]))
+def _tally(flips: sparse.csc_array, regressed: Mask) -> _Tally:
+    fixes, regressions = (part.T @ part for part in (flips[~regressed], flips[regressed]))
     # One complex matrix keeps the two counts of a slice in step.
     both = sparse.triu(regressions + 1j * fixes, format="csr").sorted_indices().tocoo()
-    size, net = both.data.real + both.data.imag, both.data.real - both.data.imag
-    kept = size >= FEWEST_FLIPS
-    return both.row[kept], both.col[kept], size[kept].astype(float), net[kept].astype(float)
+    kept = both.data.real + both.data.imag >= FEWEST_FLIPS
+    counts = both.data[kept].astype(complex)
+    size, net = counts.real + counts.imag, counts.real - counts.imag
+    return _Tally(flips, regressed, both.row[kept], both.col[kept], size, net, net / np.sqrt(size))
 
 
-def _chance_maxima(slices: sparse.csc_array, size: Floats) -> Floats:
+def _chance_maxima(tally: _Tally) -> Floats:
     """The highest score of any slice, in each of many trials that give every flip a random sign."""
-    rng, scale = np.random.default_rng(0), np.sqrt(size, dtype=np.float32)[:, None]
-    rows, maxima = slices.T.tocsr(), []
+    rng, scale = np.random.default_rng(0), np.sqrt(tally.size, dtype=np.float32)[:, None]
+    rows, maxima = (tally.flips[:, tally.first] * tally.flips[:, tally.second]).T.tocsr(), []
     for trials in np.array_split(np.arange(TRIALS), 1 + max(rows.shape) // 500):
         signs = rng.integers(0, 2, (rows.shape[1], len(trials)), bool).astype(np.float32) * 2 - 1
         maxima.append((rows @ signs / scale).max(axis=0, initial=-np.inf))
@@ -169,38 +191,32 @@ def _adjusted(score: float, sizes: tuple[Floats, Ints], maxima: Floats | None) -
 
 
 def _distinct_falls(
-    flips: sparse.csc_array,
-    fell: Floats,
-    first: Ints,
-    second: Ints,
-    net: Floats,
-    score: Floats,
-    size: Floats,
-    maxima: Floats | None,
+    tally: _Tally, holds: sparse.csc_array, maxima: Floats | None
 ) -> dict[int, float]:
     """The slices to report, each with its adjusted p."""
-    sizes = np.unique(size, return_counts=True)
-    merit = score / np.where(first == second, 1, _PAIR_HANDICAP)
+    sizes, score, net = np.unique(tally.size, return_counts=True), tally.score, tally.net
     best = np.flatnonzero(net > 1)
-    best = best[np.argsort(-score[best], kind="stable")][:500]
+    best = best[np.argsort(-score[best], kind="stable")][:_MOST_WEIGHED]
     levels = {level: _adjusted(level, sizes, maxima) for level in set(score[best])}
     p = {int(at): levels[score[at]] for at in best}
     standing = [at for at in p if p[at] <= ALPHA]
+
+    def merit(at: int) -> float:
+        """Of two slices that tell of one fall, the denser and the simpler is the better name."""
+        handicap = 1 if tally.first[at] == tally.second[at] else _PAIR_HANDICAP
+        density = net[at] / len(tally.rows(holds, at))
+        return score[at] * density**0.25 / handicap
+
     chosen: dict[int, float] = {}
-    told: Mask = np.zeros(len(fell), bool)
-    for at in sorted(standing or p, key=lambda at: -merit[at]):
-        rows = _both(flips, first[at], second[at])
+    untold = np.where(tally.regressed, 1, -1)
+    for at in sorted(standing or list(p)[:MOST_FINDINGS], key=merit, reverse=True):
+        rows = tally.rows(tally.flips, at)
         # A slice that owes half of its fall to those already named is the same finding.
-        if 2 * fell[rows[~told[rows]]].sum() > net[at]:
-            chosen[at], told[rows] = p[at], True
+        if 2 * untold[rows].sum() > net[at]:
+            chosen[at], untold[rows] = p[at], 0
             if len(chosen) == (MOST_FINDINGS if standing else MOST_LEADS):
                 break
     return chosen
-
-
-def _both(holds: sparse.csc_array, first: int, second: int) -> Ints:
-    rows = (holds.indices[holds.indptr[at] : holds.indptr[at + 1]] for at in (first, second))
-    return np.intersect1d(*rows, assume_unique=True).astype(np.int64)  # type: ignore[call-overload]
 
 
 def _finding(standing: int, fields: tuple[str, ...], approximate: bool) -> str:

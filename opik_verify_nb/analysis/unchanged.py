@@ -59,6 +59,7 @@ def unchanged(decision: Decision) -> Unchanged:
         second,
         passed=np.where(real, first.passed, second.passed),
         failed=np.where(real, first.failed, second.failed),
+        scored=np.where(real, first.scored, second.scored),
     )
     held = _outcomes_held(comparison, policy, (first, second))
     trials = len(held["regressions"])

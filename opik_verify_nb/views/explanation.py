@@ -7,12 +7,12 @@ import pandas as pd
 
 from opik_verify_nb.analysis.checks import broken_checks
 from opik_verify_nb.analysis.margins import margins
-from opik_verify_nb.analysis.memory import remembered
 from opik_verify_nb.analysis.noise import RUN_TESTS, run_tests
 from opik_verify_nb.analysis.power import RERUN, detectable_drop, items_to_rerun
 from opik_verify_nb.analysis.resampling import RATIOS, ratio_intervals
 from opik_verify_nb.analysis.slices import shown_slices
 from opik_verify_nb.analysis.unchanged import Unchanged, unchanged
+from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.views import sentences
 from opik_verify_nb.views.looks import Look, status_look
@@ -75,7 +75,7 @@ def explanation(decision: Decision) -> Explanation:
     return replace(found, **frames | {"slices": shown_slices(decision)})
 
 
-@remembered
+@memo
 def _explain(decision: Decision) -> Explanation:
     blank = Explanation(
         look=status_look(decision.status, decision.hypothetical),

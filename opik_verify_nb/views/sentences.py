@@ -22,6 +22,8 @@ from opik_verify_nb.gate.wording import count, increase, item_listing, listing, 
 from opik_verify_nb.views.plain import clip
 
 _NAMED = 3
+# A slice that chance would match more often than this is no lead.
+_WORTH_NAMING = 0.5
 
 
 def noise(decision: Decision, tests: pd.DataFrame, slices: pd.DataFrame) -> Iterator[str]:
@@ -32,7 +34,11 @@ def noise(decision: Decision, tests: pd.DataFrame, slices: pd.DataFrame) -> Iter
         return
     own, *reruns = tests.itertuples()
     answer = _runs_answer(own) if comparison.repeated else _flips_answer(found)
-    if (own.p > ALPHA or own.direction > 0) and slices["stands_out"].any():
+    # The runs as a whole can hide a fall of the items, or of one slice.
+    unseen = own.p > ALPHA or own.direction > 0
+    if unseen and comparison.repeated and _fell(found):
+        answer += " But the pass rate of items fell by more than chance."
+    elif unseen and slices["stands_out"].any():
         answer += f" But {listing([slices['slice'].iloc[0]])} fell by more than chance."
     elif own.p > ALPHA and comparison.repeated:
         answer += " A small or local change is not ruled out."
@@ -53,6 +59,10 @@ def noise(decision: Decision, tests: pd.DataFrame, slices: pd.DataFrame) -> Iter
             verb = "differs" if test.p <= ALPHA else "does not differ"
             doubt = " It may not be the same code or conditions." if test.p <= ALPHA else ""
             yield f"The {test.second} {verb} from rerun noise: {_runs(test)}.{doubt}"
+
+
+def _fell(found: dict[str, Any]) -> bool:
+    return found["regressions"] > found["fixes"] and found["sign_test_p"] <= ALPHA
 
 
 def _runs_answer(test: Any) -> str:
@@ -90,7 +100,7 @@ def _flips(found: dict[str, Any]) -> str:
 
 
 def _points(change: float) -> str:
-    return f"{change * 100:+.{1 + (abs(change) < 0.0005)}f}" if change else "0"
+    return format(change * 100, "+.1f" if abs(change) >= 0.0005 else "+.1g") if change else "0"
 
 
 def unchanged(decision: Decision, held: Unchanged) -> Iterator[str]:
@@ -183,9 +193,9 @@ def places(decision: Decision, slices: pd.DataFrame, checks: pd.DataFrame) -> It
         yield f"{_slice(row)}."
     if len(standing) > _NAMED:
         yield f"`find_slices()` lists the other {len(standing) - _NAMED}."
-    if len(standing) and found["difference"] < 0 and found["sign_test_p"] <= ALPHA:
+    if len(standing) and _fell(found):
         yield "The suite fell as a whole, so a slice may have fallen no further than the rest."
-    if standing.empty and len(slices):
+    if slices["p_adjusted"].head(1).between(ALPHA, _WORTH_NAMING, "right").any():
         yield f"The closest is {_slice(next(slices.itertuples()))}."
     # With one check, naming it says nothing.
     checks = checks if gating_checks(comparison) > 1 else checks[checks["check"] == CRASH]
@@ -224,8 +234,9 @@ def next_runs(
                 f"3 times on each side: {named}."
             )
     if len(settled := np.setdiff1d(np.flatnonzero(comparison.regressed), items, True)):
+        regressed = count(len(settled), "regressed item")
         yield (
-            f"Read the traces of the {count(len(settled), 'regressed item')} with the clearest fall "
+            f"Read the traces of the {regressed} with the clearest fall "
             f"(unadjusted p ≤ {ALPHA}): {item_listing(comparison.pair, settled)}."
         )
     if rerun.empty and not len(settled) and not decision.passing:
