@@ -1,0 +1,80 @@
+"""The simulations, against slower routes that share none of their arithmetic."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+import opik_verify_nb as ov
+from benchmarks.calibration import experiments
+from opik_verify_nb.analysis import resampling
+from tests.builders import failed, on, suite, verdict
+
+
+def hold_rates(result):
+    return dict(result.explain().unchanged.to_numpy().tolist())
+
+
+@pytest.mark.parametrize("policy", [{}, {"flaky_policy": "count", "pass_rate": 0.9}])
+def test_hold_rates_match_applying_the_policy_to_every_deal(policy):
+    fields = {"tags": on({0: "safety"}), "data": lambda n: {"topic": n % 2}}
+
+    def decided(*deals):
+        before, after = ({n: deal[side] for n, deal in enumerate(deals)} for side in (0, 1))
+        return verdict(
+            suite(before, rest="PP", **fields),
+            suite(after, rest="PP", **fields),
+            subgroup_key="topic",
+            **policy,
+        )
+
+    one_pass = {("PF", "FF"): 1 / 2, ("FF", "PF"): 1 / 2}
+    two_passes = {("PP", "FF"): 1 / 6, ("PF", "PF"): 4 / 6, ("FF", "PP"): 1 / 6}
+    expected = dict.fromkeys(["any", "regressions", "safety", "pass_rate", "subgroups"], 0)
+    for deals in product(two_passes.items(), one_pass.items(), one_pass.items()):
+        runs, chances = zip(*deals, strict=True)
+        result = decided(*runs)
+        for name in {*failed(result), *["any"] * (result.status == "hold")} & set(expected):
+            expected[name] += np.prod(chances)
+    found = hold_rates(decided(("PF", "PF"), ("PF", "FF"), ("FF", "PF")))
+    assert found == pytest.approx(expected, abs=0.05)
+
+
+def test_a_real_regression_is_not_passed_off_as_noise():
+    broken = {0: "FFF", 1: "FFF", 2: "FFF", 3: "PPF"}
+    result = verdict(suite({3: "PPF"}, rest="PPP"), suite(broken, rest="PPP"))
+    assert hold_rates(result)["any"] == 0
+    assert "less 3 items that plainly changed" in " ".join(repr(result.explain()).split())
+
+
+def test_a_rerun_gives_the_noise_for_single_runs():
+    result = verdict(suite(), suite({7: "F"}), baseline_reruns=[suite({0: "F", 1: "F"})])
+    found = hold_rates(result)
+    assert (found["regressions"], found["pass_rate"]) == pytest.approx((3 / 4, 1 / 4), abs=0.05)
+
+
+def test_one_slow_run_holds_unchanged_code_half_of_the_time():
+    slow = suite(size=4, rest="PP", duration_ms=on({0: 900}, 100))
+    found = hold_rates(verdict(slow, suite(size=4, rest="PP", duration_ms=100)))
+    assert found["latency"] == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize(("items", "approximate"), [(60, False), (1500, True)])
+def test_ratio_intervals_match_a_plain_bootstrap_over_items(items, approximate):
+    rng = np.random.default_rng(3)
+    values = rng.lognormal(0, 0.5, (2, items, 1)) * rng.lognormal(0, 0.1, (2, items, 3))
+    sides = experiments(values > 0, duration_ms=values, cost=values)
+    found = ov.verify(*sides, policy={}).explain().ratios.set_index("name")
+    drawn = values[:, rng.integers(0, items, (1000, items))].reshape(2, 1000, -1)
+    for name, figure in {"latency": np.quantile(drawn, 0.9, 2), "cost": drawn.mean(2)}.items():
+        low, high = np.quantile(figure[1] / figure[0], [0.025, 0.975])
+        interval = found.loc[name, ["ratio_low", "ratio_high"]].tolist()
+        assert interval == pytest.approx([low, high], abs=0.12 * (high - low))
+        assert found.loc[name, "approximate"] == approximate
+
+
+def test_too_few_items_give_no_interval():
+    size = resampling.FEWEST_ITEMS - 1
+    found = verdict(suite(size=size, cost=1), suite(size=size, cost=2)).explain().ratios
+    assert found.loc[0, "ratio"] == 2
+    assert np.isnan(found.loc[0, "ratio_low"])
