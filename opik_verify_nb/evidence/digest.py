@@ -15,7 +15,7 @@ from opik_verify_nb.evidence.experiment import TEXT, Experiment
 from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.evidence.pair import Pair
 
-Words = NDArray[np.uint64]
+Words = NDArray[np.integer]  # unsigned, 64 bits
 # Spreadsheets and CSV parsers disagree on the last digits of a duration or a cost.
 _UNSURE_BITS = 12
 
@@ -64,7 +64,7 @@ def _tables(experiment: Experiment) -> Iterator[pa.Table]:
     value, row = _bits(checks["value"]), checks["row"].to_numpy()
 
     # Runs have no name that survives a shuffle, so each is known by a mix of its own results.
-    results = np.zeros(len(runs), np.uint64)
+    results: Words = np.zeros(len(runs), np.uint64)
     np.add.at(results, row, _mix(_mix(outcome.view(np.uint64)) ^ value))
     half = 1 << (_UNSURE_BITS - 1)
     facts = [(_bits(runs[name]) + half) >> _UNSURE_BITS for name in ("duration_ms", "cost")]

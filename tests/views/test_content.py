@@ -13,6 +13,7 @@ from opik_verify_nb.views.item_detail import item_detail
 from opik_verify_nb.views.markdown import escape
 from opik_verify_nb.views.templating import safe_url
 from tests.builders import experiment, on, suite, verdict
+from tests.case import receipts
 from tests.views.formats import FORMATS, Reading, details, html, rendered, summary
 
 HOSTILE = [
@@ -186,3 +187,16 @@ def test_redact_hashes_ids_mapped_from_another_column(write):
     result = ov.verify(before, after, columns={"item_id": "email"}, redact=True)
     assert result.status == "hold"
     assert "zq" not in write(result)
+
+
+@pytest.mark.parametrize("write", FORMATS.values(), ids=FORMATS)
+def test_a_case_policy_and_its_diff_keep_private_ids_out(write):
+    cases = {"zq one": 1, "zq two": 0}
+    mode = "preserve-baseline-passes"
+    receipt = receipts.receipt(cases, cases | {"zq one": 0}, mode=mode, excepted=["zq two"])
+    assert "zq" in write(receipts.verdict(receipt, redact=False))
+    result = receipts.verdict(receipt)
+    for shown in (result, result.what_if(accepted_baseline_failures=[])):
+        assert "zq" not in write(shown)
+    exception = {"case_id": "zq two", "evaluator": "right", "review_ref": "ticket-8"}
+    assert "zq" not in write(result.what_if(accepted_baseline_failures=[exception]))
