@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from opik_verify_nb.analysis.statistics import pass_k, sign_test_mid_p, tango_interval
+from opik_verify_nb.analysis.statistics import ALPHA, pass_k, sign_test_mid_p, tango_interval
 from opik_verify_nb.evidence.comparison import Comparison, Side
 from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.evidence.pair import SIDES
@@ -40,6 +40,12 @@ def evidence(decision: Decision) -> dict[str, Any]:
     """
     known = _evidence(decision.comparison) if decision.comparison else {}
     return dict.fromkeys(EVIDENCE) | deepcopy(known)
+
+
+def items_fell(decision: Decision) -> bool:
+    """Whether regressions outnumber fixes by more than chance, over the whole suite."""
+    found = _evidence(decision.applied[0])
+    return found["regressions"] > found["fixes"] and found["sign_test_p"] <= ALPHA
 
 
 def run_tests(comparison: Comparison) -> pd.DataFrame:

@@ -8,7 +8,8 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import bdtr
 
-from opik_verify_nb.analysis.keys import CHECK, key_groups, shown_fields, slice_fields
+from opik_verify_nb.analysis.keys import key_groups, shown_fields, slice_fields
+from opik_verify_nb.analysis.noise import items_fell
 from opik_verify_nb.analysis.statistics import ALPHA
 from opik_verify_nb.evidence.arrays import Floats, Ints, Mask
 from opik_verify_nb.evidence.experiment import TEXT
@@ -102,8 +103,8 @@ def slice_items(decision: Decision, label: str) -> Ints:
 
 
 def _shown(decision: Decision) -> tuple[str, ...]:
-    fields = shown_fields(decision) if decision.redact else slice_fields(decision)
-    return tuple(name for name in fields if name != CHECK)
+    shown = shown_fields(decision)
+    return tuple(name for name in slice_fields(decision) if name in shown)
 
 
 def _frame(search: _Search) -> Slices:
@@ -138,7 +139,10 @@ def _search(decision: Decision, fields: tuple[str, ...]) -> _Search:
         scored, fixes, regressions = (int(mask[items].sum()) for mask in masks)
         rows.append((label, scored, fixes, regressions, p))
     standing = sum(p <= ALPHA for p in chosen.values())
-    return _Search(_finding(standing, fields, approximate), rows, members, approximate)
+    finding = _finding(standing, fields, approximate)
+    if standing and items_fell(decision):
+        finding += " The whole suite fell, so a slice may have fallen no further than the rest."
+    return _Search(finding, rows, members, approximate)
 
 
 def _conditions(decision: Decision, fields: tuple[str, ...]) -> tuple[np.ndarray, sparse.csc_array]:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from opik_verify_nb.analysis.checks import gating_checks
 from opik_verify_nb.analysis.margins import AT_LIMIT, NONE_FOUND
-from opik_verify_nb.analysis.noise import evidence
+from opik_verify_nb.analysis.noise import evidence, items_fell
 from opik_verify_nb.analysis.power import LACKING
 from opik_verify_nb.analysis.resampling import BUDGETS, FEWEST_ITEMS
 from opik_verify_nb.analysis.statistics import ALPHA
@@ -36,7 +36,7 @@ def noise(decision: Decision, tests: pd.DataFrame, slices: pd.DataFrame) -> Iter
     answer = _runs_answer(own) if comparison.repeated else _flips_answer(found)
     # The runs as a whole can hide a fall of the items, or of one slice.
     unseen = own.p > ALPHA or own.direction > 0
-    if unseen and comparison.repeated and _fell(found):
+    if unseen and comparison.repeated and items_fell(decision):
         answer += " But the pass rate of items fell by more than chance."
     elif unseen and slices["stands_out"].any():
         answer += f" But {listing([slices['slice'].iloc[0]])} fell by more than chance."
@@ -59,10 +59,6 @@ def noise(decision: Decision, tests: pd.DataFrame, slices: pd.DataFrame) -> Iter
             verb = "differs" if test.p <= ALPHA else "does not differ"
             doubt = " It may not be the same code or conditions." if test.p <= ALPHA else ""
             yield f"The {test.second} {verb} from rerun noise: {_runs(test)}.{doubt}"
-
-
-def _fell(found: dict[str, Any]) -> bool:
-    return found["regressions"] > found["fixes"] and found["sign_test_p"] <= ALPHA
 
 
 def _runs_answer(test: Any) -> str:
@@ -186,15 +182,13 @@ def gates(decision: Decision, margins: pd.DataFrame) -> Iterator[str]:
 
 def places(decision: Decision, slices: pd.DataFrame, checks: pd.DataFrame) -> Iterator[str]:
     """The slices that fell and the checks that broke."""
-    comparison, found = decision.applied[0], evidence(decision)
+    comparison = decision.applied[0]
     standing = slices[slices["stands_out"]]
     yield slices.attrs["finding"]
     for row in standing.head(_NAMED).itertuples():
         yield f"{_slice(row)}."
     if len(standing) > _NAMED:
         yield f"`find_slices()` lists the other {len(standing) - _NAMED}."
-    if len(standing) and _fell(found):
-        yield "The suite fell as a whole, so a slice may have fallen no further than the rest."
     if slices["p_adjusted"].head(1).between(ALPHA, _WORTH_NAMING, "right").any():
         yield f"The closest is {_slice(next(slices.itertuples()))}."
     # With one check, naming it says nothing.

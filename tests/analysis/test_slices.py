@@ -59,6 +59,10 @@ def test_the_adjusted_p_is_the_chance_over_every_way_to_sign_the_flips():
     assert found.loc[0, "p_adjusted"] == pytest.approx((scores.max(axis=1) >= 2).mean(), abs=0.03)
 
 
+def test_a_fall_everywhere_is_not_blamed_on_a_slice():
+    assert "The whole suite fell" in repr(fallen(range(96)).find_slices())
+
+
 def test_it_says_when_nothing_stands_out():
     found = fallen([0, 6, 12, 1], fixed=[2, 3, 4]).find_slices()
     assert isinstance(found, pd.DataFrame)
