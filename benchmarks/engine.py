@@ -4,6 +4,7 @@ Run as `python -m benchmarks.engine [RUNS]`; RUNS counts the item-runs of both s
 The data is synthetic. The loops get it as lists of tuples, made outside the timing.
 """
 
+import gc
 import sys
 from collections import Counter
 from dataclasses import dataclass
@@ -228,6 +229,8 @@ def time_what_ifs(items: int) -> None:
 
 
 def main(runs: int = 1_000_000) -> None:
+    # The collector would charge the loops for walking their own input.
+    gc.disable()
     time_verdicts(runs)
     for items in (runs // 50, runs // 10):
         time_what_ifs(items)

@@ -94,5 +94,5 @@ def _reachable(pair: Pair, threshold: Any) -> int:
     most = int(np.concatenate([*counts, declared]).max(initial=1))
     if isinstance(threshold, Integral) and 1 <= int(threshold) <= most:
         return int(threshold)
-    message = f"`pass_threshold` is {threshold!r}, but items have at most {count(most, 'run')}."
+    message = f"`pass_threshold` is {threshold!r}, and items have at most {count(most, 'run')}."
     raise VerifyError("bad_policy", message, f"Pass a whole number from 1 to {most}.")
