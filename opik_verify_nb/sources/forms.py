@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,9 @@ import pandas as pd
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.guardian.document import without_collection
 from opik_verify_nb.sources.limits import MAX_BYTES, MAX_DEPTH, check_limit, too_large
+from opik_verify_nb.sources.opik_offline import recognise as opik_forms
 from opik_verify_nb.sources.tables.delimited import delimited_sheet
 from opik_verify_nb.sources.tables.records import json_values, records_sheet
 from opik_verify_nb.sources.tables.sheet import Sheet, frame_sheet, label_of
@@ -25,22 +28,26 @@ _CODE_FENCE = re.compile(rb"\s*```\w*\s*\n(.*\n)```\s*", re.DOTALL)
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def read_form(source: Any, columns: Columns, plain: TableReader = read_table) -> Experiments:
+def read_form(
+    source: Any, columns: Columns, plain: TableReader = read_table, *, task_only: bool = False
+) -> Experiments:
     """Every experiment in a path or an object. `plain` reads a table that is no other form."""
     try:
-        found = _open_path(source, columns) if isinstance(source, Path) else _open_object(source)
+        is_path = isinstance(source, Path)
+        found = _open_path(source, columns, task_only) if is_path else _open_object(source)
+        if isinstance(found, Sheet):
+            return opik_forms.from_sheet(found, columns) or (plain(found, columns),)
+        return found
     except RecursionError:
         label = label_of(source if isinstance(source, Path) else None)
         raise too_large(label, MAX_DEPTH, "levels of nesting") from None
-    if not isinstance(found, Sheet):
-        return found
-    # Forms that are tables go here: `found.frame` holds their text under their own headers.
-    return (plain(found, columns),)
 
 
 def _open_object(source: Any) -> Experiments | Sheet:
     if isinstance(source, pd.DataFrame):
         return frame_sheet(source)
+    if found := opik_forms.from_object(source):
+        return found
     raise VerifyError(
         "unreadable_source",
         f"A value of type {type(source).__name__} is not a source of results.",
@@ -48,12 +55,12 @@ def _open_object(source: Any) -> Experiments | Sheet:
     )
 
 
-def _open_path(path: Path, columns: Columns) -> Experiments | Sheet:
+def _open_path(path: Path, columns: Columns, task_only: bool) -> Experiments | Sheet:
     try:
         if path.is_dir():
-            return _open_folder(path)
+            return _open_folder(path, task_only)
         check_limit(path.name, path.stat().st_size, MAX_BYTES, "bytes")
-        return _open_file(path.read_bytes(), path, columns)
+        return _open_file(path.read_bytes(), path, columns, task_only)
     except FileNotFoundError:
         raise VerifyError(
             "unreadable_source",
@@ -74,13 +81,27 @@ def _open_path(path: Path, columns: Columns) -> Experiments | Sheet:
         ) from None
 
 
-def _open_folder(path: Path) -> Experiments:
-    raise VerifyError(
-        "unreadable_source", f"{path} is a folder.", "Pass the file that holds the results."
-    )
+def _open_folder(path: Path, task_only: bool) -> Experiments:
+    """The reports or exported experiments in a folder, oldest first."""
+    opened = (_open_path(file, {}, task_only) for file in opik_forms.result_files(path))
+    found = [e for each in opened if not isinstance(each, Sheet) for e in each if e.info.created_at]
+    if not found:
+        raise VerifyError(
+            "unreadable_source",
+            f"{path} is a folder with no Opik report or exported experiment.",
+            "Pass the file that holds the results.",
+        )
+    found.sort(key=lambda experiment: experiment.info.created_at or "")
+    if len(found) > 1:
+        first = found[0].info
+        note = f"The folder's experiments are listed by date; {first.name} is the oldest."
+        found[0] = replace(found[0], info=replace(first, notes=(*first.notes, note)))
+    return tuple(found)
 
 
-def _open_file(content: bytes, path: Path, columns: Columns) -> Experiments | Sheet:
+def _open_file(
+    content: bytes, path: Path, columns: Columns, task_only: bool
+) -> Experiments | Sheet:
     if content.startswith(b"PAR1"):
         from opik_verify_nb.sources.tables.parquet import open_parquet
 
@@ -96,10 +117,13 @@ def _open_file(content: bytes, path: Path, columns: Columns) -> Experiments | Sh
     if not content or content.isspace():
         raise VerifyError("unreadable_source", f"{path.name} is empty.", "Export it again.")
     if _JSON_START.match(content):
-        return _open_json(json_values(content, path), path)
+        return _open_json(content, path, columns, task_only)
     return delimited_sheet(content, path, columns)
 
 
-def _open_json(values: list[Any], path: Path) -> Experiments | Sheet:
-    # Forms that are JSON documents go here: such a file gives one value.
-    return records_sheet(values, path)
+@without_collection()
+def _open_json(
+    content: bytes, path: Path, columns: Columns, task_only: bool
+) -> Experiments | Sheet:
+    values = json_values(content, path)
+    return opik_forms.from_json(values, path, columns, task_only) or records_sheet(values, path)

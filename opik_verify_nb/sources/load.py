@@ -9,7 +9,8 @@ from typing import Any
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.sources.forms import read_form
-from opik_verify_nb.sources.supplied import with_data, with_identity, with_threshold
+from opik_verify_nb.sources.opik_offline.recognise import is_sdk, is_suite
+from opik_verify_nb.sources.supplied import with_identity, with_threshold
 from opik_verify_nb.sources.tables.table import read_item_table
 
 
@@ -34,15 +35,16 @@ def load(
     The last six arguments supply what the source does not record, and may not contradict it.
 
     Args:
-        source: A file, a DataFrame, an Experiment, an experiment's id or URL, or an SDK's result.
+        source: A file, a folder of `opik export`, a DataFrame, an Experiment, an experiment's id
+            or URL, or an SDK's result.
         columns: A table's own headers by our names, such as `{"item_id": "question"}`.
         pass_threshold: How many runs of an item must pass; it replaces every item's own.
-        data: A table, file or Experiment whose item data and tags are joined by item id.
-            For a Langfuse result, the dataset that it ran on.
+        data: A table, file or Experiment whose item data and tags are joined by item id; or an
+            Opik suite or dataset, or its `get_items()`. For a Langfuse result, its dataset.
         client: The SDK client whose server and key to use.
-        task_only: Measure duration and cost without the judge. For experiments on an Opik server.
-        name: What reports call the experiment.
-        experiment_id: The experiment's id.
+        task_only: Measure duration and cost without the judge. For Opik's server and exports.
+        name: What reports call the experiment. Of a source with several, the one to read.
+        experiment_id: The experiment's id. It too picks one of several.
         application_ref: The version of the application that ran, such as a commit.
         evaluator_versions: Each evaluator's version, by its name.
         project_id: The project's id.
@@ -55,9 +57,12 @@ def load(
     if _is_langfuse(source):
         experiment = _read_langfuse(source, data, client)
     else:
-        experiment = _only(read(source, columns=columns, client=client, task_only=task_only))
+        found = read(source, columns=columns, client=client, task_only=task_only)
+        experiment = _only(found, name, experiment_id)
         if data is not None:
-            experiment = with_data(experiment, _read_items(data, columns or {}, client))
+            from opik_verify_nb.sources.opik_offline.restore import with_suite
+
+            experiment = with_suite(experiment, _read_items(data, columns or {}, client))
     if pass_threshold is not None:
         experiment = with_threshold(experiment, pass_threshold)
     if name is not None:
@@ -89,13 +94,16 @@ def read(
         return (source,)
     if _is_langfuse(source):
         return (_read_langfuse(source, None, client),)
+    if is_sdk(source, "Experiment"):
+        source = source.id
     if stored := _read_stored(source, client, task_only):
         return stored
     if not isinstance(columns or {}, Mapping):
         raise VerifyError(
             "bad_option", "columns is not a mapping.", 'Write columns={"item_id": "question"}.'
         )
-    return read_form(_as_path(source), {str(k): str(v) for k, v in (columns or {}).items()})
+    mapped = {str(ours): str(theirs) for ours, theirs in (columns or {}).items()}
+    return read_form(_as_path(source), mapped, task_only=task_only)
 
 
 def _read_stored(source: Any, client: Any, task_only: bool) -> tuple[Experiment, ...]:
@@ -137,6 +145,10 @@ def _read_langfuse(result: Any, dataset: Any, client: Any) -> Experiment:
 def _read_items(data: Any, columns: Mapping[str, str], client: Any) -> Experiment:
     if isinstance(data, Experiment):
         return data
+    if is_suite(data):
+        from opik_verify_nb.sources.opik_offline.suite import read_suite
+
+        return read_suite(data)
 
     def read_items(sheet: Any, _: Mapping[str, str]) -> Experiment:
         # The mapping was written for the results; it applies here where it fits.
@@ -160,11 +172,18 @@ def _as_path(source: Any) -> Any:
     return source
 
 
-def _only(experiments: tuple[Experiment, ...]) -> Experiment:
-    if len(experiments) != 1:
+def _only(
+    experiments: tuple[Experiment, ...], name: str | None = None, id: str | None = None
+) -> Experiment:
+    if len(experiments) == 1:
+        return experiments[0]
+    by_id = [each for each in experiments if id is not None and each.experiment_id == id]
+    chosen = by_id or [each for each in experiments if each.name == name]
+    if len(chosen) != 1:
+        names = ", ".join(repr(each.name) for each in experiments[:10])
         raise VerifyError(
             "several_experiments",
-            f"The source holds {len(experiments)} experiments, and load reads one.",
-            "Pass it to verify on its own, or load each experiment by its id.",
+            f"The source holds {len(experiments)} experiments ({names}), and load reads one.",
+            "Pick one with `load(source, name=...)` or `experiment_id=`.",
         )
-    return experiments[0]
+    return chosen[0]

@@ -1,0 +1,235 @@
+"""An experiment file of `opik export`, with whatever was exported beside it."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.experiment import Experiment, Info, Loss
+from opik_verify_nb.sources.opik.reading import CRASHED
+from opik_verify_nb.sources.opik.versions import RESUME_KEY, Plan, plan_of
+from opik_verify_nb.sources.opik.wire import (
+    TEST_SUITE,
+    AssertionResult,
+    ExecutionPolicy,
+    Named,
+    Record,
+    Row,
+    Run,
+    Score,
+    Version,
+)
+from opik_verify_nb.sources.opik_offline.result import SDK_RUN_CAP
+from opik_verify_nb.sources.opik_offline.rows import (
+    OWN,
+    WITH_SUITE,
+    rows_experiment,
+    shaped,
+    without_id,
+)
+from opik_verify_nb.sources.opik_offline.trace_files import Traced, read_trace
+from opik_verify_nb.sources.values import as_text
+
+_UNKNOWN_SIZE = 2**31
+
+
+class _Entry(Struct, gc=False):
+    dataset_item_id: str
+    trace_id: str
+    evaluation_task_output: Any
+    dataset_item_data: dict[str, Any] | None = None
+    assertion_results: tuple[AssertionResult, ...] | None = None
+    feedback_scores: tuple[Score, ...] | None = None
+
+
+class _Header(Record):
+    dataset_id: str = ""  # not exported
+
+
+class _Export(Struct):
+    experiment: _Header
+    items: list[_Entry]
+
+
+class _Dataset(Struct):
+    """The suite's latest version on the day of the export, without item ids."""
+
+    id: str
+    name: str
+    items: list[Raw]
+
+
+def read_export(document: dict[str, Any], path: Path, task_only: bool) -> Experiment:
+    """Read an experiment file, and the traces and dataset of its project's folder.
+
+    Raises:
+        VerifyError: A file is damaged, or `task_only` finds no task span for a run.
+    """
+    export, home = shaped(document, _Export, path.name), path.resolve().parents[0].parent
+    record, entries = export.experiment, export.items
+    traces = [read_trace(home, entry.trace_id, task_only) for entry in entries]
+    if task_only and any(trace and trace.duration_ms is None for trace in traces):
+        raise VerifyError(
+            "unreadable_source",
+            f"The export of {record.label} lacks task spans, so the task cannot be measured "
+            "apart from its judge.",
+            "Export it again as JSON, or read both experiments without `task_only`.",
+        )
+    rows = [_row(entry, trace, record.label) for entry, trace in zip(entries, traces, strict=True)]
+    errors = {
+        entry.trace_id: trace.error or CRASHED
+        for entry, trace in zip(entries, traces, strict=True)
+        # Without its trace, a silent run may be one whose trace was deleted: missing, not failed.
+        if trace and entry.evaluation_task_output is None and (trace.error or not _judged(entry))
+    }
+    dataset = _dataset(home, record.dataset_name)
+    plan, is_suite = _plan(record, entries, dataset)
+    unscored = [
+        entry.trace_id not in errors and not (trace and trace.scoring)
+        for entry, trace in zip(entries, traces, strict=True)
+    ]
+    losses = _losses(record, entries, plan, checks_lost=is_suite and any(unscored))
+    info = replace(
+        _info(record, traces),
+        path=str(path.resolve()),
+        project_id=project.id if (project := _side_file(home / "project.json", Named)) else None,
+        suite_id=dataset.id if dataset else None,
+        items_total=None if "items" in losses else plan.items_total,
+        measured="task" if task_only else "trace",
+        losses=losses,
+    )
+    experiment = rows_experiment(
+        info, _merged(rows), plan=plan, errors=errors, inputs_seen=not any(unscored)
+    )
+    if not experiment.items["pass_threshold"].hasnans:
+        return experiment
+    losses = {**losses, "thresholds": f"{WITH_SUITE} Or give `pass_threshold=`."}
+    return replace(experiment, info=replace(experiment.info, losses=losses))
+
+
+def _judged(entry: _Entry) -> bool:
+    return bool(entry.assertion_results or entry.feedback_scores)
+
+
+def _row(entry: _Entry, trace: Traced | None, name: str) -> Row:
+    run: Run[Any] = Run(
+        OWN,
+        entry.trace_id,
+        output=entry.evaluation_task_output,
+        duration=trace and trace.duration_ms,  # type: ignore[arg-type]
+        total_estimated_cost=trace and trace.cost,  # type: ignore[arg-type]
+        assertion_results=entry.assertion_results,
+        feedback_scores=entry.feedback_scores,
+    )
+    row = Row(entry.dataset_item_id, without_id(entry.dataset_item_data), experiment_items=(run,))
+    if trace and trace.scoring:
+        item = trace.scoring.test_case.dataset_item
+        row.description = as_text(item.get("description"))
+        run.input = Raw(msgspec.json.encode(item))
+        run.execution_policy = shaped(item.get("execution_policy") or {}, ExecutionPolicy, name)
+        _add_unsent(run, trace)
+    return row
+
+
+def _add_unsent(run: Run, trace: Traced) -> None:
+    """The SDK uploads no result that failed to score, so the run would seem to need none."""
+    sent = {result.value for result in run.assertion_results or ()}
+    sent |= {score.name for score in run.feedback_scores or ()}
+    for result in trace.scoring.score_results if trace.scoring else ():
+        if result.name in sent:
+            continue
+        reason = result.reason if result.scoring_failed else "The result did not reach Opik."
+        if result.name == "llm_judge" or result.category_name == "suite_assertion":
+            missing = AssertionResult(result.name, None, reason)
+            run.assertion_results = (*(run.assertion_results or ()), missing)
+        else:
+            run.feedback_scores = (*(run.feedback_scores or ()), Score(result.name, None, reason))
+
+
+def _merged(rows: Sequence[Row]) -> list[Row]:
+    """One row per item, from one per run."""
+    runs: dict[str, list[Run]] = {}
+    first: dict[str, Row] = {}
+    for row in rows:
+        runs.setdefault(row.id, []).extend(row.experiment_items)
+        kept = first.setdefault(row.id, row)
+        kept.description = kept.description or row.description
+    return [msgspec.structs.replace(first[id], experiment_items=tuple(runs[id])) for id in first]
+
+
+def _side_file(path: Path, shape: type[Any]) -> Any:
+    """A file that only adds facts. Where it cannot be read, they count as lost."""
+    with suppress(OSError, ValueError, msgspec.MsgspecError):
+        return msgspec.json.decode(path.read_bytes(), type=shape)
+    return None
+
+
+def _dataset(home: Path, name: str | None) -> _Dataset | None:
+    files = (_side_file(path, _Dataset) for path in home.glob("datasets/dataset_*.json"))
+    named = [dataset for dataset in files if dataset and dataset.name == name]
+    return named[0] if len(named) == 1 else None
+
+
+def _plan(record: Record, entries: list[_Entry], dataset: _Dataset | None) -> tuple[Plan, bool]:
+    """What should have run, and whether `run_tests` ran it, which the file does not say."""
+    scored = RESUME_KEY in record.settings or any(entry.feedback_scores for entry in entries)
+    is_suite = not scored or any(entry.assertion_results for entry in entries)
+    told = msgspec.structs.replace(
+        record,
+        evaluation_method=TEST_SUITE if is_suite else None,
+        dataset_version_summary=Version(
+            items_total=len(dataset.items) if dataset else _UNKNOWN_SIZE
+        ),
+    )
+    return plan_of(told, []), is_suite
+
+
+def _losses(
+    record: Record, entries: list[_Entry], plan: Plan, *, checks_lost: bool
+) -> dict[Loss, str]:
+    losses: dict[Loss, str] = {}
+    counted = record.trace_count or 0
+    if len(entries) < counted or (len(entries) == SDK_RUN_CAP != counted):
+        losses["items"] = losses["runs"] = (
+            f"The export holds only {len(entries):,} runs of {record.label}, and `opik export` "
+            f"stops at {SDK_RUN_CAP:,}. Load it by its id, and `save` it for use offline."
+        )
+    elif plan.items_total not in (None, len({entry.dataset_item_id for entry in entries})):
+        # The dataset file may be of another version, so its size alone proves no gap.
+        losses["items"] = WITH_SUITE
+    if checks_lost:
+        losses["checks"] = WITH_SUITE
+    if not all(without_id(entry.dataset_item_data) for entry in entries):
+        losses["tags"] = WITH_SUITE
+    return losses
+
+
+def _info(record: Record, traces: list[Traced | None]) -> Info:
+    config = {k: v for k, v in record.settings.items() if k not in ("verdict", RESUME_KEY)}
+    judges = sorted({model for trace in traces if trace for model in trace.judges})
+    version = None
+    with suppress(KeyError, TypeError, ValueError):
+        version = as_text(json.loads(record.settings[RESUME_KEY])["dataset_version_name"])
+    note = (
+        f"{record.label}: {traces.count(None):,} of {len(traces):,} runs have no trace file, "
+        "so their duration, cost and any crash are not known."
+    )
+    return Info(
+        name=record.label,
+        source="opik_export",
+        experiment_id=record.id,
+        created_at=record.created_at and record.created_at.replace(" ", "T", 1),
+        status=record.status,
+        suite_name=record.dataset_name,
+        suite_version=version,
+        judge_model=as_text(config.get("judge_model") or ", ".join(judges) or None),
+        config=config,
+        data_is_content=True,
+        notes=(note,) if None in traces else (),
+    )

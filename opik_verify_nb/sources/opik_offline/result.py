@@ -1,0 +1,122 @@
+"""What `run_tests` and `evaluate` return."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from opik_verify_nb.evidence.experiment import Experiment, Info, Loss
+from opik_verify_nb.sources.opik.wire import Row
+from opik_verify_nb.sources.opik_offline.mend import mending
+from opik_verify_nb.sources.opik_offline.origin import located, trace_links
+from opik_verify_nb.sources.opik_offline.rows import (
+    OWN,
+    rows_experiment,
+    shaped,
+    without_id,
+)
+
+SOURCE = "opik_result"
+# `Experiment.get_items`, on which the SDK's exports and rescoring rest, stops here silently.
+SDK_RUN_CAP = 10_000
+
+
+def read_result(result: Any) -> Experiment:
+    """Read a `TestSuiteResult` or an `EvaluationResult`."""
+    from opik.jsonable_encoder import encode
+
+    is_suite = hasattr(result, "item_results")
+    if is_suite:
+        tests = [test for item in result.item_results.values() for test in item.test_results]
+    else:
+        tests = result.test_results
+    # The SDK's own encoder, so that an object reads as it does on the server.
+    items = _plain_items(tests, is_suite, encode)
+    experiment_id = getattr(result, "experiment_id", None)
+    name = getattr(result, "experiment_name", None) or experiment_id or "result"
+    info = Info(
+        name=name,
+        source=SOURCE,
+        experiment_id=experiment_id,
+        suite_name=getattr(result, "suite_name", None),
+        suite_id=getattr(result, "dataset_id", None),
+        items_total=result.items_total if is_suite else None,
+        measured="task",
+        data_is_content=True,
+        losses=_losses(tests),
+        notes=(f"{name}: a result in memory records no cost, suite version or judge model.",),
+    )
+    info = located(info, getattr(result, "experiment_url", None))
+
+    def read(plain: Any) -> Experiment:
+        rows = shaped(plain, list[Row[Any]], name)
+        return rows_experiment(info, rows, trace_url=trace_links(info), inputs_seen=True)
+
+    return mending(read, items)
+
+
+def _plain_items(
+    tests: Sequence[Any], is_suite: bool, encode: Callable[[Any], Any]
+) -> list[dict[str, Any]]:
+    items: dict[str, dict[str, Any]] = {}
+    for test in tests:
+        case, item = test.test_case, test.test_case.dataset_item
+        if case.dataset_item_id not in items:
+            # `dataset_item_content` is the task's own copy, with whatever the task added to it.
+            data = item.get_content() if item else without_id(case.dataset_item_content)
+            policy = item and item.execution_policy
+            items[case.dataset_item_id] = {
+                "id": case.dataset_item_id,
+                "data": encode(data),
+                "description": item and item.description,
+                "execution_policy": policy and policy.model_dump(),
+                "experiment_items": [],
+            }
+        items[case.dataset_item_id]["experiment_items"].append(_run(test, is_suite, encode))
+    return list(items.values())
+
+
+def _run(test: Any, is_suite: bool, encode: Callable[[Any], Any]) -> dict[str, Any]:
+    output, seconds = test.test_case.task_output, test.task_execution_time
+    if isinstance(output, dict) and "output" in output:
+        output = {"output": output["output"]}
+    results = [
+        (score, None if score.scoring_failed else score.value) for score in test.score_results
+    ]
+    run = {
+        "experiment_id": OWN,
+        "trace_id": test.test_case.trace_id or "",
+        "output": encode(output),
+        "duration": None if seconds is None else seconds * 1000,
+    }
+    if is_suite:
+        run["assertion_results"] = [
+            {"value": s.name, "passed": None if v is None else bool(v == 1), "reason": s.reason}
+            for s, v in results
+        ]
+    else:
+        run["feedback_scores"] = [
+            {
+                "name": score.name,
+                "value": _number(value),
+                "reason": None if score.reason is None else str(score.reason),
+                "category_name": score.category_name,
+            }
+            for score, value in results
+        ]
+    return run
+
+
+def _number(value: Any) -> float | None:
+    """A metric may return anything; what is no number is a missing result."""
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def _losses(tests: Sequence[Any]) -> dict[Loss, str]:
+    """A result that was rescored from the server has no items of its own."""
+    if all(test.test_case.dataset_item for test in tests):
+        return {}
+    by_id = "Verify the experiment by its id."
+    losses: dict[Loss, str] = {"thresholds": "Pass `pass_threshold=`."}
+    return losses | {"items": by_id, "runs": by_id} if len(tests) >= SDK_RUN_CAP else losses
