@@ -5,6 +5,7 @@ import pandas as pd
 
 from opik_verify_nb.analysis.charts import Chart
 from opik_verify_nb.evidence.arrays import Floats, Ints, distinct
+from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.evidence.pair import SIDES
 from opik_verify_nb.evidence.results import MISSING
 from opik_verify_nb.gate.decision import Decision
@@ -75,6 +76,7 @@ def distribution(decision: Decision, budget: Budget) -> Chart:
     return Chart(table, members, facts)
 
 
+@memo
 def item_means(decision: Decision, budget: Budget) -> tuple[Floats, Floats]:
     """By item, each side's mean over the runs that carry a value."""
     comparison = decision.applied[0]

@@ -29,7 +29,7 @@ def points(change: float) -> str:
 
 
 def flips_caption(chart: Chart) -> str:
-    caption = f"{chart.facts['still_passing']:,} more pass on both sides"
+    caption = f"{chart.facts['still_passing']:,} still passing, not drawn"
     hatched = chart.table["items"][chart.table["flaky"]].any()
     return caption + "; hatched are flaky" * bool(hatched)
 

@@ -24,6 +24,7 @@ MOST_SCORES = 8
 _GRID, _RULE = "rgba(135,145,160,.2)", "rgba(135,145,160,.75)"
 _HOVER = {"align": "left", "bgcolor": "#2b313a", "bordercolor": _RULE, "font": {"color": "white"}}
 _LEGEND = {"orientation": "h", "x": 0, "xref": "container", "y": 0, "yref": "container"}
+_LEGEND |= {"font": {"size": 11}}
 
 
 def figures(decision: Decision) -> dict[str, "Figure"]:
@@ -66,7 +67,7 @@ def flips(chart: Chart) -> Spec:
         data,
         "What changed",
         style.flips_caption(chart),
-        height=74 + 32 * len(kinds),
+        height=78 + 32 * len(kinds),
         margin={"b": 10},
         barmode="stack",
         bargap=0.34,
@@ -112,7 +113,7 @@ def rate_changes(chart: Chart) -> Spec:
         data,
         "Change in pass rate" + f" by {fields}" * bool(fields),
         style.change_caption(chart),
-        height=max(170, 96 + 23 * len(table)),
+        height=max(170, 100 + 23 * len(table)),
         margin={"r": 64},
         xaxis=_axis(zeroline=True, zerolinecolor=_RULE, rangemode="tozero", nticks=7),
         yaxis=_rows([f"<b>{names[0]}</b>", *names[1:]]),
@@ -334,7 +335,7 @@ def _spec(data: list[Spec], title: str, caption: str, **layout: Any) -> Spec:
     heading = {"text": title, "font": {"size": 14, "weight": 600}, "x": 0, "xref": "container"}
     heading |= {"y": 1 - 15 / layout["height"], "yanchor": "top", "pad": {"l": 12}}
     heading["subtitle"] = {"text": caption, "font": {"size": 12, "color": style.NEUTRAL}}
-    margin = {"l": 12, "r": 16, "t": 62, "b": 28} | layout.pop("margin", {})
+    margin = {"l": 12, "r": 16, "t": 67, "b": 28} | layout.pop("margin", {})
     shared = {"template": {}, "title": heading, "margin": margin, "font": {"size": 12}}
     shared |= {"hovermode": "closest", "dragmode": False, "hoverlabel": _HOVER}
     return {"data": data, "layout": shared | layout}

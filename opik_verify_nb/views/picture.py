@@ -45,7 +45,7 @@ def picture(decision: Decision) -> bytes | None:
     if not charts.drawable(decision):
         return None
     changes = charts.rate_changes(decision, charts.gated_fields(decision), _GROUPS)
-    panels = [
+    panels: list[Callable[[Axes], None]] = [
         partial(_flips, charts.flips(decision)),
         partial(_changes, changes),
         *_third(decision),

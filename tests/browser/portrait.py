@@ -20,7 +20,9 @@ def main():
         lab.open(page, lab.write("release.ipynb", CELL))
         cell = run_cell(page, 0)
         settled(cell.locator(".ovx"))
-        top, table = cell.bounding_box(), cell.locator(".ovx-items").bounding_box()
+        top, table = (
+            cell.locator(s).bounding_box() for s in (".jp-InputArea-editor", ".ovx-items")
+        )
         height = table["y"] + table["height"] + 8 - top["y"]
         shot = page.screenshot(clip=top | {"height": height})
     # A palette makes the file a third of the size, and the page has few colours.

@@ -21,7 +21,7 @@ HOSTILE = "<script>alert(1)</script><img src=//x.test> [x](javascript:1) $5 or $
 
 def rich(special, text, **more):
     """Rows with `text` in every place that holds content."""
-    fields = {name: text for name in ("expected", "output", "reason")}
+    fields = dict.fromkeys(("expected", "output", "reason"), text)
     fields |= {"input": lambda n: f"{text} {n}", "rest": "PP", "scores": {"quality": 0.5}}
     fields |= {"data": lambda n: {"area": "ab"[n % 2], "customer": f"{text[:20]}{n % 3}"}}
     return suite(special, **fields | more)

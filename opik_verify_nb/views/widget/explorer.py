@@ -9,6 +9,7 @@ import traitlets
 from opik_verify_nb.evidence.frames import ITEMS, items_frame
 from opik_verify_nb.gate.criterion import AnyPolicy
 from opik_verify_nb.gate.decision import Decision
+from opik_verify_nb.gate.wording import count
 from opik_verify_nb.views import lists
 from opik_verify_nb.views.looks import status_look
 from opik_verify_nb.views.plain import one_line
@@ -123,7 +124,7 @@ def _header(decision: Decision) -> str:
         reason=one_line(decision.reason, 4 * _WIDTH),
         next_step=one_line(decision.next_step, 4 * _WIDTH),
         sides=[(one_line(info.name, 60), info.url) for info in infos],
-        suite=one_line(suite, 60),
+        about=[one_line(suite, 60) or count(len(decision.pair or ()), "item")]
+        + ["redacted"] * decision.redact,
         compare_url=decision.compare_url,
-        redacted=decision.redact,
     )

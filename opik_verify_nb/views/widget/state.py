@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -72,11 +72,14 @@ class State:
         self.pages = {"groups": 0, "scores": 0}
         self.loaded: dict[str, Any] = {}
         self._built: dict[str, tuple[Any, tabs.Tab]] = {}
+        self._detail = lru_cache(1)(partial(item_detail, decision, room=_DETAIL_ROOM))
         for name in decision.deciding[:1]:
             self.on_tab(_TAB_OF.get(name, "overview"))
             self.on_criterion(name)
             if not len(self.items):
                 self.filter = Filter()
+            if name in self.table.columns:
+                self.on_sort(name)
 
     @property
     def items(self) -> Ints:
@@ -164,9 +167,7 @@ class State:
         tab, items, size = self._tab(), self.items, self._page_size
         page = min(self.first_row, max(len(items) - 1, 0)) // size
         shown = items[page * size : (page + 1) * size]
-        detail = (
-            item_detail(self.decision, self.opened, _DETAIL_ROOM) if self.opened in shown else ""
-        )
+        detail = self._detail(self.opened) if self.opened in shown else ""
         plots = {name: spec for name, (_, spec) in tab.plots.items()}
         runs = sum(len(side.runs) for side in self.decision.applied[0].sides)
         html = render(
@@ -194,7 +195,7 @@ class State:
         comparison = self.decision.applied[0]
         kinds = {"All": np.ones(len(comparison.pair), bool)}
         kinds |= {"Regressed": comparison.regressed, "Fixed": comparison.fixed}
-        kinds |= {"Flaky": comparison.flaky, "Safety": self.decision.safety}
+        kinds |= {"Flaky": comparison.flaky, self.table.guarded.capitalize(): self.decision.safety}
         kinds |= {"Missing": comparison.missing, "Unscored": comparison.unscored}
         return {name: mask for name, mask in kinds.items() if mask.any() or name == "All"}
 

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from opik_verify_nb.analysis import spreads
+from opik_verify_nb.analysis.checks import gating_checks
 from opik_verify_nb.analysis.keys import shown_fields
 from opik_verify_nb.evidence.arrays import Floats, Ints, Mask, arrow
 from opik_verify_nb.evidence.experiment import TEXT
@@ -21,6 +22,7 @@ from opik_verify_nb.gate.release.budgets import Budget
 from opik_verify_nb.gate.wording import increase
 from opik_verify_nb.views.looks import CHANGES, STATES
 from opik_verify_nb.views.plain import one_line
+from opik_verify_nb.views.redaction import shown
 
 _CELL = 160
 _URGENCY = ("regressed", "missing", "fixed", "still_failing", "unscored", "still_passing")
@@ -36,12 +38,17 @@ class Column:
 
 
 class ItemTable:
-    """The items of a decision that is not blocked. Under `redact` it never reads hidden text."""
+    """The items of a decision that is not blocked. Under `redact` it never reads hidden text.
+
+    Attributes:
+        guarded: The policy's word for the items on which nothing is excused.
+    """
 
     def __init__(self, decision: Decision):
         self._decision = decision
         self._comparison = decision.applied[0]
         self._pair = self._comparison.pair
+        self.guarded = "critical" if "mode" in decision.applied[1].values else "safety"
         self._orders: dict[tuple[str, bool], Ints] = {}
         self._found: tuple[str, Mask] = ("", np.ones(len(self._pair), bool))
 
@@ -57,7 +64,7 @@ class ItemTable:
             columns[name] = Column(name.capitalize(), "side", share.copy)
         has_input = not self._decision.redact and pair.known("input").notna().any()
         columns["about"] = Column(
-            "Input" if has_input else "Failed check",
+            "Input" if has_input else "Why it fails",
             "about",
             lambda: pair.known("input") if has_input else self._failed(np.arange(len(pair))),
         )
@@ -92,7 +99,7 @@ class ItemTable:
         }
         rows = []
         for n, (item, label) in enumerate(zip(items, self._pair.labels(items), strict=True)):
-            marks = {"safety": decision.safety[item], "flaky": comparison.flaky[item]}
+            marks = {self.guarded: decision.safety[item], "flaky": comparison.flaky[item]}
             row: dict[str, Any] = {key: cells[n] for key, cells in texts.items()}
             row |= {"position": int(item), "item": one_line(label, _CELL)}
             row["change"] = CHANGES[comparison.change[item]], [m for m in marks if marks[m]]
@@ -128,9 +135,19 @@ class ItemTable:
         return 4 * kind - 2 * (decision.safety & (kind < 2)) - decision.counted
 
     def _failed(self, items: Ints) -> pd.Series:
-        """A check that the candidate failed, for each item."""
+        """Why each item fails in the candidate: a check, and its reason if that may be shown."""
+        comparison = self._comparison
         wanted = np.bincount(items, minlength=len(self._pair)) > 0
-        return findings.failures(self._comparison, wanted)["assertion"].reindex(items)
+        found = findings.failures(comparison, wanted & (comparison.candidate.items == FAIL))
+        # The name of a suite's only check, often just "passed", says nothing.
+        check = found["assertion"].where(self._many_checks | (found["assertion"] == findings.CRASH))
+        reason = shown(self._decision, found)["reason"]
+        why = (check + ": " + reason).fillna(check).fillna(reason).fillna(found["score"])
+        return why.reindex(items)
+
+    @cached_property
+    def _many_checks(self) -> bool:
+        return gating_checks(self._comparison) > 1
 
     def _search(self, text: str) -> Mask:
         found = np.full(len(self._pair), not text)

@@ -9,7 +9,7 @@ from opik_verify_nb.analysis import charts, spreads
 from opik_verify_nb.analysis.charts import Chart
 from opik_verify_nb.analysis.configs import config_differences
 from opik_verify_nb.analysis.keys import shown_fields
-from opik_verify_nb.analysis.margins import AT_LIMIT, margins
+from opik_verify_nb.analysis.margins import NONE_FOUND, margins
 from opik_verify_nb.analysis.noise import evidence
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.release.outcomes import pass_rule
@@ -39,10 +39,7 @@ class Tab:
 
 def overview(decision: Decision) -> Tab:
     table = margins(decision)
-    # No safety regression is at its limit too, but those words would read as a close call.
-    words = table["margin"].mask(
-        (table["margin"] == AT_LIMIT) & (table["limit"] == 0), "none allowed"
-    )
+    words = table["margin"].replace(NONE_FOUND, "none allowed")
     spare = dict(zip(table["name"], words, strict=True))
     criteria = [criterion(decision, name, spare.get(name, "")) for name in decision.criteria]
     tab = Tab({"criteria": criteria, "figures": [], "ledger": [], **_configs(decision)})
@@ -160,8 +157,8 @@ def _headline_figures(decision: Decision) -> list[tuple[str, str, str]]:
 
 def _configs(decision: Decision) -> dict[str, Any]:
     frame, rows = config_differences(decision), []
-    for key, *sides in frame.head(_ROWS).fillna("(not set)").itertuples(index=False):
-        texts = [clip(text, _PROMPT) for text in _parting(*sides, _PROMPT)]
+    for key, before, after in frame.head(_ROWS).fillna("(not set)").itertuples(index=False):
+        texts = [clip(text, _PROMPT) for text in _parting(before, after, _PROMPT)]
         prose = all(" " in text for text in texts)
         marked = (prose and word_diff(*texts)) or [[(text, False)] for text in texts]
         rows.append((one_line(key, _WIDTH), *marked))
