@@ -81,8 +81,7 @@ class Verdict:
     @cached_property
     def evidence(self) -> dict[str, Any]:
         """The flips, their tests and the interval for the change in pass rate; null if withheld."""
-        figures = noise.evidence(self._decision)
-        return dict.fromkeys(figures) if self._decision.withheld else figures
+        return noise.evidence(self._decision)
 
     @cached_property
     def criteria(self) -> pd.DataFrame:
@@ -211,11 +210,7 @@ class Verdict:
 
     def to_dict(self) -> dict[str, Any]:
         """The whole verdict as strict JSON values."""
-        found = data.to_dict(self._decision)
-        if self._decision.withheld:
-            found["evidence"] = dict(self.evidence)
-            found["baseline"]["pass_rate"] = found["candidate"]["pass_rate"] = None
-        return found
+        return data.to_dict(self._decision)
 
     def to_guardian(self) -> dict[str, Any]:
         """A case policy's verdict as the Guardian script's JSON, in which ids are hashes.

@@ -53,14 +53,14 @@ def by(decision: Decision, key: Any, *, bins: Any = None) -> pd.DataFrame:
     Raises:
         VerifyError: No item has the key, or `bins` does not fit it.
     """
-    if decision.comparison is None:
+    if decision.aggregable is None:
         return pd.DataFrame(columns=["group", *FIGURES])
     return _breakdown(decision, key, bins).table.copy()
 
 
 def group_items(decision: Decision, key: Any, label: str, *, bins: Any = None) -> Ints:
     """The positions of the items in the group that `by` labels so; none if there is no such."""
-    if decision.comparison is None:
+    if decision.aggregable is None:
         return np.empty(0, np.int64)
     found = _breakdown(decision, key, bins)
     return distinct(found.groups.item[truth(found.table["group"] == label)[found.groups.group]])

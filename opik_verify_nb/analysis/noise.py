@@ -38,7 +38,7 @@ def evidence(decision: Decision) -> dict[str, Any]:
     `difference` is the candidate's pass rate minus the baseline's. `k`, in pass^k, is the most
     common number of runs that an item has scored on both sides.
     """
-    known = _evidence(decision.comparison) if decision.comparison else {}
+    known = _evidence(decision.aggregable) if decision.aggregable else {}
     return dict.fromkeys(EVIDENCE) | deepcopy(known)
 
 

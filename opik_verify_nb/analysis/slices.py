@@ -121,6 +121,8 @@ def _search(decision: Decision, fields: tuple[str, ...]) -> _Search:
     comparison = decision.comparison
     if comparison is None:
         return _Search("The verdict is blocked, so there are no slices.")
+    if decision.withheld:
+        return _Search("Slices are withheld while the decision is inconclusive.")
     if not comparison.regressed.any():
         return _Search("No item regressed, so no slice fell and nothing stands out from chance.")
     if not fields:

@@ -14,7 +14,7 @@ from opik_verify_nb.evidence.comparison import Comparison, Side, item_outcomes
 from opik_verify_nb.evidence.pair import SIDES
 from opik_verify_nb.evidence.results import FAIL, PASS
 from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.gate.exact import _distinct_rows, _hypergeometric
+from opik_verify_nb.gate.exact import distinct_rows, hypergeometric
 from opik_verify_nb.gate.release.budgets import within
 from opik_verify_nb.gate.release.keys import Keys
 from opik_verify_nb.gate.release.outcomes import gated_groups
@@ -108,7 +108,7 @@ def _outcomes_held(
     counts = first.scored, second.scored, passes, comparison.total, comparison.threshold
     # Items in the same groups have the same sum of the groups' random marks.
     marks = groups @ np.random.default_rng(0).integers(0, 2**40, groups.shape[1])
-    stratum, _ = _distinct_rows(*counts, guarded.astype(int), pd.factorize(marks * noisy)[0])
+    stratum, _ = distinct_rows(*counts, guarded.astype(int), pd.factorize(marks * noisy)[0])
     _, example, sizes = np.unique(stratum, return_index=True, return_counts=True)
 
     runs_before, runs_after, passes, total, threshold = (c[example, None] for c in counts)
@@ -143,8 +143,8 @@ def _outcomes_held(
 
 def _deals(before: Ints, after: Ints, passes: Ints) -> tuple[np.ndarray, np.ndarray]:
     """For each stratum, the passes that the candidate may be dealt, and the chance of each."""
-    kind, kinds = _distinct_rows(before, after, passes)
-    least, log_pmfs = zip(*(_hypergeometric(*row) for row in kinds), strict=True)
+    kind, kinds = distinct_rows(before, after, passes)
+    least, log_pmfs = zip(*(hypergeometric(*row) for row in kinds), strict=True)
     width = max(map(len, log_pmfs))
     # Padded in front, since the last outcome takes whatever chance rounding leaves over.
     chances = np.array([np.pad(np.exp(row), (width - len(row), 0)) for row in log_pmfs])

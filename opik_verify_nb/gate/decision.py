@@ -72,6 +72,11 @@ class Decision:
         return policy is not None and self.status == policy.undecided == policy.precedence[0]
 
     @property
+    def aggregable(self) -> Comparison | None:
+        """The comparison, if rates and tests over it may be shown."""
+        return None if self.withheld else self.comparison
+
+    @property
     def exit_code(self) -> int:
         return 2 if self.error else int(self.hypothetical or not self.passing)
 
@@ -117,7 +122,8 @@ class Decision:
         if self.caveat and self.policy and self.status == self.policy.undecided:
             return self.caveat.next_step
         if self.deciding:
-            return self.criteria[self.deciding[0]].remedy
+            first = "safety" if "safety" in self.deciding else self.deciding[0]
+            return self.criteria[first].remedy
         return "Attach this report to the release review."
 
     @cached_property

@@ -13,7 +13,9 @@ from opik_verify_nb.evidence.arrays import Floats, Ints
 def sign_test(fixes: ArrayLike, regressions: ArrayLike) -> Floats:
     """The exact two-sided p of so uneven a split of the flips; 1 where there are none."""
     flips = np.add(fixes, regressions)
-    return np.minimum(1.0, 2 * bdtr(np.minimum(fixes, regressions), flips, 0.5))
+    p = 2 * bdtr(np.minimum(fixes, regressions), flips, 0.5)
+    # The evenest splits give exactly 1, which rounding would miss.
+    return np.where(np.abs(np.subtract(fixes, regressions, dtype=float)) <= 1, 1.0, p)
 
 
 def fisher_fall(passed: tuple[Ints, Ints], runs: tuple[Ints, Ints]) -> Floats:
@@ -21,10 +23,10 @@ def fisher_fall(passed: tuple[Ints, Ints], runs: tuple[Ints, Ints]) -> Floats:
 
     Each argument holds the baseline's counts, then the candidate's.
     """
-    table, tables = _distinct_rows(*runs, passed[0] + passed[1], passed[1])
+    table, tables = distinct_rows(*runs, passed[0] + passed[1], passed[1])
     p = []
     for before, after, passes, observed in tables:
-        least, log_pmf = _hypergeometric(before, after, passes)
+        least, log_pmf = hypergeometric(before, after, passes)
         p.append(np.exp(log_pmf[: observed - least + 1]).sum())
     return np.minimum(1.0, np.array(p, float))[table]
 
@@ -40,9 +42,9 @@ def stratified_tails(passed: tuple[Ints, Ints], runs: tuple[Ints, Ints]) -> tupl
     free = (passes > 0) & (passes < runs[0] + runs[1]) & (runs[0] > 0) & (runs[1] > 0)
     if not free.any():
         return 1.0, 1.0
-    stratum, strata = _distinct_rows(runs[0][free], runs[1][free], passes[free])
+    stratum, strata = distinct_rows(runs[0][free], runs[1][free], passes[free])
     sizes = np.bincount(stratum)
-    least, log_pmfs = zip(*(_hypergeometric(*row) for row in strata), strict=True)
+    least, log_pmfs = zip(*(hypergeometric(*row) for row in strata), strict=True)
     observed = int(passed[1][free].sum() - sizes @ np.array(least))
     steps = np.arange(max(map(len, log_pmfs)))
     log_pmf = np.array(
@@ -71,7 +73,7 @@ def stratified_tails(passed: tuple[Ints, Ints], runs: tuple[Ints, Ints]) -> tupl
     return (near, far) if slope > 0 else (far, near)
 
 
-def _hypergeometric(before: int, after: int, passes: int) -> tuple[int, Floats]:
+def hypergeometric(before: int, after: int, passes: int) -> tuple[int, Floats]:
     """The fewest passes that the candidate can hold, and the log chance of each count from it."""
     held = np.arange(max(0, passes - before), min(after, passes) + 1)
     ways = _log_choose(after, held) + _log_choose(before, passes - held)
@@ -82,7 +84,7 @@ def _log_choose(n: int, k: ArrayLike) -> Floats:
     return gammaln(n + 1) - gammaln(np.add(k, 1)) - gammaln(np.subtract(n + 1, k))
 
 
-def _distinct_rows(*columns: Ints) -> tuple[Ints, Iterator[tuple[int, ...]]]:
+def distinct_rows(*columns: Ints) -> tuple[Ints, Iterator[tuple[int, ...]]]:
     """Each row's code, and the rows that the codes stand for. Items share a few dozen at most."""
     code = np.zeros(len(columns[0]), np.int64)
     for column in columns:

@@ -80,7 +80,9 @@ def missing(comparison: Comparison, safety: Mask) -> pd.DataFrame:
     why = pd.Series("", frame.index, TEXT)
     for name, side in zip(SIDES, comparison.sides, strict=True):
         lost = lost_checks(comparison, side, listed).drop_duplicates("item").set_index("item")
-        check = (' (no result for "' + lost["check"] + '")').reindex(frame.index).fillna("")
+        check = (
+            (' (the check "' + lost["check"] + '" has no result)').reindex(frame.index).fillna("")
+        )
         short = comparison.total[frame.index] - side.scored[frame.index]
         tally = run_tally(short, comparison.total[frame.index]).set_axis(frame.index)
         why += (f"The {name} is missing " + tally + " runs" + check + ". ").where(short > 0, "")
@@ -140,7 +142,7 @@ def notes(pair: Pair | None) -> Iterator[str]:
     ]
     for name, own, other in zip(SIDES, recorded, recorded[::-1], strict=True):
         if alone := [fact for fact in own if own[fact] and not other[fact]]:
-            yield f"Only the {name} records these, so they were not compared: {', '.join(alone)}."
+            yield f"Only the {name} records these, so the sides may differ in them: {', '.join(alone)}."
 
 
 def _about(comparison: Comparison, items: Ints) -> pd.DataFrame:

@@ -33,7 +33,7 @@ def to_dict(decision: Decision) -> dict[str, Any]:
             "name": info.name or None,
             "url": info.url,
             "items": None if pair is None else len(pair.experiments[side].items),
-            "pass_rate": comparison.rates[side] if comparison else None,
+            "pass_rate": decision.aggregable.rates[side] if decision.aggregable else None,
         }
         for side, (name, info) in enumerate(zip(SIDES, infos, strict=True))
     }

@@ -77,10 +77,11 @@ def explanation(decision: Decision) -> Explanation:
 
 @memo
 def _explain(decision: Decision) -> Explanation:
+    why_blank = "Figures are withheld" if decision.withheld else "Nothing was compared"
     blank = Explanation(
         look=status_look(decision.status, decision.hypothetical),
         reason=one_line(decision.reason, _LONGEST),
-        sections=(_section("Nothing was compared", [decision.next_step]),),
+        sections=(_section(why_blank, [decision.next_step]),),
         margins=margins(decision),
         checks=pd.DataFrame(columns=["check", "items"]),
         run_tests=pd.DataFrame(columns=RUN_TESTS),
@@ -89,7 +90,7 @@ def _explain(decision: Decision) -> Explanation:
         slices=shown_slices(decision),
         rerun=pd.DataFrame(columns=RERUN),
     )
-    if (comparison := decision.comparison) is None:
+    if (comparison := decision.aggregable) is None:
         return blank
     tests, held, checks = run_tests(comparison), unchanged(decision), broken_checks(comparison)
     rerun, drop = items_to_rerun(decision), detectable_drop(comparison)

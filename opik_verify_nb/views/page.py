@@ -31,9 +31,7 @@ def to_html(decision: Decision) -> str:
     plots = [figure.to_json() for figure in figures(decision).values()]
     scripts = [*([_plotly_js()] if plots else []), static("page.js")]
     png = picture(decision)
-    explained = (
-        explanation(decision).sections if decision.comparison and not decision.withheld else ()
-    )
+    explained = explanation(decision).sections if decision.aggregable else ()
     return render(
         "page.html",
         report=records,

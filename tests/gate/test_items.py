@@ -63,13 +63,15 @@ def test_a_check_that_one_side_lacks_is_missing_and_named(losing):
     result = verdict(*sides)
     assert result.status == "insufficient_evidence"
     assert "polite" in criteria(result)["completeness"]["note"]
-    assert result.missing.why.str.contains('no result for "polite"').all()
+    assert result.missing.why.str.contains('"polite" has no result').all()
 
 
 def test_a_check_that_only_some_runs_lack_is_named():
     rows = suite(rest="PP", checks={"a": True, "b": True}, pass_threshold=2)
     result = verdict(rows, [rows[0] | {"checks": {"a": True}}, *rows[1:]])
-    assert list(result.missing.why) == ['The candidate is missing 1/2 runs (no result for "b").']
+    assert list(result.missing.why) == [
+        'The candidate is missing 1/2 runs (the check "b" has no result).'
+    ]
 
 
 def test_scores_that_are_not_finite_are_missing_and_the_json_stays_valid():
