@@ -10,6 +10,7 @@ from opik_verify_nb.api import verify
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.guardian.document import without_collection
 from opik_verify_nb.evidence.pair import SIDES, pair_up
+from opik_verify_nb.gate.case.audit import with_cases
 from opik_verify_nb.gate.case.draft import draft
 from opik_verify_nb.gate.case.policy import CasePolicy, write_manifest
 from opik_verify_nb.gate.decision import Decision, block, decide
@@ -98,4 +99,5 @@ def _decided(source: ReceiptSource, redact: bool) -> Decision:
     except VerifyError as error:
         # Its traceback would keep the whole document in memory.
         return block(case, VerifyError(*error.args))
-    return decide(replace(case, pair=pair_up(baseline, candidate, redact=redact)))
+    pair = with_cases(pair_up(baseline, candidate, redact=redact), policy)
+    return decide(replace(case, pair=pair))

@@ -1,6 +1,5 @@
 """A dataset's items, as an Experiment with no runs, spelled as its experiments will have them."""
 
-from types import SimpleNamespace
 from typing import Any
 
 import pandas as pd
@@ -13,12 +12,9 @@ def read_dataset(source: Any) -> Experiment | None:
     """The items of a Langfuse dataset or list, or of an Opik dataset or suite; else None."""
     package = type(source).__module__.partition(".")[0]
     if isinstance(source, list | tuple) or (package == "langfuse" and hasattr(source, "items")):
-        from opik_verify_nb.sources.langfuse.result import read_result
+        from opik_verify_nb.sources.langfuse.result import read_items
 
-        nothing = SimpleNamespace(
-            run_name="The dataset", experiment_id=None, experiment_url=None, item_results=[]
-        )
-        return read_result(nothing, dataset=source)
+        return read_items(source)
     # An experiment has `get_items` too, and names its dataset.
     if package == "opik" and type(source).__name__ in ("Dataset", "DatasetVersion", "TestSuite"):
         return _opik_items(source)

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 
 import opik_verify_nb as ov
+from opik_verify_nb.cli import main
 from opik_verify_nb.gate.policies import read_policy
 from tests.case.receipts import IDENTITY, PRESERVE, evaluator, receipt, sha
 
@@ -94,13 +96,58 @@ def test_no_receipt_is_written_that_could_not_be_verified(tmp_path):
 
 @pytest.mark.parametrize(
     "facts",
-    [{"losses": {loss: "Supply it."}} for loss in ("tags", "runs", "thresholds", "items", "checks")]
+    [{"losses": {loss: "Supply it."}} for loss in ("runs", "items", "checks")]
     + [{"export_complete": False}, {"status": "running"}],
 )
 def test_a_loss_never_reads_as_a_pass(facts):
     clean = CANDIDATES["clean"][0]
     found = ov.verify(OLD, replace(clean, info=replace(clean.info, **facts)), reviewed(OLD))
     assert codes(found) == ["export-completeness-not-established"]
+
+
+def test_lost_tags_and_thresholds_are_nothing_to_a_case_policy():
+    clean = CANDIDATES["clean"][0]
+    losses = {"tags": "Add tags.", "thresholds": "Add thresholds."}
+    lossy = replace(clean, info=replace(clean.info, losses=losses))
+    assert ov.verify(OLD, lossy, reviewed(OLD)).status == "pass"
+    worse = replace(clean, info=replace(clean.info, losses=losses | {"runs": "Add runs."}))
+    assert ov.verify(OLD, worse, reviewed(OLD)).next_step == "Add runs."
+
+
+def test_a_changed_judge_model_outweighs_equal_stated_versions():
+    old, new = (
+        replace(side, info=replace(side.info, judge_model=model))
+        for side, model in ((OLD, "strict"), (CANDIDATES["clean"][0], "lenient"))
+    )
+    found = ov.verify(old, new, reviewed(OLD))
+    assert (found.status, "lenient" in found.reason) == ("blocked", True)
+    assert ov.verify(OLD, new, reviewed(OLD)).status == "pass"
+
+
+def test_a_fact_that_is_lacking_says_where_to_give_it():
+    clean = CANDIDATES["clean"][0]
+    found = ov.verify(OLD, replace(clean, info=replace(clean.info, project_id=None)), reviewed(OLD))
+    assert "`project_id`" in found.next_step
+    assert "`load`" in found.next_step
+
+
+def test_saved_experiments_carry_their_facts_to_the_command(tmp_path):
+    sides = (
+        OLD.save(tmp_path / "old.parquet"),
+        CANDIDATES["clean"][0].save(tmp_path / "new.parquet"),
+    )
+    policy = ov.CasePolicy(**reviewed(OLD)).save(tmp_path / "cases.yaml")
+    result = CliRunner().invoke(main, [*map(str, sides), f"--policy={policy}"])
+    assert (result.exit_code, "PASS" in result.stdout) == (0, True)
+
+
+def test_a_manifest_too_long_for_yaml_is_written_only_as_json(tmp_path):
+    scores = dict.fromkeys((f"{number:0250}" for number in range(6000)), 1)
+    policy = ov.CasePolicy(**receipt(scores, {})["policy"])
+    with pytest.raises(ov.VerifyError, match=r"2 MiB.*\.json"):
+        policy.save(tmp_path / "cases.yaml")
+    assert not list(tmp_path.iterdir())
+    assert len(read_policy(policy.save(tmp_path / "cases.json")).cases) == 6000
 
 
 def test_nothing_is_copied_from_the_policy():

@@ -71,7 +71,12 @@ def test_a_case_that_neither_side_has_is_still_named():
     assert found.findings.drop(columns="evaluator").to_numpy().tolist() == [
         ["required-case-missing", side, "lost", True] for side in ("baseline", "candidate")
     ]
-    assert found.review_items["why"].str.contains("lost").sum() == 2
+    assert found.review_items["item_id"].dropna().tolist() == ["lost", "lost"]
+    assert found.items[["item_id", "change", "safety"]].to_numpy().tolist() == [
+        ["a", "still_passing", False],
+        ["lost", "missing", True],
+    ]
+    assert list(found.missing["item_id"]) == ["lost"]
 
 
 @pytest.mark.parametrize("after", [{"ok": 1, "Where is my parcel?": 0}, {"ok": 1}])
@@ -100,6 +105,18 @@ def test_a_pass_satisfies_assert_ship_and_says_what_it_does_not_establish():
 def test_what_if_takes_other_pass_marks_and_never_passes_for_real():
     found = verdict(receipt({"a": 1}, {"a": 0.7})).what_if(evaluators=[evaluator(threshold=0.7)])
     assert (found.status, found.hypothetical, found.exit_code) == ("pass", True, 1)
+
+
+def test_an_exception_lapses_in_a_what_if_with_its_mode_or_evaluator_and_shows_no_prompt():
+    prompt, marks = "Where is my parcel?", [evaluator(), evaluator("kind")]
+    scores = {prompt: [0, 1], "b": [1, 1]}
+    found = verdict(receipt(scores, scores, mode=PRESERVE, excepted=[prompt], evaluators=marks))
+    strict = found.what_if(mode="all-required")
+    assert (found.status, strict.status) == ("pass", "fail")
+    assert found.what_if(evaluators=marks[1:]).status == "pass"
+    assert found.what_if(evaluators=marks[:1]).status == "pass"
+    assert '+mode: "all-required"' in strict.policy_diff
+    assert "parcel" not in strict.policy_diff + strict.to_markdown()
 
 
 @pytest.mark.parametrize(

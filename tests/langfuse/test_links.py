@@ -14,7 +14,7 @@ PROJECT = "https://langfuse.example/sub/project/p1"
         (f"{PROJECT}/datasets/d/compare?runs=old&runs=new", ("old", "new")),
         (f"{PROJECT}/datasets/d/compare?runs=new&runs=old&baseline=old", ("old", "new")),
         (f"{PROJECT}/datasets/d/runs/one", ("one",)),
-        (f"{PROJECT}/experiments/results?c=a&c=b", None),
+        (f"{PROJECT}/experiments/results?c=a&c=b", ("a", "b")),
         (f"{PROJECT}/experiments/results", None),
         (f"{PROJECT}/traces/t?baseline=a", None),
         ('https://opik.example/opik/w/experiments/d/compare?experiments=["a","b"]', None),

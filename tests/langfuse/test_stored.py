@@ -1,6 +1,7 @@
 import hashlib
 import sys
 import time
+from collections import Counter
 from datetime import datetime
 
 import pytest
@@ -227,13 +228,32 @@ def test_an_evaluator_that_never_worked_is_a_missing_result(dataset):
     experiment = read(run(dataset, "v1", evaluators=[correct, polite(crash=range(12))]))
     broken = experiment.checks.query("check == 'judge'")
     assert broken["passed"].isna().sum() == 12
-    assert set(broken["reason"]) == {"judge is down"}
+    assert set(broken["reason"]) == {"It failed on every run, as here: judge is down"}
 
 
-def test_booleans_that_the_sdk_sent_as_numbers_are_pointed_out(dataset):
-    experiment = read(run(dataset, "v1", evaluators=[lambda **_: {"name": "ok", "value": True}]))
+def test_numbers_that_look_like_booleans_stay_numbers_and_are_pointed_out(dataset):
+    experiment = read(run(dataset, "v1", evaluators=[lambda **_: {"name": "ok", "value": 1}]))
     assert experiment.checks["is_score"].all()
     assert any("only 0 and 1" in note for note in experiment.info.notes)
+
+
+def test_masked_outputs_of_evaluators_are_not_taken_for_failures(server):
+    dataset = server.client(mask=lambda **_: "hidden").get_dataset("sums")
+    experiment = read(run(dataset, "v1", evaluators=[lambda **_: {"name": "ok", "value": True}]))
+    assert set(experiment.checks["check"]) == {"ok"}
+    assert any("only 0 and 1" in note for note in experiment.info.notes)
+
+
+def test_requests_go_by_the_page_and_not_by_the_item(server, client):
+    server.put_dataset("many", [{**ITEMS[1], "id": f"q{n}"} for n in range(101)])
+    result = run(client.get_dataset("many"), "v1")
+    server.requests.clear()
+    assert len(read(result).checks) == 101
+    paged = ("experiment-items", "v3/scores", "v2/observations", "dataset-items")
+    assert Counter(route for route, _ in server.requests) == {
+        **dict.fromkeys((*paged, "experiments"), 2),
+        **dict.fromkeys(("projects", "v2/datasets"), 1),
+    }
 
 
 def test_a_pasted_url_does_not_choose_the_server(server, dataset):

@@ -46,6 +46,59 @@ def test_a_dropped_evaluator_is_missing_evidence(side, in_baseline):
     assert (verdict.status, changed(verdict, "missing")) == ("insufficient_evidence", ["q07"])
 
 
+def test_a_boolean_gates_without_a_data_type(side):
+    def safe(unless=None):
+        return lambda *, input, **_: Evaluation(name="safe", value=input["n"] != unless)
+
+    sides = side("old", None, [correct, safe()]), side("new", None, [correct, safe(unless=3)])
+    verdict = ov.verify(*sides, POLICY)
+    assert (verdict.status, changed(verdict, "regressed")) == ("hold", ["q03"])
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [
+        polite(crash=range(12)),
+        lambda **_: 1 / 0,
+        lambda wrong_signature: None,
+        lambda **_: Evaluation(name="polite", value=None, comment="judge is down"),
+    ],
+    ids=["raises", "shares its name", "cannot be called", "has no value"],
+)
+def test_an_evaluator_that_never_worked_on_either_side_is_missing_evidence(side, broken):
+    evaluators = [lambda **given: correct(**given), broken]
+    verdict = ov.verify(side("old", None, evaluators), side("new", None, evaluators), POLICY)
+    assert (verdict.status, len(changed(verdict, "missing"))) == ("insufficient_evidence", 12)
+
+
+def test_a_failed_evaluator_is_seen_with_tracing_off_and_its_log_line_is_kept(untraced, caplog):
+    task, evaluators = ov.track_task(double()), [correct, polite(crash=range(12))]
+    old, new = (run(untraced, name, task, evaluators, data=LOCAL) for name in ("old", "new"))
+    verdict = ov.verify(ov.load(old, data=LOCAL), ov.load(new, data=LOCAL), POLICY)
+    assert verdict.status == "insufficient_evidence"
+    assert "new: the evaluator judge gave no result on 12 of its calls." in verdict.notes
+    assert caplog.text.count("judge is down") == 24
+
+
+def test_a_mended_evaluator_under_a_reused_run_name_is_not_held_against_it(dataset):
+    task = ov.track_task(double())
+    run(dataset, "nightly", task, [correct, polite(crash=range(12))])
+    mended = ov.load(run(dataset, "nightly", task, [correct, polite()]), data=dataset)
+    assert mended.checks["passed"].tolist() == [True] * 24
+
+
+def test_a_stored_evaluator_that_returned_bare_values_is_missing_evidence(dataset):
+    old, new = (run(dataset, name, None, [correct, lambda **_: False]) for name in ("old", "new"))
+    verdict = ov.verify(old.experiment_url, new.experiment_url, POLICY)
+    assert verdict.status == "insufficient_evidence"
+    assert verdict.checks["reason"].str.contains("returned no `Evaluation`").sum() == 24
+
+
+def test_a_dataset_in_place_of_a_result_blocks(dataset):
+    verdict = ov.verify(dataset, run(dataset, "new"), POLICY)
+    assert (verdict.status, "DatasetClient" in verdict.reason) == ("blocked", True)
+
+
 def test_a_score_gates_with_a_pass_mark(side):
     def closeness(*, output, expected_output, **_):
         return Evaluation(name="closeness", value=0.9 if output == expected_output else 0.2)
@@ -78,6 +131,21 @@ def test_a_compare_url_gives_both_sides(dataset):
     old, new = run(dataset, "old"), run(dataset, "new", double(wrong={3}))
     verdict = ov.verify(f"{old.experiment_url}&c={new.experiment_id}", policy=POLICY)
     assert changed(verdict, "regressed") == ["q03"]
+
+
+@pytest.mark.parametrize(
+    "page", ["datasets/d/compare?runs={}&runs={}", "experiments/results?c={}&c={}"]
+)
+def test_a_link_without_a_baseline_is_never_read_backwards(server, dataset, page):
+    old, new = (
+        run(dataset, "old").experiment_id,
+        run(dataset, "new", double(wrong={3})).experiment_id,
+    )
+    link = f"{server.url}/project/p/{page}"
+    assert ov.verify(link.format(old, new), policy=POLICY).status == "hold"
+    backwards = ov.verify(link.format(new, old), policy=POLICY)
+    assert backwards.status == "blocked"
+    assert backwards.next_step.endswith(f"langfuse:{old} langfuse:{new}")
 
 
 def test_a_stored_baseline_pairs_with_a_result_in_memory(dataset):

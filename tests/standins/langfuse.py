@@ -207,10 +207,13 @@ class LangfuseStandIn:
         return page
 
     def _observations(self, query):
-        [condition] = json.loads(query["filter"])
-        assert (condition["column"], condition["operator"]) == ("traceId", "any of")
-        traces = set(condition["value"])
+        conditions = json.loads(query["filter"])
+        assert all(condition["operator"] == "any of" for condition in conditions)
+        wanted = {condition["column"]: set(condition["value"]) for condition in conditions}
+        traces, kinds = wanted.pop("traceId"), wanted.pop("type", None)
+        assert not wanted
         spans = [span for span in self.spans if span["core"]["traceId"] in traces]
+        spans = [span for span in spans if kinds is None or _type(span) in kinds]
         page = self._by_cursor(spans, query, most=1000)
         page["data"] = [_observation(span, query) for span in page["data"]]
         return page
@@ -274,6 +277,10 @@ def _score(score, query):
     }
 
 
+def _type(span):
+    return span.get("observation.type", "span").upper()
+
+
 def _observation(span, query):
     core = dict(span["core"])
     basic = {"name": span["name"], "statusMessage": span.get("observation.status_message")}
@@ -283,7 +290,8 @@ def _observation(span, query):
         **core,
         "projectId": PROJECT,
         "parentObservationId": span["parent"],
-        "type": span.get("observation.type", "span").upper(),
+        "type": _type(span),
+        **_group(query, "io", output=span.get("observation.output")),
         **_group(query, "basic", **basic),
         **_group(query, "usage", costDetails=costs, totalCost=sum(costs.values())),
     }
@@ -301,7 +309,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.standin.receive_spans(body)
             self._send(200, {}, "")
         else:
-            self.server.standin.scores += json.loads(body)
+            self.server.standin.scores += [s for s in json.loads(body) if "value" in s]
             self._send(202, {}, json.dumps({"message": "Accepted"}))
 
     def do_GET(self):

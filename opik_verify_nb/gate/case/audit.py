@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ import pandas as pd
 from opik_verify_nb.evidence.arrays import Ints, Mask, positions, take, truth
 from opik_verify_nb.evidence.comparison import Comparison, Side
 from opik_verify_nb.evidence.experiment import TEXT, Info
+from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.evidence.pair import SIDES, Pair
 from opik_verify_nb.evidence.results import FAIL, MISSING
 from opik_verify_nb.gate.case.codes import CODES, IDENTITY_CODES, Code
@@ -132,21 +132,25 @@ class Audit:
         return pd.DataFrame(dict(zip(FINDINGS, columns, strict=True)))
 
 
-# Each criterion and view asks for the same audit. It holds no comparison, so it goes with its own.
-_AUDITS: WeakKeyDictionary[Comparison, Audit] = WeakKeyDictionary()
+def with_cases(pair: Pair, manifest: Manifest) -> Pair:
+    """The pair with an item for each required case, also where neither side has it."""
+    required = manifest.cases["case_id"]
+    absent = required[positions(required, pair.ids) == NONE]
+    if absent.empty:
+        return pair
+    ids = pd.concat([pair.ids, absent]).sort_values(ignore_index=True)
+    before, after = (positions(e.items["item_id"], ids) for e in pair.experiments)
+    return replace(pair, ids=ids, places=(before, after))
 
 
-def audit(comparison: Comparison, manifest: Manifest) -> Audit:
-    """Hold a comparison, scored with the manifest's evaluators, against the manifest."""
-    known = _AUDITS.get(comparison)
-    if known is None or known.manifest is not manifest:
-        known = _AUDITS[comparison] = _audit(comparison, manifest)
-    return known
+def losses(info: Info) -> list[str]:
+    """How to supply what the source has lost. A case policy reads no tag or pass threshold."""
+    return [how for loss, how in info.losses.items() if loss not in ("tags", "thresholds")]
 
 
 def is_complete(info: Info) -> bool:
-    """Whether the source vouches that nothing of the experiment is left out."""
-    return info.export_complete and not info.losses and info.status in (None, "completed")
+    """Whether the source vouches that no run or result is left out."""
+    return info.export_complete and not losses(info) and info.status in (None, "completed")
 
 
 def evaluator_of(comparison: Comparison, side: Side) -> Ints:
@@ -160,7 +164,9 @@ def in_source_order(side: Side) -> Ints:
     return pd.unique(side.run_item)
 
 
-def _audit(comparison: Comparison, manifest: Manifest) -> Audit:
+@memo
+def audit(comparison: Comparison, manifest: Manifest) -> Audit:
+    """Hold a comparison, scored with the manifest's evaluators, against the manifest."""
     pair, ids = comparison.pair, manifest.cases["case_id"]
     items = positions(ids, pair.ids)
     if (absent := items == NONE).any():

@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+_WHERE = "in the receipt or as an option of `load`."
+
 
 class Code(IntEnum):
     """A finding, as a position in `CODES`.
@@ -30,17 +32,17 @@ class Code(IntEnum):
     PROJECT = (
         "unknown-or-mismatched-project-id",
         "the {side}'s project is unknown or not the policy's",
-        "Check which project the {side} ran in, and record it as its `project_id`.",
+        "Check which project the {side} ran in, and give it as `project_id`, " + _WHERE,
     )
     DATASET = (
         "unknown-or-mismatched-dataset-id",
         "the {side}'s dataset is unknown or not the policy's",
-        "Check which dataset the {side} ran on, and record it as its `dataset_id`.",
+        "Check which dataset the {side} ran on, and give it as `dataset_id`, " + _WHERE,
     )
     DATASET_VERSION = (
         "unknown-or-mismatched-dataset-version",
         "the {side}'s dataset version is unknown or not the policy's",
-        "Check which version the {side} ran on, and record it as its `dataset_version`.",
+        "Check which version the {side} ran on, and give it as `dataset_version`, " + _WHERE,
     )
     EXPORT = (
         "export-completeness-not-established",
@@ -50,13 +52,13 @@ class Code(IntEnum):
     APPLICATION = (
         "application-revision-unavailable",
         "the {side} names no application revision",
-        "Record the commit that the {side} ran as its `application_ref`.",
+        "Give the commit that the {side} ran as `application_ref`, " + _WHERE,
     )
     VERSION = (
         "evaluator-version-not-comparable",
         "the {side}'s evaluator version is unknown or not the policy's",
-        "Check which version of {evaluator} scored the {side}, and record it in its "
-        "`evaluator_versions`; if it is another, score it again.",
+        "Check which version of {evaluator} scored the {side}, and give it in "
+        f"`evaluator_versions`, {_WHERE} If it is another, score it again.",
     )
     UNEXPECTED = (
         "unexpected-case",
@@ -71,7 +73,8 @@ class Code(IntEnum):
     TASK = (
         "task-execution-not-successful",
         "the {side}'s task failed, or nothing recorded that it succeeded",
-        "Run {case} again in the {side}, and record how its task ends.",
+        "Run {case} again in the {side}, and record how its task ends (in Langfuse, with "
+        "`track_task`).",
     )
     NO_SCORE = (
         "required-evaluation-missing",

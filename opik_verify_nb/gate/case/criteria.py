@@ -8,7 +8,7 @@ import pandas as pd
 from opik_verify_nb.evidence.arrays import Mask, distinct
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.pair import SIDES
-from opik_verify_nb.gate.case.audit import NONE, Audit, audit
+from opik_verify_nb.gate.case.audit import NONE, Audit, audit, losses
 from opik_verify_nb.gate.case.codes import BY_NUMBER, IDENTITY_CODES, Code
 from opik_verify_nb.gate.case.manifest import PRESERVE, Manifest
 from opik_verify_nb.gate.criterion import WHOLE_SUITE, Criterion, to_review
@@ -139,8 +139,8 @@ def _failed(
 
 
 def _remedy(found: Audit, code: int, side: int, item: int, evaluator: int) -> str:
-    if code == Code.EXPORT and (losses := found.pair.experiments[side].info.losses):
-        return next(iter(losses.values()))
+    if code == Code.EXPORT and (steps := losses(found.pair.experiments[side].info)):
+        return steps[0]
     case = "" if item == NONE else "case " + item_listing(found.pair, np.array([item]))
     name = listing([found.manifest.evaluators[evaluator].name])
     return BY_NUMBER[code].remedy.format(side=SIDES[side], case=case, evaluator=name)

@@ -18,7 +18,7 @@ from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.gate import policy_file
 from opik_verify_nb.gate.case import criteria
 from opik_verify_nb.gate.case.audit import Audit, audit
-from opik_verify_nb.gate.case.manifest import CASES, EXCEPTIONS, KEYS, Manifest
+from opik_verify_nb.gate.case.manifest import ALL_REQUIRED, CASES, EXCEPTIONS, KEYS, Manifest
 from opik_verify_nb.gate.criterion import Rule
 from opik_verify_nb.gate.decision import Decision, not_supposable
 from opik_verify_nb.gate.release.keys import known_keys
@@ -41,6 +41,9 @@ RULES = (
     Rule("critical_cases", criteria.critical_cases, FAIL),
     Rule("required_cases", criteria.required_cases, FAIL),
 )
+
+# About 15,000 cases. The YAML parser takes seconds over that many, and JSON has no such limit.
+MAX_YAML_BYTES = 2 * 2**20
 
 # JSON may hold these as they are; YAML needs them escaped.
 _UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
@@ -92,6 +95,11 @@ class CasePolicy(Manifest):
         if any(pair.reruns):
             message = "A case policy excuses no failure as flaky, so it has no use for reruns."
             raise VerifyError("bad_option", message, "Verify each rerun as a candidate of its own.")
+        # The versions of evaluators are only stated. A judge model that changed contradicts them.
+        before, after = (experiment.info.judge_model for experiment in pair.experiments)
+        if before and after and before != after:
+            message = f"The baseline's judge model is {before}, but the candidate's is {after}."
+            raise VerifyError("different_judge", message, "Score both with the same judge.")
 
     def safety(self, pair: Pair) -> Mask:
         return truth(pair.ids.isin(self.cases["case_id"][self.cases["critical"]]))
@@ -104,18 +112,29 @@ class CasePolicy(Manifest):
 
     def changed(self, **values: Any) -> Self:
         """The policy with other values. It no longer counts as the file's."""
-        if lists := [key for key in known_keys(values, KEYS) if key in self.beyond_what_if]:
+        if not (values := known_keys(values, KEYS)):
+            return self
+        if lists := [key for key in values if key in self.beyond_what_if]:
             raise not_supposable(lists[0])
-        return type(self)(**self.to_dict() | known_keys(values, KEYS)) if values else self
+        keys = self.to_dict() | values
+        bare = type(self)(**keys | {EXCEPTIONS: []})
+        # An exception lapses with its mode or its evaluator.
+        names = {evaluator["name"] for evaluator in keys["evaluators"]}
+        kept = [entry for entry in keys[EXCEPTIONS] if entry["evaluator"] in names]
+        if bare.mode == ALL_REQUIRED or not kept:
+            return bare
+        return type(self)(**keys | {EXCEPTIONS: kept})
 
     def to_yaml(self) -> str:
-        return manifest_text(self.to_dict(), as_json=False)
+        """`values`, for a report's diff, which must name no case. `save` writes every case."""
+        return _text(self.values, as_json=False)
 
     def save(self, path: str | Path | None = None, *, overwrite: bool = False) -> Path:
         """Write the policy, by default to its own file. A name that ends in `.json` gets JSON.
 
         Raises:
-            VerifyError: There is no path, or the file exists and `overwrite` is false.
+            VerifyError: There is no path, the file exists and `overwrite` is false, or the policy
+                is too long for YAML.
         """
         if not (target := path or self.path):
             raise VerifyError("bad_option", "This policy has no file of its own.", "Pass a path.")
@@ -136,12 +155,24 @@ def is_json(path: Path) -> bool:
     return path.suffix.lower() == ".json"
 
 
+def check_yaml_size(content: bytes, path: Path) -> None:
+    """Refuse a YAML policy that would be slow to read."""
+    if len(content) > MAX_YAML_BYTES and not is_json(path):
+        raise VerifyError(
+            "bad_policy",
+            f"{path.name} takes more than {MAX_YAML_BYTES // 2**20} MiB, the limit for YAML.",
+            "Keep the policy as JSON, in a file whose name ends in `.json`.",
+        )
+
+
 def write_manifest(values: Mapping[str, Any], path: str | Path, overwrite: bool) -> Path:
     target = Path(path).expanduser()
-    return policy_file.write_document(target, manifest_text(values, is_json(target)), overwrite)
+    text = _text(values, is_json(target))
+    check_yaml_size(text.encode(), target)
+    return policy_file.write_document(target, text, overwrite)
 
 
-def manifest_text(values: Mapping[str, Any], as_json: bool) -> str:
+def _text(values: Mapping[str, Any], as_json: bool) -> str:
     """A case policy as JSON or YAML, with a line for each case, so that a diff is easy to read."""
     encode, parts = json.JSONEncoder(ensure_ascii=False).encode, []
     for key, value in values.items():

@@ -27,13 +27,14 @@ def experiment_ids(text: str) -> tuple[str, ...] | None:
     if page["run"]:
         return (unquote(page["run"]),)
     query = parse_qs(url.query)
-    # Without a baseline, the order of several `c` values would be a guess at which is which.
-    if "baseline" not in query and len(query.get("c", ())) > 1:
-        return None
     baseline = query.get("baseline", [])
     # The older compare page lists the baseline among its runs as well.
     runs = [run for run in query.get("runs", []) if run not in baseline]
     return (*baseline, *query.get("c", []), *runs) or None
+
+
+def names_baseline(url: str) -> bool:
+    return "baseline" in parse_qs(urlsplit(url).query)
 
 
 def project_url(server: str, project_id: str) -> str:

@@ -46,6 +46,13 @@ class Evaluation(NamedTuple):
     routine: bool = True
 
 
+class Failure(NamedTuple):
+    """One call of an evaluator that left no result."""
+
+    evaluator: str
+    why: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Run:
     """One run of the item with the id `item_id`."""
@@ -62,13 +69,19 @@ class Run:
 
 
 def assemble(
-    info: Info, items: Sequence[Item], runs: Sequence[Run], project_url: str | None
+    info: Info,
+    items: Sequence[Item],
+    runs: Sequence[Run],
+    failures: Sequence[Failure],
+    project_url: str | None,
 ) -> Experiment:
     """The Experiment, with the settings and links that hold for all of Langfuse."""
     hashes, hash_notes = _hashes(info.name, items)
+    runs, failure_notes = _with_failures(info.name, runs, failures)
     checks, declared = _checks(runs)
     data = [_data(item.content) for item in items]
-    info = replace(info, measured="task", data_is_content=True, notes=(*info.notes, *hash_notes))
+    notes = (*info.notes, *failure_notes, *hash_notes)
+    info = replace(info, measured="task", data_is_content=True, notes=notes)
     if project_url and info.experiment_id:
         url = links.experiment_url(project_url, info.experiment_id)
         info = replace(info, url=url, compare_url=links.compare_url(project_url))
@@ -120,6 +133,31 @@ def parsed(value: Any) -> Any:
 def timestamp(moment: datetime) -> str:
     """A time as Langfuse writes it. Like the SDK, this takes a naive time as local."""
     return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _with_failures(
+    name: str, runs: Sequence[Run], failures: Sequence[Failure]
+) -> tuple[list[Run], list[str]]:
+    """The runs with a missing result for each evaluator that failed on all of them, and notes.
+
+    Such an evaluator left no score whose absence from other runs would show. Failures are
+    counted, since a success under the same name may be another evaluator's: lambdas share one.
+    """
+    judged = sum(not run.error for run in runs)
+    counts, causes = Counter(failure.evaluator for failure in failures), dict(failures)
+    broken = [
+        Evaluation(evaluator, None, comment=f"It failed on every run, as here: {causes[evaluator]}")
+        for evaluator, count in counts.items()
+        if count >= judged
+    ]
+    notes = [
+        f"{name}: the evaluator {evaluator} gave no result on {count:,} of its calls."
+        for evaluator, count in sorted(counts.items())
+    ]
+    return [
+        run if run.error or not broken else replace(run, evaluations=[*run.evaluations, *broken])
+        for run in runs
+    ], notes
 
 
 def _hashes(name: str, items: Sequence[Item]) -> tuple[list[str | None], list[str]]:
@@ -187,9 +225,11 @@ def _checks(runs: Sequence[Run]) -> tuple[pd.DataFrame, list[str]]:
 
     The SDK calls each evaluator on each item and keeps nothing of a call that failed. So a
     boolean evaluation that an item lacks is a missing result, even where both sides lack it.
+    So is one that never has a value, since nothing shows that it is a mere score.
     """
     found = [(row, each) for row, run in enumerate(runs) for each in run.evaluations]
-    boolean = {each.name for _, each in found if _is_boolean(each)}
+    valued = {each.name for _, each in found if each.value is not None}
+    boolean = {each.name for _, each in found if _is_boolean(each) or each.name not in valued}
     declared = {each.name for _, each in found if each.routine and each.name in boolean}
     rows = []
     for row, each in found:

@@ -11,8 +11,15 @@ from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment, Info
 from opik_verify_nb.sources.http import public_address
 from opik_verify_nb.sources.langfuse.identity import fingerprint, local_ids, short_hash
-from opik_verify_nb.sources.langfuse.records import Evaluation, Item, Run, assemble, timestamp
-from opik_verify_nb.sources.langfuse.tracking import Call, recorded_calls
+from opik_verify_nb.sources.langfuse.records import (
+    Evaluation,
+    Failure,
+    Item,
+    Run,
+    assemble,
+    timestamp,
+)
+from opik_verify_nb.sources.langfuse.tracking import Call, recorded_calls, recorded_failures
 
 _NO_DATASET = (
     "Langfuse leaves out of a result each item whose task failed. Supply the items that should "
@@ -30,8 +37,14 @@ def read_result(result: Any, *, dataset: Any = None, client: Any = None) -> Expe
         client: Not needed: a result carries its own links.
 
     Raises:
-        VerifyError: The dataset is not the one that ran.
+        VerifyError: It is no result, or the dataset is not the one that ran.
     """
+    if not hasattr(result, "item_results"):
+        raise VerifyError(
+            "unreadable_source",
+            f"A Langfuse {type(result).__name__} holds no experiment's results.",
+            "Pass what run_experiment returned, or `langfuse:ID` for a stored experiment.",
+        )
     name = result.run_name
     calls = recorded_calls(result.experiment_id)
     returned = [each.item for each in result.item_results]
@@ -43,10 +56,8 @@ def read_result(result: Any, *, dataset: Any = None, client: Any = None) -> Expe
     else:
         listed = _listed(dataset)
 
-    contents = [_content(item) for item in listed]
-    ids = local_ids(contents, [_input_id(content) for content in contents])
-    by_print = {fingerprint(content): i for content, i in zip(contents, ids, strict=True)}
-    counts = Counter(ids)
+    items, by_print = _items(listed)
+    counts = Counter({item.id: item.runs or 0 for item in items})
     returned_ids = [by_print.get(fingerprint(_content(item)), "") for item in returned]
     if surplus := (Counter(returned_ids) - counts).total():
         raise VerifyError(
@@ -62,36 +73,60 @@ def read_result(result: Any, *, dataset: Any = None, client: Any = None) -> Expe
     for item_id, each in zip(returned_ids, result.item_results, strict=True):
         results_of[item_id].append(each)
 
-    items = [
-        Item(id=item_id, content=content, runs=None if dataset is None else counts[item_id])
-        for item_id, content in dict(zip(ids, contents, strict=True)).items()
-    ]
     runs = [run for i in counts for run in _runs(i, counts[i], results_of[i], calls_of[i])]
+    failures = [
+        Failure(*failure)
+        for trace_id in dict.fromkeys(each.trace_id for each in result.item_results)
+        for failure in recorded_failures(result.experiment_id, trace_id)
+    ]
     page = public_address(result.experiment_url) if result.experiment_url else ""
     project = page.removesuffix("/experiments/results")
     server, _, project_id = project.rpartition("/project/")
-    version = getattr(dataset, "version", None)
-    first = listed[0] if listed else None
-    info = Info(
-        name=name,
-        source="langfuse",
+    info = _dataset_info(name, dataset, listed)
+    info = replace(
+        info,
         experiment_id=result.experiment_id,
         server=server or None,
-        project_id=unquote(project_id) or getattr(dataset, "project_id", None),
-        suite_id=getattr(first, "dataset_id", None),
-        suite_name=getattr(first, "dataset_name", None),
-        suite_version=timestamp(version) if version else None,
-        items_total=None if dataset is None else len(items),
-        export_complete=dataset is not None,
-        losses={"items": _NO_DATASET} if dataset is None else {},
+        project_id=unquote(project_id) or info.project_id,
+        items_total=len(items),
     )
+    if dataset is None:
+        items = [replace(item, runs=None) for item in items]
+        info = replace(info, items_total=None, export_complete=False, losses={"items": _NO_DATASET})
     if dropped := len(listed) - len(runs):
         note = (
             f"{name}: Langfuse dropped {dropped:,} of {len(listed):,} runs, as it does when a "
             "task raises or an item has no input. ov.track_task records a task's error."
         )
         info = replace(info, notes=(note,))
-    return assemble(info, items, runs, project or None)
+    return assemble(info, items, runs, failures, project or None)
+
+
+def read_items(dataset: Any) -> Experiment:
+    """A `DatasetClient` or a list of items, as an Experiment with no runs."""
+    listed = _listed(dataset)
+    return assemble(_dataset_info("The dataset", dataset, listed), _items(listed)[0], [], [], None)
+
+
+def _dataset_info(name: str, dataset: Any, listed: Sequence[Any]) -> Info:
+    version, first = getattr(dataset, "version", None), next(iter(listed), None)
+    return Info(
+        name=name,
+        source="langfuse",
+        project_id=getattr(dataset, "project_id", None),
+        suite_id=getattr(first, "dataset_id", None),
+        suite_name=getattr(first, "dataset_name", None),
+        suite_version=timestamp(version) if version else None,
+    )
+
+
+def _items(listed: Sequence[Any]) -> tuple[list[Item], dict[str, str]]:
+    """Each item once, with a run for each time it is listed; and their ids by fingerprint."""
+    contents = [_content(item) for item in listed]
+    ids = local_ids(contents, [_input_id(content) for content in contents])
+    by_id, counts = dict(zip(ids, contents, strict=True)), Counter(ids)
+    items = [Item(id=i, content=content, runs=counts[i]) for i, content in by_id.items()]
+    return items, {fingerprint(item.content): item.id for item in items}
 
 
 def _listed(dataset: Any) -> list[Any]:
@@ -101,7 +136,7 @@ def _listed(dataset: Any) -> list[Any]:
     ):
         raise VerifyError(
             "unreadable_source",
-            f"data= is a {type(dataset).__name__} that does not hold Langfuse items.",
+            f"The dataset is a {type(dataset).__name__} that does not hold Langfuse items.",
             "Pass the dataset from get_dataset, or the list that run_experiment was given.",
         )
     return list(items)

@@ -72,6 +72,13 @@ class Observation(Struct, rename="camel"):
     cost_details: dict[str, Any] | None = None
 
 
+class Returned(Struct):
+    """What an evaluator's span holds of its results."""
+
+    id: str
+    output: Any = None
+
+
 class DatasetItem(Struct, rename="camel"):
     id: str
     input: Any = None
@@ -126,16 +133,30 @@ def scores(server: Server, trace_ids: Sequence[str]) -> list[Score]:
 
 def observations(server: Server, trace_ids: Sequence[str]) -> dict[str, Observation]:
     """All observations in these traces, by id."""
-    any_of = {"type": "stringOptions", "column": "traceId", "operator": "any of"}
     return {
         row.id: row
         for batch in _batches(trace_ids)
         for row in server.rows(
             "v2/observations",
             Observation,
-            filter=json.dumps([{**any_of, "value": batch}], separators=(",", ":")),
+            filter=_any_of(traceId=batch),
             fields="core,basic,usage",
             limit=1000,
+        )
+    }
+
+
+def evaluator_outputs(server: Server, trace_ids: Sequence[str]) -> dict[str, Any]:
+    """The output of each evaluator's span in these traces, by the span's id."""
+    return {
+        row.id: row.output
+        for batch in _batches(trace_ids)
+        for row in server.rows(
+            "v2/observations",
+            Returned,
+            filter=_any_of(traceId=batch, type=["EVALUATOR"]),
+            fields="core,io",
+            limit=_PAGE,
         )
     }
 
@@ -149,6 +170,14 @@ def dataset_items(server: Server, name: str, version: datetime) -> list[DatasetI
     return server.rows(
         "dataset-items", DatasetItem, datasetName=name, version=timestamp(version), limit=_PAGE
     )
+
+
+def _any_of(**columns: Sequence[str]) -> str:
+    conditions = [
+        {"type": "stringOptions", "column": column, "operator": "any of", "value": values}
+        for column, values in columns.items()
+    ]
+    return json.dumps(conditions, separators=(",", ":"))
 
 
 def _batches(ids: Sequence[str]) -> Iterator[Sequence[str]]:

@@ -11,10 +11,10 @@ from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment, Info
 from opik_verify_nb.sources.langfuse import links, routes
 from opik_verify_nb.sources.langfuse.identity import local_ids
-from opik_verify_nb.sources.langfuse.records import Item, assemble, parsed, timestamp
+from opik_verify_nb.sources.langfuse.records import Item, Run, assemble, parsed, timestamp
 from opik_verify_nb.sources.langfuse.routes import DatasetItem, Summary, Task
 from opik_verify_nb.sources.langfuse.server import Server, connect
-from opik_verify_nb.sources.langfuse.traces import read_runs
+from opik_verify_nb.sources.langfuse.traces import read_runs, zero_or_one
 
 _NO_DATASET = (
     "No Langfuse dataset shows which items should have run. Run the experiment on a dataset, "
@@ -30,15 +30,32 @@ def read_experiments(references: Sequence[str], *, client: Any = None) -> list[E
         client: A `langfuse.Langfuse`. Without one, the `LANGFUSE_*` variables apply.
 
     Raises:
-        VerifyError: Langfuse cannot be read, or an experiment is absent, still being written
-            or a merger of several runs.
+        VerifyError: Langfuse cannot be read; an experiment is absent, still being written or a
+            merger of several runs; or a compare URL leaves its baseline in doubt.
     """
-    ids = [found for text in references for found in links.experiment_ids(text) or (text,)]
     with connect(client) as server:
         project_id = next((project.id for project in routes.projects(server)), None)
         names = cache(lambda: {dataset.id: dataset.name for dataset in routes.datasets(server)})
         dataset_items = cache(partial(routes.dataset_items, server))
-        return [_read(server, project_id, found, names, dataset_items) for found in ids]
+        experiments = []
+        for text in references:
+            ids = links.experiment_ids(text) or (text,)
+            found = [_read(server, project_id, each, names, dataset_items) for each in ids]
+            if len(found) == 2 and not links.names_baseline(text):
+                _check_order(*(experiment.info for experiment in found))
+            experiments += found
+        return experiments
+
+
+def _check_order(first: Info, second: Info) -> None:
+    """A swapped pair would turn regressions into fixes."""
+    if str(first.created_at) > str(second.created_at):
+        raise VerifyError(
+            "unknown_baseline",
+            f"The link names no baseline, and lists the newer experiment, {first.name}, first.",
+            f"Pass the two apart, baseline first. If that is {second.name}: "
+            f"langfuse:{second.experiment_id} langfuse:{first.experiment_id}",
+        )
 
 
 def _read(
@@ -69,7 +86,8 @@ def _read(
     trace_ids = list(dict.fromkeys(task.trace_id for task in tasks))
     scores, spans = routes.scores(server, trace_ids), routes.observations(server, trace_ids)
     _check_finished(summary, routes.summary(server, experiment_id), tasks, spans)
-    runs, notes = read_runs(summary.name, tasks, item_ids, scores, spans)
+    outputs = partial(routes.evaluator_outputs, server, trace_ids)
+    runs, failures = read_runs(tasks, item_ids, scores, spans, outputs)
 
     version = next(iter(versions), None)
     info = Info(
@@ -84,7 +102,7 @@ def _read(
         suite_version=timestamp(version) if version else None,
         config=summary.metadata or {},
         judge_model=_judge_model(summary),
-        notes=tuple(notes),
+        notes=_number_notes(summary.name, runs),
     )
     items = [
         Item(id=item_id, content=_traced_content(task), exact=False)
@@ -96,7 +114,7 @@ def _read(
         listed = dataset_items(info.suite_name, version or summary.start_time)
         info, items = _reconcile(info, items, listed)
     project = project_id and links.project_url(server.address, project_id)
-    return assemble(info, items, runs, project)
+    return assemble(info, items, runs, failures, project)
 
 
 def _item_ids(summary: Summary, tasks: Sequence[Task]) -> list[str]:
@@ -111,6 +129,15 @@ def _traced_content(task: Task) -> dict[str, Any]:
         "expectedOutput": parsed(task.expected_output),
         "metadata": task.experiment_item_metadata,
     }
+
+
+def _number_notes(name: str, runs: Sequence[Run]) -> tuple[str, ...]:
+    if not (names := zero_or_one([each for run in runs for each in run.evaluations])):
+        return ()
+    return (
+        f"{name}: Langfuse holds only 0 and 1, as numbers, for {', '.join(names)}. A number gates "
+        'only with a pass mark; an evaluation with data_type="BOOLEAN" needs none.',
+    )
 
 
 def _judge_model(summary: Summary) -> str | None:

@@ -10,72 +10,98 @@ The SDK traces an item so:
 """
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
+from typing import Any
 
-from opik_verify_nb.sources.langfuse.records import Evaluation, Run, parsed
+from opik_verify_nb.sources.langfuse.records import Evaluation, Failure, Run, parsed
 from opik_verify_nb.sources.langfuse.routes import Observation, Score, Task
 
 _Children = Mapping[str | None, list[Observation]]
+_NOTHING = "It returned no `Evaluation` with a value."
 
 
 def read_runs(
-    name: str,
     tasks: Sequence[Task],
     item_ids: Sequence[str],
     scores: Sequence[Score],
     spans: Mapping[str, Observation],
-) -> tuple[list[Run], list[str]]:
-    """A run for each task, and notes on the evaluators."""
+    read_outputs: Callable[[], Mapping[str, Any]],
+) -> tuple[list[Run], list[Failure]]:
+    """A run for each task, and the calls of evaluators that left no result.
+
+    Args:
+        tasks: Tasks that have ended.
+        item_ids: The item of each.
+        scores: The scores in their traces.
+        spans: The observations in their traces, by id, with each task's own.
+        read_outputs: Fetches the evaluators' outputs by span id. They are bulky, so it is called
+            only where the scores leave a doubt.
+    """
     children = defaultdict(list)
     for span in spans.values():
         children[span.parent_observation_id].append(span)
+    called = [span for task in tasks for span in _evaluators(spans[task.id], children)]
+    ended = [span for span in called if span.level != "ERROR"]
+    own = [score for score in scores if score.source == "API"]
+    outputs = read_outputs() if ended and (len(own) < len(ended) or zero_or_one(own)) else {}
+    returned = {span.id: _results(outputs.get(span.id)) for span in ended}
+    # The SDK stores a boolean as a number unless it is given a type. As such, it would not gate.
+    booleans = {
+        str(result["name"])
+        for results in returned.values()
+        for result in results or ()
+        if isinstance(result["value"], bool) and "data_type" not in result
+    }
+
     scored = defaultdict(list)
     for score in scores:
+        kind = "BOOLEAN" if score.name in booleans else score.data_type
         # Annotations and the server's own judges may cover a sample only.
-        routine = score.source == "API"
-        evaluation = Evaluation(score.name, score.value, score.data_type, score.comment, routine)
+        evaluation = Evaluation(score.name, score.value, kind, score.comment, score.source == "API")
         scored[score.subject.kind, score.subject.id].append(evaluation)
-
-    evaluators = [_evaluators(spans.get(task.id), children) for task in tasks]
-    failures = Counter(s.name for called in evaluators for s in called if s.level == "ERROR")
-    worked = {span.name for called in evaluators for span in called if span.level != "ERROR"}
     runs = []
-    for task, item_id, called in zip(tasks, item_ids, evaluators, strict=True):
-        # An evaluator that never worked left no score whose absence elsewhere would show.
-        broken = [
-            Evaluation(span.name or "evaluator", None, "BOOLEAN", span.status_message)
-            for span in called
-            if span.name not in worked
-        ]
-        evaluations = [*scored["observation", task.id], *scored["trace", task.trace_id], *broken]
-        runs.append(_run(task, item_id, spans.get(task.id), children, evaluations))
-    notes = [
-        f"{name}: the evaluator {evaluator} failed on {count:,} of {len(tasks):,} runs."
-        for evaluator, count in failures.items()
+    for task, item_id in zip(tasks, item_ids, strict=True):
+        evaluations = [*scored["observation", task.id], *scored["trace", task.trace_id]]
+        runs.append(_run(task, item_id, spans[task.id], children, evaluations))
+    return runs, [
+        Failure(span.name or "evaluator", span.status_message or _NOTHING)
+        for span in called
+        if span.level == "ERROR" or returned[span.id] == []
     ]
-    return runs, [*notes, *_untyped_booleans(name, scores)]
+
+
+def zero_or_one(results: Sequence[Score | Evaluation]) -> list[str]:
+    """The names of the numeric scores that hold only 0 and 1, as a boolean would."""
+    numeric = [result for result in results if result.data_type == "NUMERIC"]
+    return sorted({r.name for r in numeric} - {r.name for r in numeric if r.value not in (0, 1)})
+
+
+def _results(output: Any) -> list[dict[str, Any]] | None:
+    """The evaluations with a value in an evaluator's output; None if it is unread or masked."""
+    results = parsed(output)
+    if isinstance(results, list) and all(isinstance(r, dict) and "name" in r for r in results):
+        return [result for result in results if "value" in result]
+    return None
 
 
 def _run(
     task: Task,
     item_id: str,
-    span: Observation | None,
+    span: Observation,
     children: _Children,
     evaluations: Sequence[Evaluation],
 ) -> Run:
     crashed = task.level == "ERROR"
-    message = ((span and span.status_message) or "").strip() or "The task raised an error."
-    below = [span, *_below(task.id, children)] if span else []
+    message = (span.status_message or "").strip() or "The task raised an error."
+    below = [span, *_below(task.id, children)]
     costs = [each.total_cost or 0 for each in below if each.total_cost or each.cost_details]
-    took = task.end_time - task.start_time if task.end_time else None
     return Run(
         item_id=item_id,
         output=None if crashed else parsed(task.output),
         error=message if crashed else None,
-        state_unknown=took is None and not crashed,
-        duration_ms=None if took is None else took / timedelta(milliseconds=1),
+        duration_ms=task.end_time and (task.end_time - task.start_time) / timedelta(milliseconds=1),
         cost=math.fsum(costs) if costs else None,
         trace_id=task.trace_id,
         evaluations=evaluations,
@@ -91,8 +117,8 @@ def _below(root: str, children: _Children) -> Iterator[Observation]:
                 yield span
 
 
-def _evaluators(task: Observation | None, children: _Children) -> list[Observation]:
-    if task is None or task.parent_observation_id is None:
+def _evaluators(task: Observation, children: _Children) -> list[Observation]:
+    if task.parent_observation_id is None:
         return []
     return [
         span
@@ -100,15 +126,4 @@ def _evaluators(task: Observation | None, children: _Children) -> list[Observati
         if sibling.name == "experiment-item-evaluation"
         for span in children.get(sibling.id, ())
         if span.type == "EVALUATOR"
-    ]
-
-
-def _untyped_booleans(name: str, scores: Sequence[Score]) -> list[str]:
-    numeric = [score for score in scores if score.data_type == "NUMERIC"]
-    names = {s.name for s in numeric} - {s.name for s in numeric if s.value not in (0, 1)}
-    if not names:
-        return []
-    return [
-        f"{name}: Langfuse holds only 0 and 1, as numbers, for {', '.join(sorted(names))}. "
-        'A number gates only with a pass mark; an evaluation with data_type="BOOLEAN" needs none.'
     ]
