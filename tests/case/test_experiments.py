@@ -194,6 +194,15 @@ def test_a_draft_refuses_a_critical_case_that_is_not_there():
         ov.draft_manifest(OLD, critical=["a", "c"])
 
 
+def test_ids_and_limits_may_be_numbers_taken_from_a_frame():
+    numbers = pd.Series([0, 1])
+    old, new = (loaded(run, [("0", 1), ("1", 1)]) for run in ("old", "new"))
+    draft = ov.draft_manifest(old, critical=numbers.max())
+    assert [case["critical"] for case in draft["expected_cases"]] == [False, True]
+    marks = [evaluator(threshold=numbers.max())]
+    assert ov.verify(old, new, draft | REVIEW | {"evaluators": marks}).status == "pass"
+
+
 def test_a_draft_from_a_list_has_the_javascript_producers_hash():
     draft = ov.draft_manifest([{"id": "q", "input": {"b": 1.0, "a": "x"}, "expected_output": None}])
     digest = sha('{"expectedOutput":null,"input":{"a":"x","b":1}}')

@@ -103,7 +103,8 @@ def test_a_pass_satisfies_assert_ship_and_says_what_it_does_not_establish():
 
 
 def test_what_if_takes_other_pass_marks_and_never_passes_for_real():
-    found = verdict(receipt({"a": 1}, {"a": 0.7})).what_if(evaluators=[evaluator(threshold=0.7)])
+    real = verdict(receipt({"a": 1}, {"a": 0.7}))
+    found = real.what_if(evaluators=[{"name": "right", "threshold": 0.7}])
     assert (found.status, found.hypothetical, found.exit_code) == ("pass", True, 1)
 
 

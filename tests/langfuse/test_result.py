@@ -31,6 +31,7 @@ def test_a_dropped_task_is_an_item_without_a_run(dataset):
     assert experiment.runs["duration_ms"].isna().all()
     assert (experiment.info.export_complete, experiment.url) == (True, result.experiment_url)
     assert "dropped 1 of 12" in experiment.info.notes[0]
+    assert "would not show" in experiment.info.notes[1]
 
 
 def test_without_the_dataset_completeness_is_not_established(dataset):
@@ -146,7 +147,7 @@ def test_content_without_a_hash_is_still_read(untraced):
         {"input": 2**70, "metadata": {"cut": {"text": "\ud83d"}}},
         {"id": "a", "input": "q", "metadata": {"guardian_case_id": "b"}},
     ]
-    experiment = load(untraced, data, lambda item: "half an emoji \ud83d")
+    experiment = load(untraced, data, track_task(lambda item: "half an emoji \ud83d"))
     assert len(experiment.runs) == 4
     assert experiment.items["content_sha256"].isna().all()
     assert all("no content hash" in note for note in experiment.info.notes)

@@ -54,7 +54,7 @@ def read_id(value: Any, where: str) -> str:
 
 def read_number(value: Any, where: str) -> Decimal:
     """A number as an exact decimal. A float stands for its shortest text."""
-    if isinstance(value, bool) or not isinstance(value, (str, float, int, Decimal)):
+    if isinstance(value, bool) or not isinstance(value, (str, float, int, Decimal, np.number)):
         raise held("invalid-score-type", where)
     text = repr(float(value)) if isinstance(value, float) else str(value)
     if len(text) > MAX_NUMBER:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from pandas.api.types import is_list_like
+
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.gate.case.codes import IDENTITY_CODES
@@ -39,7 +41,7 @@ def draft(experiment: Experiment, critical: Iterable[Any] | str | None) -> dict[
 
 
 def _known(critical: Iterable[Any] | str, ids: list[str]) -> set[str]:
-    marked = {critical} if isinstance(critical, str) else set(map(str, critical))
+    marked = set(map(str, critical if is_list_like(critical) else [critical]))
     if unknown := sorted(marked.difference(ids)):
         message = f"`critical` names cases that the source lacks: {listing(unknown)}."
         raise VerifyError("unknown_item", message, "Pass values of `item_id`.")

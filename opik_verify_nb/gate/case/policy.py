@@ -14,6 +14,7 @@ import pandas as pd
 from opik_verify_nb.evidence.arrays import Mask, truth
 from opik_verify_nb.evidence.comparison import Comparison, Scoring
 from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.guardian.values import original
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.gate import policy_file
 from opik_verify_nb.gate.case import criteria
@@ -117,6 +118,8 @@ class CasePolicy(Manifest):
         if lists := [key for key in values if key in self.beyond_what_if]:
             raise not_supposable(lists[0])
         keys = self.to_dict() | values
+        if isinstance(keys["evaluators"], list | tuple):
+            keys["evaluators"] = [self._filled_in(entry) for entry in keys["evaluators"]]
         bare = type(self)(**keys | {EXCEPTIONS: []})
         # An exception lapses with its mode or its evaluator.
         names = {evaluator["name"] for evaluator in keys["evaluators"]}
@@ -124,6 +127,14 @@ class CasePolicy(Manifest):
         if bare.mode == ALL_REQUIRED or not kept:
             return bare
         return type(self)(**keys | {EXCEPTIONS: kept})
+
+    def _filled_in(self, entry: Any) -> Any:
+        """An evaluator's entry, with the policy's own values for the keys that it leaves out."""
+        name = entry.get("name") if isinstance(entry, dict) else None
+        return next(
+            (own | entry for own in self._heading(original)["evaluators"] if own["name"] == name),
+            entry,
+        )
 
     def to_yaml(self) -> str:
         """`values`, for a report's diff, which must name no case. `save` writes every case."""

@@ -93,13 +93,18 @@ def read_result(result: Any, *, dataset: Any = None, client: Any = None) -> Expe
     if dataset is None:
         items = [replace(item, runs=None) for item in items]
         info = replace(info, items_total=None, export_complete=False, losses={"items": _NO_DATASET})
+    notes = []
     if dropped := len(listed) - len(runs):
-        note = (
+        notes.append(
             f"{name}: Langfuse dropped {dropped:,} of {len(listed):,} runs, as it does when a "
             "task raises or an item has no input. ov.track_task records a task's error."
         )
-        info = replace(info, notes=(note,))
-    return assemble(info, items, runs, failures, project or None)
+    if not calls:
+        notes.append(
+            f"{name} has no record from ov.track_task, so an evaluator that raised on every item "
+            "would not show."
+        )
+    return assemble(replace(info, notes=tuple(notes)), items, runs, failures, project or None)
 
 
 def read_items(dataset: Any) -> Experiment:

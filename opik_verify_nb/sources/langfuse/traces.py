@@ -97,11 +97,12 @@ def _run(
     message = (span.status_message or "").strip() or "The task raised an error."
     below = [span, *_below(task.id, children)]
     costs = [each.total_cost or 0 for each in below if each.total_cost or each.cost_details]
+    took = task.end_time - task.start_time if task.end_time else None
     return Run(
         item_id=item_id,
         output=None if crashed else parsed(task.output),
         error=message if crashed else None,
-        duration_ms=task.end_time and (task.end_time - task.start_time) / timedelta(milliseconds=1),
+        duration_ms=None if took is None else took / timedelta(milliseconds=1),
         cost=math.fsum(costs) if costs else None,
         trace_id=task.trace_id,
         evaluations=evaluations,
