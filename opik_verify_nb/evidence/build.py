@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.api.extensions import ExtensionArray
 
 from opik_verify_nb.evidence.arrays import Ints, arrow, truth
 from opik_verify_nb.evidence.copies import drop_copies
@@ -59,8 +61,8 @@ def build_experiment(
     # The extra slot keeps -1, "every item", as it is.
     moved = np.full(len(order) + 1, -1)
     moved[order] = np.arange(len(order))
-    items = pd.DataFrame(_conform(items.filter(ITEM_COLUMNS).take(order), ITEM_COLUMNS))
-    if truth(items["pass_threshold"] < 1).any():
+    columns = {name: column.take(order) for name, column in _conform(items, ITEM_COLUMNS).items()}
+    if (columns["pass_threshold"] < 1).any():
         raise VerifyError(
             "unreadable_source",
             f"{info.name} has a pass threshold below 1, which would pass an item with no run.",
@@ -68,63 +70,71 @@ def build_experiment(
         )
 
     runs, checks, copies = drop_copies(
-        info.name, _tidy_runs(runs, items["item_id"], moved), _tidy_checks(checks)
+        info.name, _tidy_runs(runs, columns["item_id"], moved), _tidy_checks(checks)
     )
     if copies:
         note = f"{info.name}: exact copies of a run were counted once ({copies:,} left out)."
         info = replace(info, notes=(*info.notes, note))
     if "run" not in runs:
-        runs.insert(2, "run", runs.groupby("item").cumcount())
+        runs.insert(2, "run", _number_runs(runs["item"].to_numpy()))
 
+    index = pd.RangeIndex(len(order))
+    fields = {} if data is None else {name: data[name].array.take(order) for name in data}
     return Experiment(
         info=info,
-        items=items,
-        data=pd.DataFrame(index=items.index)
-        if data is None
-        else data.take(order).reset_index(drop=True),
-        tags=tidy_tags(_by_item(tags, "tags", moved)),
+        items=_frame(columns),
+        data=pd.DataFrame(fields or None, index=index, copy=False),
+        tags=tidy_tags(*_by_item(tags, "tags", moved)),
         runs=runs,
         checks=checks,
-        declared=_tidy_declared(_by_item(declared, "check", moved)),
+        declared=_tidy_declared(*_by_item(declared, "check", moved)),
     )
 
 
 def _conform(frame: pd.DataFrame | None, columns: Mapping[str, Any]) -> dict[str, Any]:
     """Each of `columns` as a new array of its type. Bare arrays spare pandas' cost per step."""
-    frame = pd.DataFrame() if frame is None else frame
-    nulls = pa.nulls(len(frame), pa.large_string())
+    if frame is None:
+        return {name: _absent(0, dtype) for name, dtype in columns.items()}
     return {
-        name: frame[name].astype(dtype).values.copy() if name in frame else _absent(nulls, dtype)
+        name: frame[name].array.astype(dtype) if name in frame else _absent(len(frame), dtype)
         for name, dtype in columns.items()
     }
 
 
-def _absent(nulls: pa.Array, dtype: Any) -> Any:
+def _absent(length: int, dtype: Any) -> Any:
+    if dtype in ("bool", "int64"):
+        return np.zeros(length, dtype)
     if dtype is TEXT:
-        return TEXT.__from_arrow__(nulls)
-    if dtype == "bool":
-        return np.zeros(len(nulls), bool)
-    return pd.Series(index=pd.RangeIndex(len(nulls)), dtype=dtype).values.copy()
+        return TEXT.__from_arrow__(pa.nulls(length, pa.large_string()))
+    return pd.array(np.full(length, np.nan), "float64").astype(dtype)
 
 
 def _frame(columns: Mapping[str, Any]) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False)
 
 
-def _by_item(frame: pd.DataFrame | None, text: str, moved: Ints) -> pd.DataFrame:
+def _by_item(frame: pd.DataFrame | None, text: str, moved: Ints) -> tuple[Ints, ExtensionArray]:
     columns = _conform(frame, {"item": "int64", text: TEXT})
-    return _frame(columns | {"item": moved[columns["item"]]})
+    return moved[columns["item"]], columns[text]
 
 
-def _tidy_declared(declared: pd.DataFrame) -> pd.DataFrame:
-    if len(declared) < 2:
-        return declared
-    return declared.drop_duplicates().sort_values(["item", "check"], ignore_index=True)
+def _number_runs(item: Ints) -> Ints:
+    """Each row's position among the rows of its item."""
+    order, counts = np.argsort(item, kind="stable"), np.bincount(item)
+    numbers = np.empty_like(item)
+    numbers[order] = np.arange(len(item)) - np.repeat(np.cumsum(counts) - counts, counts)
+    return numbers
 
 
-def _tidy_runs(runs: pd.DataFrame, ids: pd.Series, moved: Ints) -> pd.DataFrame:
+def _tidy_declared(item: Ints, checks: ExtensionArray) -> pd.DataFrame:
+    codes, names = pd.factorize(checks, sort=True)
+    item, codes = np.divmod(np.unique(item * len(names) + codes), max(len(names), 1))
+    return _frame({"item": item, "check": names.take(codes)})
+
+
+def _tidy_runs(runs: pd.DataFrame, ids: ExtensionArray, moved: Ints) -> pd.DataFrame:
     item = moved[runs["item"].to_numpy(np.int64)]
-    columns = {"item": item, "item_id": ids.array.take(item)}
+    columns = {"item": item, "item_id": ids.take(item)}
     if "run" in runs:
         columns["run"] = runs["run"].array.copy()
     columns |= _conform(runs, RUN_COLUMNS)
@@ -139,10 +149,11 @@ def _tidy_runs(runs: pd.DataFrame, ids: pd.Series, moved: Ints) -> pd.DataFrame:
 
 def _tidy_checks(checks: pd.DataFrame | None) -> pd.DataFrame:
     columns = _conform(checks, CHECK_COLUMNS)
-    codes, names = columns["check"].codes, columns["check"].categories.astype(TEXT)
-    used = names[np.bincount(codes, minlength=len(names)) > 0].sort_values()
-    codes = used.get_indexer(names)[codes]
-    columns["check"] = pd.Categorical.from_codes(codes, used, validate=False)
+    codes, names = columns["check"].codes, columns["check"].categories.tolist()
+    used = sorted(compress(names, np.bincount(codes, minlength=len(names))))
+    places = {name: place for place, name in enumerate(used)}
+    codes = np.array([places.get(name, -1) for name in names], np.int64)[codes]
+    columns["check"] = pd.Categorical.from_codes(codes, pd.Index(used, dtype=TEXT), validate=False)
 
     errored = np.zeros(len(codes), bool)
     reasons = arrow(pd.Series(columns["reason"]))

@@ -4,8 +4,9 @@ import re
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
-from opik_verify_nb.evidence.arrays import distinct
+from opik_verify_nb.evidence.arrays import Ints, distinct
 from opik_verify_nb.evidence.experiment import TEXT
 
 # The last form is how numpy prints an array of text: ['a' 'b'].
@@ -19,9 +20,9 @@ def split_tags(text: str) -> list[str]:
     return sorted({part for part in parts if part})
 
 
-def tidy_tags(written: pd.DataFrame) -> pd.DataFrame:
-    """One row per `item` and `tag`, from any number of (`item`, `tags` text) rows."""
-    spelling, spellings = pd.factorize(written["tags"].astype(TEXT))
+def tidy_tags(item: Ints, written: ExtensionArray) -> pd.DataFrame:
+    """One row per `item` and `tag`, from any number of texts for each item."""
+    spelling, spellings = pd.factorize(written)
     split = [split_tags(text) for text in spellings.tolist()]
     # The extra, empty list is that of a missing text, whose code is -1.
     sizes = np.array([*map(len, split), 0])
@@ -29,8 +30,8 @@ def tidy_tags(written: pd.DataFrame) -> pd.DataFrame:
     codes, names = pd.factorize(flat, sort=True)
 
     counts = sizes[spelling]
-    item = np.repeat(written["item"].to_numpy(np.int64), counts)
+    item = np.repeat(item, counts)
     shift = np.cumsum(sizes)[spelling] - np.cumsum(counts)
     tag = codes[np.arange(len(item)) + np.repeat(shift, counts)]
     item, tag = np.divmod(distinct(item * len(names) + tag), max(len(names), 1))
-    return pd.DataFrame({"item": item, "tag": names.take(tag)})
+    return pd.DataFrame({"item": item, "tag": names.take(tag)}, copy=False)

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import msgspec
 import pandas as pd
+import pyarrow as pa
+from pandas.api.extensions import ExtensionArray
 
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import TEXT
 
 MAX_FIELDS = 1000
 
@@ -27,13 +29,15 @@ def data_frame(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
     `MAX_FIELDS`, the widest mappings stay whole, as text.
     """
     whole: set[str] = set()
+    kinds = set(map(type, chain.from_iterable(record.values() for record in records)))
+    nested = any(issubclass(kind, dict) for kind in kinds)
     while True:
-        rows = [dict(_leaves(record, "", whole)) for record in records]
-        names = sorted({name for row in rows for name in row})
+        rows = [dict(_leaves(record, "", whole)) for record in records] if nested else records
+        names = sorted(set(chain.from_iterable(rows)), key=str)
         if len(names) <= MAX_FIELDS:
-            columns = {name: _column([row.get(name) for row in rows]) for name in names}
-            return pd.DataFrame(columns, index=pd.RangeIndex(len(rows)))
-        widths = Counter(name.partition(".")[0] for name in names)
+            columns = {str(name): _column([row.get(name) for row in rows]) for name in names}
+            return pd.DataFrame(columns, index=pd.RangeIndex(len(rows)), copy=False)
+        widths = Counter(str(name).partition(".")[0] for name in names)
         wide = {name for name, width in widths.items() if width > len(names) / len(widths)}
         wide = (wide or set(widths)) - whole
         if not wide:
@@ -54,11 +58,16 @@ def _leaves(record: Mapping[str, Any], prefix: str, whole: set[str]) -> Iterator
             yield name, value
 
 
-def _column(values: list[Any]) -> pd.Series:
+def text_array(texts: Sequence[str | None]) -> ExtensionArray:
+    """Texts as a column. Arrow converts them several times faster than pandas."""
+    return pd.arrays.ArrowStringArray(pa.array(texts, pa.large_string()))
+
+
+def _column(values: list[Any]) -> ExtensionArray:
     kinds = set(map(type, values)) - {type(None)}
     if kinds == {bool}:
-        return pd.Series(values, dtype="boolean")
+        return pd.array(values, dtype="boolean")
     # Past 2**53 a float would merge different numbers.
     if kinds and kinds <= {int, float} and not any(abs(v) > 2**53 for v in values if v):
-        return pd.Series(values, dtype="Int64" if kinds == {int} else "Float64")
-    return pd.Series(values if kinds <= {str} else list(map(as_text, values)), dtype=TEXT)
+        return pd.array(values, dtype="Int64" if kinds == {int} else "Float64")
+    return text_array(values if kinds <= {str} else list(map(as_text, values)))

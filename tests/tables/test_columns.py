@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import opik_verify_nb as ov
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.sources.load import load
 from tests.tables.compare import tags_of, values
@@ -108,6 +109,41 @@ def test_words_for_no_error_do_not_crash_a_run(read):
     assert values(experiment.runs["error"]) == [None, None, None, None, "Timeout"]
 
 
+@pytest.mark.parametrize("word", ["OK", "success", "N", "0,0"])
+def test_a_word_for_no_error_does_not_hide_a_regression(word):
+    before = pd.DataFrame({"id": range(12), "passed": True, "error": [word] + [None] * 11})
+    after = before.assign(passed=before["id"] > 0)
+    assert ov.verify(before, after, {"judge_validated": True}).status == "hold"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,score.f1\ndate,1\ntax,0.9\ntotal,0.2\n",
+        "id,score.f1\ndate,1\ntax,1\nTotal,1\n",
+        "id,passed,cost\ndate,1,2\ntax,1,3\ntotal,,4\n",
+        "id,passed,cost,output\ndate,1,2,\ntax,1,3,\ntotal,,5,12 EUR\n",
+        "id,passed\ndate,1\ntax,1\ntotal,\n",
+        "id,passed\ndate,1\nid,\ntax,1\n",
+    ],
+)
+def test_an_item_named_like_a_total_or_a_header_is_kept(read, text):
+    assert len(read(text).items) == 3
+
+
+@pytest.mark.parametrize("last", ["2,", "2/2,", "100%,", ",5"])
+def test_a_row_that_counts_or_sums_the_others_is_left_out(read, last):
+    experiment = read(f"id,passed,cost\na,1,2\nb,1,3\nTotal,{last}\n")
+    assert values(experiment.items["item_id"]) == ["a", "b"]
+    assert "total" in experiment.info.notes[0]
+
+
+def test_names_keep_their_case_unless_every_header_is_styled(read):
+    experiment = read("itemId,Passed,score.BLEU,Plan\na,1,0.5,x\n")
+    assert values(experiment.checks["check"]) == ["BLEU", "passed"]
+    assert list(experiment.data) == ["Plan"]
+
+
 def test_a_judge_failure_is_a_missing_result(read):
     experiment = read("id,passed,reason\na,false,LLM infrastructure error: 503\nb,false,wrong\n")
     assert values(experiment.checks["passed"]) == [None, False]
@@ -119,8 +155,18 @@ def test_runs_are_numbers_where_they_can_be(read):
     assert values(read("id,passed\na,1\nb,1\na,0\n").runs["run"]) == [0, 0, 1]
 
 
-def test_seconds_become_milliseconds(read):
-    assert values(read("id,passed,Duration (s)\na,1,1.5\n").runs["duration_ms"]) == [1500]
+def test_rows_whose_run_is_missing_are_not_copies(read):
+    assert len(read("id,run,passed\na,NA,1\na,NA,1\n").runs) == 2
+
+
+def test_an_exception_without_text_is_still_a_crash():
+    table = pd.DataFrame({"id": ["a", "b"], "passed": True, "error": [TimeoutError(), None]})
+    assert values(load(table).runs["error"]) == ["TimeoutError()", None]
+
+
+@pytest.mark.parametrize("header", ["Duration (s)", "Latency (sec)"])
+def test_seconds_become_milliseconds(read, header):
+    assert values(read(f"id,passed,{header}\na,1,1.5\n").runs["duration_ms"]) == [1500]
 
 
 def test_a_threshold_may_stand_on_one_row_of_its_item(read):
@@ -175,6 +221,11 @@ def test_a_dataframe_may_hold_lists_mappings_and_its_ids_in_the_index():
         ("id,correct\na,true\n", "no passed or score.<name> column"),
         ("id,run,passed\na,0,true\na,0,false\n", "disagree"),
         ("id,passed\n", "no rows"),
+        ("id,passed\n1.23457E+17,1\n1.23457E+17,0\n", "row 2, column 'id': '1.23457E+17' is an id"),
+        ("id,score.f1\na,1\nb,0\nAverage,0.5\n", "'Average' could be"),
+        ("id,passed,error\na,1,0.25\n", "column 'error': '0.25' is a measurement"),
+        ("id,score.f1\na,1\nb,0.5\nTotal,0.75\n", "row 4, column 'id': 'Total' could be"),
+        ("id,score.f1\na,0.5\nb,0.5\nTotal,1\n", "row 4, column 'id': 'Total' could be"),
     ],
 )
 def test_what_is_unclear_is_refused_with_its_cause(read, text, cause):

@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import pytest
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.sources import forms
 from opik_verify_nb.sources.load import load
-from opik_verify_nb.sources.tables import sheet
+from opik_verify_nb.sources.tables import delimited, sheet
 from tests.tables.compare import assert_same_frames, values
 
 TABLE = pd.DataFrame(
@@ -61,13 +62,15 @@ SAVED = {
     "title and empty rows": "Nightly run, v2\n\n" + CSV + "\n,,,,,,,,\n  \n",
     "a second header": CSV.replace("NA,", CSV.partition("\n")[0] + "\nNA,"),
     "a total": CSV + "Total,1,,17480.5,,,,,\n",
-    "a code fence": f"```csv\n{CSV}```\n",
+    "title-case headers": TABLE.rename(columns=str.title).to_csv(index=False),
+    "carriage returns": TABLE.to_csv(index=False, lineterminator="\r"),
     "other words": TABLE.assign(passed=["PASS", "failed", "n/a"]).to_csv(index=False),
     "percentages": CSV.replace("0.125", "12.5%"),
     "thousands": CSV.replace("1200.5", '"1,200.5"').replace("15300.0", '"15,300"'),
     "json lines": LINES,
     "json lines from python": "\ufeff" + LINES.replace(":null", ":NaN").replace("\n", "\r\n\r\n"),
     "json array": TABLE.to_json(orient="records", indent=2),
+    "json as pandas writes it by default": TABLE.to_json(),
     "parquet": written(TABLE.to_parquet),
     "parquet with an index": written(TABLE.set_index(["item_id", "run"]).to_parquet),
 }
@@ -102,10 +105,26 @@ def test_json_keeps_a_scores_digits_and_nested_fields(read):
     assert experiment.data.to_dict("list") == {"topic": ["x"]}
 
 
+def test_json_from_python_may_end_an_output_in_half_an_emoji(read):
+    experiment = read(json.dumps({"id": "a", "passed": True, "output": "cut \ud83d"}))
+    assert values(experiment.runs["output"]) == ["cut ?"]
+
+
 def test_a_file_typed_by_hand_is_read(read):
     experiment = read('id, passed, output\na, yes, "one, two"\nb, no\nc, yes, a 5" nail')
     assert values(experiment.runs["output"]) == ["one, two", None, 'a 5" nail']
     assert values(experiment.checks["passed"]) == [True, False, True]
+
+
+def test_quotes_that_join_no_rows_do_no_harm(read):
+    experiment = read('id\tpassed\toutput\na\t1\t"Yes" is right\nb\t0\tsay "no"\n')
+    assert values(experiment.checks["passed"]) == [True, False]
+
+
+def test_quotes_are_followed_from_one_block_of_a_file_to_the_next(read, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 7)
+    monkeypatch.setattr(delimited, "_read_irregular", lambda *_: pytest.fail("Read slowly."))
+    assert_same_frames(read(CSV), load(TABLE))
 
 
 def test_other_numbers_settle_which_mark_is_decimal(read):
@@ -119,6 +138,8 @@ def test_other_numbers_settle_which_mark_is_decimal(read):
         ("id;passed;duration_ms\na;1;1.234\nb;1;987\n", "row 2, column 'duration_ms': '1.234'"),
         ('id,passed,cost\na,1,"1,234"\n', "a decimal mark or a thousands separator"),
         ('id,passed,output\na,1,"open\nb,0,x\nc,0,"y"\n', "row 2: a quoted cell is not closed"),
+        ('id,passed,output\na,1,"One\nb,0,x\nc,0,"Two\n', "row 2: a quoted cell is not closed"),
+        ('id,passed,output\na,1,5" nail\nb,1,"open\nc,0,x\n', "row 3: a quoted cell is not"),
         ("id,passed,output\na,1,one,two\n", "row 2 has 4 cells, but the header has 3"),
         ("id,passed,cost\na,1,0.5\nb,1", "ends in the middle of row 3"),
         ("id,passed\ncafé,1\n".encode("cp1252"), "not UTF-8"),

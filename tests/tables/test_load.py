@@ -78,9 +78,9 @@ def test_what_a_source_records_cannot_be_contradicted(lossy):
         load(load(lossy, evaluator_versions={"f1": "1"}), evaluator_versions={"f1": "2"})
 
 
-def test_a_source_of_two_experiments_is_sent_to_verify(lossy, monkeypatch):
-    monkeypatch.setattr(loading, "read_form", lambda *_: (lossy, lossy))
-    with pytest.raises(VerifyError, match=r"holds 2 experiments.*verify"):
+def test_a_source_of_two_experiments_is_refused(lossy, monkeypatch):
+    monkeypatch.setattr(loading, "read_form", lambda *_, **__: (lossy, lossy))
+    with pytest.raises(VerifyError, match="holds 2 experiments"):
         load(pd.DataFrame())
 
 

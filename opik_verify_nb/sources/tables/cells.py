@@ -13,37 +13,12 @@ from opik_verify_nb.evidence.arrays import Floats, Mask, arrow, text_column, tru
 from opik_verify_nb.sources.tables.sheet import Sheet
 
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", "–", "—")
-# The words after the English ones are what spreadsheets in other languages write.
-TRUE: tuple[str, ...] = (
-    "true",
-    "1",
-    "1.0",
-    "1,0",
-    "yes",
-    "y",
-    "t",
-    "pass",
-    "passed",
-    "✓",
-    "✔",
-    "✅",
-)
-TRUE += ("wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
-FALSE: tuple[str, ...] = (
-    "false",
-    "0",
-    "0.0",
-    "0,0",
-    "no",
-    "n",
-    "f",
-    "fail",
-    "failed",
-    "✗",
-    "✘",
-    "❌",
-)
-FALSE += ("falsch", "faux", "falso", "onwaar")
+# Spreadsheets write booleans in the user's language.
+_YES = ("true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "yes", "y", "t")
+_NO = ("false", "falsch", "faux", "falso", "onwaar", "no", "n", "f", "0", "0.0", "0,0")
+TRUE = (*_YES, "1", "1.0", "1,0", "pass", "passed", "✓", "✔", "✅")
+FALSE = (*_NO, "fail", "failed", "✗", "✘", "❌")
+_NO_ERROR = (*MISSING, *_NO, "ok", "success", "no error", "{}", "[]")
 
 _NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d{1,4})?|inf|infinity)"
 _MAYBE_TYPED = r"(?i)\s*(true|false|[\d.,e+\x{a0}\x{202f}-]+)\s*"
@@ -68,6 +43,11 @@ def among(cells: pd.Series, words: Iterable[str]) -> Mask:
     return pc.is_in(text, pa.array(list(words), pa.large_string())).to_numpy()
 
 
+def present(cells: pd.Series) -> pd.Series:
+    """Like `trimmed`, and the words for no value are missing too."""
+    return trimmed(cells).mask(among(cells, MISSING))
+
+
 def flags(sheet: Sheet, cells: pd.Series) -> pd.arrays.BooleanArray:
     """A column of results as true, false or missing."""
     codes, spellings = pd.factorize(cells, use_na_sentinel=False)
@@ -80,6 +60,21 @@ def flags(sheet: Sheet, cells: pd.Series) -> pd.arrays.BooleanArray:
         "Write true or false, or leave the cell empty for a missing result.",
     )
     return pd.arrays.BooleanArray(true, missing)
+
+
+def errors(sheet: Sheet, cells: pd.Series) -> pd.Series:
+    """Why each task crashed; missing where the cell says that it did not.
+
+    A word misread as a crash fails its run on both sides, which would hide a regression.
+    """
+    crashes = cells.mask(among(cells, _NO_ERROR))
+    sheet.refuse(
+        cells,
+        _matches(crashes, r"\s*-?\d*[.,]\d*[1-9]\d*(e-?\d+)?\s*"),
+        "is a measurement, but this column says why a task crashed",
+        "Rename the column to score.error or data.error.",
+    )
+    return crashes
 
 
 def number_text(sheet: Sheet, cells: pd.Series, *, score: bool = False) -> tuple[Floats, pd.Series]:
@@ -150,33 +145,33 @@ def typed(sheet: Sheet, cells: pd.Series) -> pd.Series:
             return pd.Series(pd.Int64Dtype().__from_arrow__(whole))
     codes, spellings = pd.factorize(cells)
     words = trimmed(pd.Series(spellings))
-    values = _typed_words(sheet, words.mask(among(words, MISSING)))
+    values = _typed_words(sheet, present(words))
     return pd.Series((words if values is None else values).array.take(codes, allow_fill=True))
 
 
 def _typed_words(sheet: Sheet, words: pd.Series) -> pd.Series | None:
-    present = words.notna().to_numpy()
-    if not present.any():
+    filled = words.notna().to_numpy()
+    if not filled.any():
         return None
-    if among(words, ("true", "false"))[present].all():
-        return pd.Series(pd.arrays.BooleanArray(among(words, ["true"]), ~present))
-    if not _matches(words, _QUANTITY)[present].all():
+    if among(words, ("true", "false"))[filled].all():
+        return pd.Series(pd.arrays.BooleanArray(among(words, ["true"]), ~filled))
+    if not _matches(words, _QUANTITY)[filled].all():
         return None
     text = words
-    if _points_may_group(sheet) or not _matches(words, _NUMBER)[present].all():
+    if _points_may_group(sheet) or not _matches(words, _NUMBER)[filled].all():
         text, unclear = _plain_numbers(sheet, words)
-        if unclear.any() or not _matches(text, _NUMBER)[present].all():
+        if unclear.any() or not _matches(text, _NUMBER)[filled].all():
             return None
     values = pd.Series(_floats(text))
     if values.nunique() < text.str.replace(r"\.0+$", "", regex=True).nunique():
         return None
-    whole = (values[present] % 1 == 0).all() and values.abs().max() <= 2**53
+    whole = (values[filled] % 1 == 0).all() and values.abs().max() <= 2**53
     return values.astype("Int64" if whole else "Float64")
 
 
 def _plain_numbers(sheet: Sheet, cells: pd.Series) -> tuple[pd.Series, Mask]:
     """Numbers as programs write them, and which of them could be read in two ways."""
-    text = trimmed(cells).mask(among(cells, MISSING)).str.lower()
+    text = present(cells).str.lower()
     if not _matches(text.dropna(), r"-?\d*[.,]?\d*").all():
         text = text.str.strip("$€£ \u00a0").str.replace("−", "-", regex=False)
         spaced = _matches(text, rf"[+-]?\d{{1,3}}({_GAP}\d{{3}})*([.,]\d*)?({_GAP}?%)?")

@@ -14,7 +14,10 @@ SPELLINGS: Mapping[str, tuple[str, ...]] = {
     "passed": (),
     "error": (),
     "duration_ms": ("latency_ms",),
-    "duration_s": ("duration_sec", "duration_seconds", "latency_s", "latency_seconds"),
+    "duration_s": (
+        *("duration_sec", "duration_secs", "duration_seconds"),
+        *("latency_s", "latency_sec", "latency_secs", "latency_seconds"),
+    ),
     "cost": ("cost_usd",),
     "input": (),
     "expected": (),
@@ -91,8 +94,11 @@ def find_layout(label: str, headers: Sequence[str], columns: Mapping[str, str]) 
             redacted=f"{label} has no item_id column.",
         )
 
-    # Where even our own names are capitalised, capitals are a style and not part of a name.
-    styled = any(not header.islower() for header in ours.values() if header not in mapped.values())
+    # Where every header has the same capitals, they are a style and not part of a name.
+    styled = any(
+        all(header.strip() == style(header.strip()) for header in headers)
+        for style in (str.upper, str.title, str.capitalize)
+    )
     rest = [(name, header) for name, header in mapped.items() if name not in SPELLINGS]
     for header in free:
         if header not in ours.values():

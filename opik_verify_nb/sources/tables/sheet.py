@@ -1,6 +1,6 @@
 """A table as text, before any column has a meaning. Every format is read into one."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time
@@ -13,11 +13,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from opik_verify_nb.evidence.arrays import Mask, arrow, text_column
+from opik_verify_nb.evidence.arrays import Ints, Mask, arrow, text_column
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.sources.limits import MAX_COLUMNS, MAX_DEPTH, MAX_ROWS, check_limit
 from opik_verify_nb.sources.tables.columns import is_ours
 from opik_verify_nb.sources.values import as_text
+
+_OF_ONE_TYPE = {"string", "boolean", "integer", "floating", "mixed-integer-float"}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -88,16 +90,22 @@ def make_sheet(
 
 
 def _without_filler(frame: pd.DataFrame) -> pd.DataFrame:
-    suspects = None
-    for header in frame:
+    empty = _rows_of(frame, {header: ["", None] for header in frame})
+    repeated = _rows_of(frame, {header: [header.strip()] for header in frame})
+    filler = np.concatenate([empty, repeated])
+    return frame.iloc[np.delete(np.arange(len(frame)), filler)] if len(filler) else frame
+
+
+def _rows_of(frame: pd.DataFrame, words: Mapping[str, Sequence[str | None]]) -> Ints:
+    """The rows in which every cell is one of its column's `words`."""
+    rows = np.arange(len(frame))
+    for header, allowed in words.items():
         cells = arrow(frame[header])
-        text = pc.utf8_trim(cells if suspects is None else cells.take(suspects), " \t\ufeff")
-        filler = pc.is_in(text, pa.array(["", header.strip(), None], pa.large_string()))
-        found = np.flatnonzero(filler.to_numpy())
-        suspects = found if suspects is None else suspects[found]
-        if not len(suspects):
-            return frame
-    return frame.iloc[np.delete(np.arange(len(frame)), [] if suspects is None else suspects)]
+        text = pc.utf8_trim(cells.take(rows) if len(rows) < len(cells) else cells, " \t\ufeff")
+        rows = rows[pc.is_in(text, pa.array(allowed, pa.large_string())).to_numpy()]
+        if not len(rows):
+            break
+    return rows
 
 
 def frame_sheet(
@@ -137,8 +145,8 @@ def _text_columns(
 
 
 def _column_text(values: pd.Series) -> pd.Series:
-    if values.dtype.kind in "iuf" or pd.api.types.infer_dtype(values) in {"string", "boolean"}:
-        with suppress(UnicodeError, TypeError, pa.ArrowException):
+    if pd.api.types.infer_dtype(values) in _OF_ONE_TYPE:
+        with suppress(UnicodeError, TypeError, OverflowError, pa.ArrowException):
             return _arrow_text(pa.array(values, from_pandas=True))
     return cells_text(values.astype(object).where(values.notna(), None))
 
@@ -178,6 +186,8 @@ def cell_text(cell: Any) -> str:
             return str(cell.date())
         case int() | Decimal() | date():
             return str(cell)
+        case BaseException():
+            return repr(cell)  # Its text may be empty, which would read as no error.
         case dict() | list() | tuple() | set() | frozenset():
             return as_text(_plain(cell)) or ""
     return str(cell)

@@ -14,11 +14,11 @@ from opik_verify_nb.evidence.experiment import RUN_COLUMNS, TEXT, Experiment, In
 from opik_verify_nb.sources.tables import cells
 from opik_verify_nb.sources.tables.columns import Layout, check_results, find_layout
 from opik_verify_nb.sources.tables.sheet import Sheet
+from opik_verify_nb.sources.tables.totals import ends_in_total
 from opik_verify_nb.sources.values import as_text
 
 # Names that the frames of runs use for themselves.
 _RESERVED = {"item", "item_id", "run", "side", "passed", *RUN_COLUMNS}
-_NO_ERROR = (*cells.MISSING, "false", "falsch", "faux", "falso", "no", "0", "0.0", "{}", "[]")
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def _tag_headers(layout: Layout) -> list[str]:
 
 def _experiment(sheet: Sheet, layout: Layout) -> Experiment:
     name, notes = sheet.path.stem if sheet.path else "table", []
-    if _ends_in_total(sheet, layout):
+    if ends_in_total(sheet, layout):
         sheet = replace(sheet, frame=sheet.frame.iloc[:-1])
         notes.append(f"{name}: the last row is a total, and was left out.")
     if sheet.frame.empty:
@@ -133,24 +133,18 @@ def _experiment(sheet: Sheet, layout: Layout) -> Experiment:
     )
 
 
-def _ends_in_total(sheet: Sheet, layout: Layout) -> bool:
-    """Whether the last row is a spreadsheet's sum: named so, and with no pass or fail."""
-    last = sheet.frame.tail(1)
-    totals = ("total", "total:", "totals", "grand total")
-    if not cells.among(last[layout.ours["item_id"]], totals).any():
-        return False
-    if cells.among(sheet.frame[layout.ours["item_id"]], totals).sum() > 1:
-        return False
-    results = last[layout.ours["passed"]] if "passed" in layout.ours else pd.Series([None])
-    crashed = "error" in layout.ours and last[layout.ours["error"]].notna().any()
-    return not crashed and not cells.among(results, cells.TRUE + cells.FALSE).any()
-
-
 def _group(sheet: Sheet, written: pd.Series) -> _Grouping:
     item, spellings = pd.factorize(written, use_na_sentinel=False)
     ids = cells.trimmed(cells.plain_lines(pd.Series(spellings)))
     sheet.refuse(
         written, ids.isna().to_numpy()[item], "is no id", "Give the row an id, or remove it."
+    )
+    # Different items would become the runs of one, where a pass hides a failure.
+    sheet.refuse(
+        written,
+        truth(ids.str.fullmatch(r"\d[.,]\d+[eE]\+\d\d"))[item],
+        "is an id that was rounded as a number",
+        "Export the table again, and keep the ids as text.",
     )
     if not ids.array.equals(spellings.array):
         sheet.refuse(
@@ -169,18 +163,17 @@ def _run_columns(sheet: Sheet, ours: Mapping[str, pd.Series]) -> dict[str, objec
     if "run" in ours:
         labels = cells.typed(sheet, ours["run"])
         if labels.dtype != "Int64":
-            labels = cells.trimmed(ours["run"])
+            labels = cells.present(ours["run"])
         elif not labels.hasnans:
             labels = labels.astype("int64")
         runs["run"] = labels
     if "output" in ours:
         runs["output"] = ours["output"]
     if "error" in ours:
-        # Any text here fails the run, so the words for "no error" must not count.
-        runs["error"] = ours["error"].mask(cells.among(ours["error"], _NO_ERROR))
+        runs["error"] = cells.errors(sheet, ours["error"])
     for link in ("trace_id", "trace_url"):
         if link in ours:
-            runs[link] = ours[link].mask(cells.among(ours[link], cells.MISSING)).str.strip()
+            runs[link] = cells.present(ours[link])
     figures = [("duration_s", "duration_ms", 1000), ("duration_ms", "duration_ms", 1)]
     for column, figure, factor in [*figures, ("cost", "cost", 1)]:
         if column in ours:
