@@ -144,9 +144,8 @@ def _gather(arriving: Iterator[bytes], deadline: float) -> bytes:
 
 
 def _unzip(zipped: bytes) -> bytes:
-    """In one step, into a buffer of the size that ends a gzip stream: half of httpx's time."""
-    size = min(int.from_bytes(zipped[-4:], "little"), 64 * len(zipped))
-    body = zipped and zlib.decompress(zipped, wbits=31, bufsize=size)
+    """In one call, which runs beside other threads. httpx would wait for them at every chunk."""
+    body = zipped and zlib.decompress(zipped, wbits=31, bufsize=8 * len(zipped))
     _check_size(len(body))
     return body
 

@@ -147,6 +147,12 @@ def test_rows_that_lag_the_count_block_and_a_count_that_lags_does_not(server, id
     assert "12 of the 13 runs" in fault(ids[1]).message
 
 
+def test_a_repeated_row_blocks_even_where_the_count_lags(server, ids):
+    server.experiments[ids[0]]["trace_count"] = 7
+    on_second_page(server, lambda page: Reply(200, page | {"content": page["content"][:1] * 5}))
+    assert "twice" in fault(ids[0]).message
+
+
 def test_an_experiment_without_runs_or_still_running_blocks(server, verify):
     suite = server.add_suite()
     baseline = suite.add_experiment("baseline")

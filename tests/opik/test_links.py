@@ -19,6 +19,7 @@ PAGE = f"https://www.comet.com/opik/acme/projects/{SUITE}/experiments/{SUITE}/co
         (f"{PAGE}?row={SUITE}&experiments=" + quote(f'["{A}", "{B}"]'), (A, B)),
         (f"<{PAGE}?experiments=" + quote(quote(f'["{A}"]')) + ">", (A,)),
         (f'http://localhost:5173/default/experiments/{SUITE}/compare?experiments=["{A}"]', (A,)),
+        (f'{PAGE}?experiments=["E1","E2"].', ("E1", "E2")),
         ("support", None),
         (f"{A}.csv", None),
         ("https://example.com/results.csv", None),

@@ -5,8 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from opik_verify_nb.evidence.experiment import TEXT
-from opik_verify_nb.sources.values import as_text, data_frame
+from opik_verify_nb.sources.values import as_text, data_frame, text_array
 
 INPUT_FIELDS = ("input", "question", "user_input", "query", "prompt")
 EXPECTED_FIELDS = ("expected_output", "expected", "expected_answer", "reference", "ground_truth")
@@ -25,7 +24,8 @@ def item_content(contents: Sequence[Mapping[str, Any]]) -> tuple[pd.DataFrame, p
         expected.append(_take(rest, EXPECTED_FIELDS))
         inputs.append(as_text(rest or None) if given is None else given)
         others.append(rest)
-    return pd.DataFrame({"input": inputs, "expected": expected}, dtype=TEXT), data_frame(others)
+    columns = {"input": text_array(inputs), "expected": text_array(expected)}
+    return pd.DataFrame(columns, copy=False), data_frame(others)
 
 
 def _take(content: dict[str, Any], names: tuple[str, ...]) -> str | None:

@@ -7,6 +7,7 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 from opik_verify_nb.evidence.errors import VerifyError
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_ID = re.compile(r"[\w-]+")
 _WORKSPACE = re.compile(r"/([^/]+)/(?:projects/[^/]+/)?experiments(?:/|$)")
 _OPIK_PATH = re.compile(r"/opik/|/compare/?$|/projects/[^/]+/(?:experiments|test-suites|traces)")
 
@@ -22,7 +23,7 @@ def experiment_ids(text: str) -> tuple[str, ...] | None:
     """
     text = text.strip().strip("<>")
     if _UUID.fullmatch(text):
-        return (text.lower(),)
+        return (tidy_id(text),)
     if not re.match(r"https?://", text, re.IGNORECASE):
         return None
     try:
@@ -33,15 +34,25 @@ def experiment_ids(text: str) -> tuple[str, ...] | None:
     if listed is None and not _OPIK_PATH.search(url.path):
         return None
     # Chat tools encode a pasted link a second time.
-    written = unquote(" ".join(listed or ())).lower()
-    ids = tuple(_UUID.findall(written))
-    if not ids or re.search(r"\w", _UUID.sub("", written)):
+    written, closed, _ = unquote(" ".join(listed or ())).partition("]")
+    ids = tuple(map(tidy_id, _ID.findall(written)))
+    if not ids or not (closed or all(map(_UUID.fullmatch, ids))):
         raise VerifyError(
             "unreadable_source",
             "This Opik address names no experiment, or was cut short.",
             "Select the experiments in Opik, press Compare and copy the whole address.",
         )
     return ids
+
+
+def tidy_id(text: str) -> str:
+    """An id as Opik writes it."""
+    return text.lower() if _UUID.fullmatch(text) else text
+
+
+def could_be_id(text: str) -> bool:
+    """Whether text is one word, with no sign of being a path or an address."""
+    return bool(_ID.fullmatch(text))
 
 
 def pasted_place(text: str) -> tuple[str, str | None] | None:

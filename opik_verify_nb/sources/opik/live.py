@@ -12,7 +12,7 @@ from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.sources.opik import assemble, traces
 from opik_verify_nb.sources.opik.columns import Columns
 from opik_verify_nb.sources.opik.connection import Server, connect, short_read
-from opik_verify_nb.sources.opik.links import Links, experiment_ids
+from opik_verify_nb.sources.opik.links import Links, could_be_id, experiment_ids
 from opik_verify_nb.sources.opik.pages import Pages, still_running
 from opik_verify_nb.sources.opik.reading import Reading
 from opik_verify_nb.sources.opik.versions import plan_of, read_history
@@ -82,13 +82,13 @@ def align_judges(experiments: Sequence[Experiment]) -> list[Experiment]:
 
 def _ids(reference: str) -> tuple[str, ...]:
     ids = experiment_ids(reference)
-    if ids is None:
+    if ids is None and not could_be_id(reference):
         raise VerifyError(
             "unreadable_source",
             "A reference is neither an Opik experiment id nor an experiment's address.",
             "Copy the id or the address from the experiment's page in Opik.",
         )
-    return ids
+    return ids or (reference,)
 
 
 def _read_group(
@@ -148,5 +148,5 @@ def _check_totals(before: Record, after: Record, read: Experiment, repeated: boo
     # A count below the runs read is only an aggregate that lags.
     if len(read.runs) < (before.trace_count or 0):
         raise short_read(f"{len(read.runs):,} of the {before.trace_count:,} runs of {read.name}")
-    if repeated and before.trace_count is None:
+    if repeated and len(read.runs) != before.trace_count:
         raise short_read(f"an item of {read.name} twice, perhaps in place of another")

@@ -12,6 +12,7 @@ from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.sources.http import NotFound
 from opik_verify_nb.sources.opik.connection import LIST_SIZE, Server, connect
+from opik_verify_nb.sources.opik.links import tidy_id
 from opik_verify_nb.sources.opik.live import align_judges, read_records
 from opik_verify_nb.sources.opik.wire import Named, Page, Record
 from opik_verify_nb.sources.selection import Selection
@@ -44,7 +45,7 @@ def choose_pair(
     """
     with connect(client) as server:
         suite = _find_suite(server, name, project)
-        pinned = [server.record(baseline_id.strip().lower())] if baseline_id else []
+        pinned = [server.record(tidy_id(baseline_id.strip()))] if baseline_id else []
         listed = server.listing("experiments", Page[Record], datasetId=suite.id)
         search = _Search(server, task_only)
         newer = takewhile(lambda record: not pinned or record.id != pinned[0].id, listed)

@@ -1,5 +1,6 @@
 """What only traces and spans show: why a task crashed, who judged, and the task's own figures."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
@@ -14,6 +15,7 @@ from opik_verify_nb.sources.opik.wire import Page, Span, Trace
 
 JUDGE_TAG = "__opik_eval_internal__"
 SPANS_PER_REQUEST = 2000
+_SCORING_SPAN = "metrics_calculation"
 _BULKY = ["input", "output", "metadata"]
 _MARGIN_SECONDS = 60
 
@@ -39,11 +41,12 @@ def judge_models(server: Server, project_id: str, trace_id: str) -> set[str]:
         "trace_id": trace_id,
         "size": 200,
         "truncate": True,
-        "exclude": '["input","output","metadata"]',
+        "exclude": json.dumps(_BULKY),
     }
     page = server.glance("spans", Page[Span], params=params)
     _, judging = split_spans(page.content if page else [])
-    return {span.model for span in judging if span.model}
+    # A call that failed and was retried has the name asked for, not the one that answered.
+    return {span.model for span in judging if span.model and not span.error_info}
 
 
 def split_spans(spans: Sequence[Span]) -> tuple[list[Span], list[Span]]:
@@ -51,7 +54,9 @@ def split_spans(spans: Sequence[Span]) -> tuple[list[Span], list[Span]]:
     children = defaultdict(list)
     for span in spans:
         children[span.parent_span_id].append(span)
-    judging = [span for span in spans if JUDGE_TAG in (span.tags or ())]
+    judging = [
+        span for span in spans if JUDGE_TAG in (span.tags or ()) or span.name == _SCORING_SPAN
+    ]
     for span in judging:  # grows as it is walked
         judging.extend(children.pop(span.id, ()))
     ids = {span.id for span in judging}

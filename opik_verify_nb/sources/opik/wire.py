@@ -154,7 +154,9 @@ class Span(Struct, gc=False):
     id: str
     trace_id: str | None = None
     parent_span_id: str | None = None
+    name: str | None = None
     tags: tuple[str, ...] | None = None
+    error_info: ErrorInfo | None = None
     model: str | None = None
     duration: float | None = None
     total_estimated_cost: float | None = None
