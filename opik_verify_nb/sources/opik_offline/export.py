@@ -60,9 +60,15 @@ class _Export(Struct):
 class _Dataset(Struct):
     """The suite's latest version on the day of the export, without item ids."""
 
-    id: str
-    name: str
     items: list[Raw]
+    dataset: Named | None = None
+    # `opik export dataset` writes these in place of `dataset`.
+    id: str | None = None
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.dataset:
+            self.id, self.name = self.dataset.id, self.dataset.name
 
 
 def read_export(document: dict[str, Any], path: Path, task_only: bool) -> Experiment:

@@ -65,7 +65,7 @@ def from_json(values: list[Any], path: Path, columns: Mapping[str, str], task_on
     def read(rows: list[Any]) -> Found:
         sheet = records_sheet([rows], path)
         headers = find_headers(path.name, list(dict.fromkeys(key for row in rows for key in row)))
-        return headers and read_ui_export(sheet, headers, rows)
+        return read_ui_export(sheet, headers, rows) if headers else None
 
     return mending(read, records)
 

@@ -86,7 +86,7 @@ def read_report(document: dict[str, Any], path: Path | None) -> Experiment:
         suite_name=report.suite_name,
         items_total=report.items_total,
         measured="task",
-        data_is_content=in_order,
+        data_is_content=in_order and all(echoes),
         losses={"tags": WITH_SUITE} if tagless else {},
         notes=(f"{name}: a report records no cost, suite version or judge model.",),
     )

@@ -49,7 +49,7 @@ def rows_experiment(
             "unreadable_source", f"{info.name} holds no item.", "Run or export it again."
         )
     columns = Columns([OWN], compare_inputs=inputs_seen)
-    columns.add(rows)
+    columns.add(sorted(rows, key=lambda row: row.id, reverse=True))  # the server's order
     side = columns.sides[OWN]
     runs, checks = side.frames()
     items = assemble.item_frames(columns.rows)

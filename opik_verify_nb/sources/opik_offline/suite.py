@@ -9,6 +9,7 @@ from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment, Info, Loss
 from opik_verify_nb.sources.opik.versions import Plan
 from opik_verify_nb.sources.opik.wire import ExecutionPolicy, Row
+from opik_verify_nb.sources.opik_offline.mend import mending
 from opik_verify_nb.sources.opik_offline.rows import WITH_SUITE, rows_experiment, shaped, without_id
 from opik_verify_nb.sources.values import as_text
 
@@ -35,8 +36,12 @@ def read_suite(source: Any) -> Experiment:
             ) from error
     losses: dict[Loss, str] = {"checks": WITH_SUITE} if plan.assertions is None else {}
     info = replace(info, items_total=len(items), losses=losses)
-    rows = shaped([_row(item) for item in items], list[Row[Any]], "data")
-    return replace(rows_experiment(info, rows, plan=plan), info=info)
+
+    def read(plain: Any) -> Experiment:
+        rows = shaped([_row(item) for item in plain], list[Row[Any]], "data")
+        return replace(rows_experiment(info, rows, plan=plan), info=info)
+
+    return mending(read, items)
 
 
 def _fetch(source: Any, info: Info) -> tuple[list[Any], Plan, Info]:

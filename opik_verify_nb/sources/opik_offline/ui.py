@@ -43,6 +43,8 @@ def read_ui_export(
     Raises:
         VerifyError: It has no results, its rows cannot be told apart, or a cell cannot be read.
     """
+    if headers.id and cells.among(sheet.frame[headers.id].tail(1), ["total"]).any():
+        sheet = replace(sheet, frame=sheet.frame.iloc[:-1])  # a spreadsheet's sum
     fields = (
         partial(from_cells, sheet) if records is None else partial(from_records, sheet, records)
     )
@@ -51,8 +53,9 @@ def read_ui_export(
     experiments = []
     for name, side in headers.sides.items():
         runs, crashed = _runs(sheet, side, fields)
-        rows = [
-            Row(*item, experiment_items=run) for *item, run in zip(ids, data, runs, strict=True)
+        rows: list[Row] = [
+            Row(id, content, experiment_items=run)
+            for id, content, run in zip(ids, data, runs, strict=True)
         ]
         errors = {ids[row]: CRASHED for row in crashed}
         experiment = rows_experiment(_info(sheet, headers, name), rows, errors=errors)
@@ -173,7 +176,7 @@ def _scores(sheet: Sheet, side: Mapping[str, str]) -> list[list[Score]]:
 
 def _info(sheet: Sheet, headers: Headers, name: str) -> Info:
     side, with_id = headers.sides[name], _NAMED_ID.fullmatch(name)
-    path = sheet.path and str(sheet.path.resolve())
+    path = str(sheet.path.resolve()) if sheet.path else None
     label = name or (sheet.path.stem if sheet.path else "export")
     supply = WITH_SUITE
     if name:

@@ -12,6 +12,9 @@ _BY_RESULT = re.compile(rf"(.*?\.)??(?:{_RESULT})", re.IGNORECASE | re.DOTALL)
 _BY_FIGURE = re.compile(rf"(.*?\.)??(?:{_FIGURE})", re.IGNORECASE | re.DOTALL)
 _RUN_FIELD = re.compile(rf"{_FIGURE}|{_RESULT}|output(?:\..+)?", re.IGNORECASE | re.DOTALL)
 _NESTED = re.compile(r"dataset\.|(?:.*\.)?(?:output|comments|feedback_scores)\.", re.IGNORECASE)
+_SPACED = re.compile(
+    r"feedback scores|total estimated cost|assertion \d+(?=\.)| reason$", re.IGNORECASE
+)
 _PLAIN_TABLE = re.compile(r"passed|item_id|run|score\..+", re.IGNORECASE)
 
 
@@ -37,7 +40,7 @@ def find_headers(label: str, written: Sequence[str]) -> Headers | None:
         VerifyError: Two headers mean the same.
     """
     shouted = all(header == header.upper() for header in written)
-    names = {h.strip().lower() if shouted else h.strip(): h for h in written}
+    names = {_joined(h.strip().lower() if shouted else h.strip()): h for h in written}
     if any(map(_PLAIN_TABLE.fullmatch, names)):
         return None
     data = {name[8:]: header for name, header in names.items() if name[:8].lower() == "dataset."}
@@ -47,7 +50,7 @@ def find_headers(label: str, written: Sequence[str]) -> Headers | None:
     if len(names) < len(written):
         raise VerifyError(
             "unreadable_source",
-            f"{label} has two columns that differ only in their padding.",
+            f"{label} has two columns that mean the same.",
             "Export it again.",
         )
     sides = {
@@ -60,6 +63,11 @@ def find_headers(label: str, written: Sequence[str]) -> Headers | None:
     }
     id_header = next((header for name, header in names.items() if name.lower() == "id"), None)
     return Headers(id=id_header, data=data, sides=sides)
+
+
+def _joined(header: str) -> str:
+    """`Feedback Scores` and its kin as Opik spells them, lest a column be passed over."""
+    return _SPACED.sub(lambda words: words[0].lower().replace(" ", "_"), header)
 
 
 def _prefixes(names: list[str], has_data: bool) -> list[str]:
