@@ -22,6 +22,7 @@ import pyarrow.parquet as pq
 from opik_verify_nb.evidence.arrays import text_column
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import TEXT, Experiment, Info
+from opik_verify_nb.evidence.secrets import without_secrets
 
 FORMAT = 1
 BATCH = 1000
@@ -117,7 +118,7 @@ def _encode(experiment: Experiment) -> bytearray:
     info = {field.name: getattr(experiment.info, field.name) for field in fields(Info)}
     manifest = {
         "format": FORMAT,
-        "info": info | {"path": None},
+        "info": info | {"path": None, "config": without_secrets(experiment.info.config)},
         "frames": {
             name: {"rows": len(frame), "columns": [_describe(frame[column]) for column in frame]}
             for name, frame in frames.items()

@@ -67,6 +67,17 @@ def test_frames_that_span_many_batches_are_restored(tmp_path, monkeypatch):
     assert_restored(demo_inputs("hold")[1], tmp_path / "new folder" / "saved.parquet")
 
 
+def test_a_key_that_was_logged_in_the_config_is_not_saved(tmp_path):
+    demo = demo_inputs("hold")[1]
+    config = {"llm": {"apiKey": "hunter2", "max_tokens": 5}, "urls": ["https://me:hunter2@db"]}
+    path = replace(demo, info=replace(demo.info, config=config)).save(tmp_path / "saved.parquet")
+    assert b"hunter2" not in path.read_bytes()
+    assert load(path).info.config == {
+        "llm": {"apiKey": "(secret)", "max_tokens": 5},
+        "urls": ["https://(secret)@db"],
+    }
+
+
 def test_a_file_of_format_1_still_opens():
     experiment = load(FORMAT_1)
     assert values(experiment.items["item_id"]) == ["007", "b", "never-run"]
