@@ -142,7 +142,7 @@ def notes(pair: Pair | None) -> Iterator[str]:
     ]
     for name, own, other in zip(SIDES, recorded, recorded[::-1], strict=True):
         if alone := [fact for fact in own if own[fact] and not other[fact]]:
-            yield f"Only the {name} records these, so the sides may differ in them: {', '.join(alone)}."
+            yield f"Only the {name} records these, so they may differ unseen: {', '.join(alone)}."
 
 
 def _about(comparison: Comparison, items: Ints) -> pd.DataFrame:
