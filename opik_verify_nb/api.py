@@ -8,6 +8,7 @@ from typing import Any
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.pair import pair_up
+from opik_verify_nb.gate.case.audit import with_cases
 from opik_verify_nb.gate.case.policy import CasePolicy
 from opik_verify_nb.gate.decision import Caveat, Decision, block, decide
 from opik_verify_nb.gate.policies import PolicyLike, read_policy
@@ -68,6 +69,8 @@ def verify(
         loaded = [as_cases(experiment) for experiment in loaded]
     split = 2 + len(reruns[0])
     pair = pair_up(loaded[0], loaded[1], loaded[2:split], loaded[split:], redact=case.redact)
+    if isinstance(applied, CasePolicy):
+        pair = with_cases(pair, applied)
     return Verdict(decide(replace(case, pair=pair)), client)
 
 

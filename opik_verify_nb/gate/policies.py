@@ -8,7 +8,7 @@ from typing import Any
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.guardian.document import parse_json, without_collection
 from opik_verify_nb.gate.case.manifest import CASES, KEYS
-from opik_verify_nb.gate.case.policy import CasePolicy, is_json
+from opik_verify_nb.gate.case.policy import CasePolicy, check_yaml_size, is_json
 from opik_verify_nb.gate.criterion import AnyPolicy
 from opik_verify_nb.gate.policy_file import find_policy_file, parse_document, read_document
 from opik_verify_nb.gate.release.keys import known_keys
@@ -44,6 +44,7 @@ def _case_policy(values: Mapping[Any, Any], path: Path | None = None) -> CasePol
 
 
 def _parse(content: bytes, path: Path) -> Mapping[Any, Any]:
+    check_yaml_size(content, path)
     if not is_json(path):
         return parse_document(content, path.name)
     # The YAML parser reads JSON too, but takes minutes over a long manifest.

@@ -55,7 +55,7 @@ def load(
         VerifyError: The source cannot be read, or holds more than one experiment.
     """
     if _is_langfuse(source):
-        experiment = _read_langfuse(source, data, client)
+        experiment = _read_langfuse(source, data)
     else:
         found = read(source, columns=columns, client=client, task_only=task_only)
         experiment = _only(found, name, experiment_id)
@@ -93,7 +93,7 @@ def read(
     if isinstance(source, Experiment):
         return (source,)
     if _is_langfuse(source):
-        return (_read_langfuse(source, None, client),)
+        return (_read_langfuse(source, None),)
     if is_sdk(source, "Experiment"):
         source = source.id
     if stored := _read_stored(source, client, task_only):
@@ -136,10 +136,10 @@ def _is_langfuse(source: Any) -> bool:
     return type(source).__module__.startswith("langfuse")
 
 
-def _read_langfuse(result: Any, dataset: Any, client: Any) -> Experiment:
+def _read_langfuse(result: Any, dataset: Any) -> Experiment:
     from opik_verify_nb.sources.langfuse.result import read_result
 
-    return read_result(result, dataset=dataset, client=client)
+    return read_result(result, dataset=dataset)
 
 
 def _read_items(data: Any, columns: Mapping[str, str], client: Any) -> Experiment:

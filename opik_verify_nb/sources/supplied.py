@@ -38,6 +38,9 @@ def with_identity(
     given: dict[str, Any] = {key: str(value) for key, value in facts.items() if value is not None}
     for key, value in given.items():
         _check_agrees(info, key.replace("suite", "dataset"), getattr(info, key), value)
+    if not isinstance(evaluator_versions or {}, Mapping):
+        step = 'Write evaluator_versions={"correct": "2"}.'
+        raise VerifyError("bad_option", "evaluator_versions is not a mapping.", step)
     if evaluator_versions:
         versions = {str(name): str(version) for name, version in evaluator_versions.items()}
         for name, version in versions.items():

@@ -150,6 +150,24 @@ def test_a_manifest_too_long_for_yaml_is_written_only_as_json(tmp_path):
     assert len(read_policy(policy.save(tmp_path / "cases.json")).cases) == 6000
 
 
+def test_a_yaml_manifest_past_the_limit_is_refused_unread(tmp_path):
+    (tmp_path / "cases.yaml").write_text("mode: all-required\n" + "#" * 2**21)
+    found = ov.verify(OLD, CANDIDATES["clean"][0], tmp_path / "cases.yaml")
+    assert (found.status, "2 MiB" in found.reason) == ("blocked", True)
+
+
+def test_a_required_case_that_neither_side_has_is_an_item():
+    policy = reviewed(loaded("old", [("A", 1), *GOOD]))
+    found = ov.verify(OLD, CANDIDATES["clean"][0], policy)
+    assert codes(found) == ["required-case-missing"] * 2
+    assert list(found.items["change"]) == ["missing", "still_passing", "still_passing"]
+
+
+def test_versions_that_are_no_mapping_are_refused():
+    with pytest.raises(ov.VerifyError, match="not a mapping"):
+        ov.load(OLD, evaluator_versions="1")
+
+
 def test_nothing_is_copied_from_the_policy():
     bare = pd.DataFrame(GOOD, columns=["item_id", "score.right"])
     found = ov.verify(OLD, bare, reviewed(OLD))

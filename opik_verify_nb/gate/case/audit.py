@@ -41,7 +41,7 @@ class Audit:
     """What a manifest finds in a comparison.
 
     Attributes:
-        pair: The pair, whose `ids` go on with the required cases that neither side has.
+        pair: The pair, which `with_cases` gave an item for each required case.
         items: The `item` of each of the manifest's cases.
         case: The position in the manifest of each `item`, or `NONE`.
         gaps: The findings about the evidence: `code` (a `Code`), `side`, `item` and `evaluator`,
@@ -167,14 +167,12 @@ def in_source_order(side: Side) -> Ints:
 @memo
 def audit(comparison: Comparison, manifest: Manifest) -> Audit:
     """Hold a comparison, scored with the manifest's evaluators, against the manifest."""
-    pair, ids = comparison.pair, manifest.cases["case_id"]
-    items = positions(ids, pair.ids)
-    if (absent := items == NONE).any():
-        items[absent] = len(pair) + np.arange(absent.sum())
-        pair = replace(pair, ids=pd.concat([pair.ids, ids[absent]], ignore_index=True))
+    pair = comparison.pair
+    items = positions(manifest.cases["case_id"], pair.ids)
+    assert NONE not in items, "The pair must come from `with_cases`."
     case = np.full(len(pair), NONE)
     case[items] = np.arange(len(items))
-    before, after = (_marks(comparison, side, len(pair)) for side in comparison.sides)
+    before, after = (_marks(comparison, side) for side in comparison.sides)
 
     gaps: list[Ints] = []
     wanted = take(manifest.cases["content_sha256"], case)
@@ -187,8 +185,7 @@ def audit(comparison: Comparison, manifest: Manifest) -> Audit:
         # The columns are three findings about a case, then one for each of its evaluators.
         codes = np.array([Code.UNEXPECTED, Code.CONTENT, Code.TASK, Code.NO_SCORE])
         gaps.append(_rows(codes[column.clip(max=3)], number, ran[row], (column - 3).clip(NONE)))
-        unrun = np.bincount(ran, minlength=len(pair))[items] == 0
-        gaps.append(_rows(Code.NO_CASE, number, items[unrun]))
+        gaps.append(_rows(Code.NO_CASE, number, items[side.present[items] == 0]))
     if same_experiment(*pair.experiments):
         gaps.append(_rows(Code.SAME_RUN))
     return Audit(
@@ -201,7 +198,8 @@ def audit(comparison: Comparison, manifest: Manifest) -> Audit:
     )
 
 
-def _marks(comparison: Comparison, side: Side, size: int) -> Marks:
+def _marks(comparison: Comparison, side: Side) -> Marks:
+    size = len(comparison.pair)
     width, evaluator = len(comparison.scoring.evaluators), evaluator_of(comparison, side)
 
     def by_run(results: Mask) -> Mask:
@@ -215,10 +213,9 @@ def _marks(comparison: Comparison, side: Side, size: int) -> Marks:
         return cells.reshape(size, width)
 
     scored = by_run(side.results >= FAIL) & ~by_run(side.results == MISSING)
-    due = np.pad(comparison.total, (0, size - len(comparison.total)), constant_values=1)
     doubtful = side.crashed | side.experiment.runs["state_unknown"].to_numpy()
     return Marks(
-        complete=runs_by_item(scored) == due[:, None],
+        complete=runs_by_item(scored) == comparison.total[:, None],
         failed=runs_by_item(by_run(side.results == FAIL)) > 0,
         unsuccessful=np.bincount(side.run_item[doubtful], minlength=size) > 0,
     )

@@ -41,13 +41,12 @@ class Evidence:
         for words, (_, rows) in zip(meanings, kinds, strict=True):
             sentence = words[0].upper() + words[1:]
             notes.append(f"{sentence}{_subjects(found, rows)}.")
-            items = distinct(rows["item"].to_numpy() + 1) - 1
-            shown = items[(items != NONE) & (items < len(comparison.pair))]
-            reviews.append(to_review(shown, f"{sentence}."))
-            if len(shown) < len(items):
+            if rows["item"].iloc[0] == NONE:
                 reviews.append(to_review(WHOLE_SUITE, notes[-1]))
+            else:
+                reviews.append(to_review(distinct(rows["item"].to_numpy()), f"{sentence}."))
         return replace(
-            _failed(found, comparison, gaps, self.limit, ", and ".join(meanings), " ".join(notes)),
+            _failed(found, gaps, self.limit, ", and ".join(meanings), " ".join(notes)),
             review=tuple(reviews),
         )
 
@@ -72,7 +71,7 @@ def baseline_failures(comparison: Comparison, manifest: Manifest) -> Criterion:
     if not found.comparable:
         return _NOT_COMPARABLE
     kind = "baseline failure", "without a reviewed exception"
-    criterion = _failures(comparison, found, found.unreviewed, Code.UNREVIEWED_FAILURE, *kind)
+    criterion = _failures(found, found.unreviewed, Code.UNREVIEWED_FAILURE, *kind)
     why = "The baseline fails this case, and no reviewed exception covers that."
     return replace(criterion, review=(to_review(criterion.items, why),))
 
@@ -86,7 +85,7 @@ def critical_cases(comparison: Comparison, manifest: Manifest) -> Criterion:
     if not found.comparable and not found.critical_failures.any():
         return _NOT_COMPARABLE
     kind = "failure", "on critical cases"
-    return _failures(comparison, found, found.critical_failures, Code.FAILED, *kind)
+    return _failures(found, found.critical_failures, Code.FAILED, *kind)
 
 
 def required_cases(comparison: Comparison, manifest: Manifest) -> Criterion:
@@ -95,7 +94,7 @@ def required_cases(comparison: Comparison, manifest: Manifest) -> Criterion:
         return _NOT_COMPARABLE
     kind = "new failure" if manifest.mode == PRESERVE else "failure", "on cases not marked critical"
     grid = found.blocking & ~found.critical_failures
-    return _failures(comparison, found, grid, Code.FAILED, *kind)
+    return _failures(found, grid, Code.FAILED, *kind)
 
 
 def meaning(code: int, side: int) -> str:
@@ -103,9 +102,7 @@ def meaning(code: int, side: int) -> str:
     return BY_NUMBER[code].meaning.format(side=SIDES[side])
 
 
-def _failures(
-    comparison: Comparison, found: Audit, grid: Mask, code: Code, noun: str, where: str
-) -> Criterion:
+def _failures(found: Audit, grid: Mask, code: Code, noun: str, where: str) -> Criterion:
     case, evaluator = np.nonzero(grid)
     finding = f"{count(len(case), noun)} {where}"
     if not len(case):
@@ -114,16 +111,14 @@ def _failures(
     rows = pd.DataFrame(
         {"code": int(code), "side": side, "item": found.items[case], "evaluator": evaluator}
     )
-    return _failed(found, comparison, rows, "none", finding, f"{finding}{_subjects(found, rows)}.")
+    return _failed(found, rows, "none", finding, f"{finding}{_subjects(found, rows)}.")
 
 
 def _met(limit: str, finding: str) -> Criterion:
     return Criterion(state="passed", threshold=0, observed=0, limit=limit, finding=finding, note="")
 
 
-def _failed(
-    found: Audit, comparison: Comparison, rows: pd.DataFrame, limit: str, finding: str, note: str
-) -> Criterion:
+def _failed(found: Audit, rows: pd.DataFrame, limit: str, finding: str, note: str) -> Criterion:
     items = rows["item"].to_numpy()
     first = np.append(found.critical, False)[items].argmax()
     return Criterion(
@@ -134,7 +129,7 @@ def _failed(
         finding=finding,
         note=note,
         remedy=_remedy(found, *rows.iloc[first]),
-        items=distinct(items[(items != NONE) & (items < len(comparison.pair))]),
+        items=distinct(items[items != NONE]),
     )
 
 

@@ -27,14 +27,13 @@ _NO_DATASET = (
 )
 
 
-def read_result(result: Any, *, dataset: Any = None, client: Any = None) -> Experiment:
+def read_result(result: Any, *, dataset: Any = None) -> Experiment:
     """Read an `ExperimentResult`. Nothing is fetched, so the runs have no cost.
 
     Args:
         result: What `run_experiment` returned.
         dataset: The `DatasetClient` or the list of items that it ran on. Without it, items that
             the SDK dropped are known only if `track_task` saw them crash.
-        client: Not needed: a result carries its own links.
 
     Raises:
         VerifyError: It is no result, or the dataset is not the one that ran.
