@@ -23,13 +23,15 @@ v = ov.verify(*sides, {{"subgroup_key": "category"}}, pass_threshold=RUNS)
 FIGURE_WIDGETS = """
 import ipywidgets
 from plotly.graph_objects import FigureWidget
-ipywidgets.VBox([FigureWidget(figure) for figure in list(v.figures().values())[:{plots}]])
+from opik_verify_nb.views.widget import tabs
+ipywidgets.VBox([FigureWidget(figure) for figure in {figures}])
 """
-# The overview has two plots. The other four are a click away, on their tabs.
+OVERVIEW = "[spec for _, spec in tabs.overview(v._decision).plots.values()]"
+# The overview has two plots. The other five are a click away, on their tabs.
 PAINTS = {
     "explorer": ("v.widget()", 2),
-    "its 2 plots as FigureWidgets": (FIGURE_WIDGETS.format(plots=2), 2),
-    "all 7 plots as FigureWidgets": (FIGURE_WIDGETS.format(plots=7), 7),
+    "its 2 plots as FigureWidgets": (FIGURE_WIDGETS.format(figures=OVERVIEW), 2),
+    "all 7 plots as FigureWidgets": (FIGURE_WIDGETS.format(figures="v.figures().values()"), 7),
 }
 CLICKS = {
     "criterion": "[data-action=criterion][data-key=pass_rate]",

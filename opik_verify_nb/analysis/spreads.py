@@ -115,7 +115,8 @@ def score_names(decision: Decision) -> list[str]:
 def score_range(decision: Decision, name: str) -> tuple[float, float]:
     """The least and the greatest value of a score; 0 and 1 if it has none."""
     frames = [experiment.checks for experiment in decision.applied[0].pair.experiments]
-    values = pd.concat([checks["value"][checks["check"] == name] for checks in frames]).dropna()
+    values = pd.concat([checks["value"][checks["check"] == name] for checks in frames])
+    values = values[np.isfinite(values)]
     return (float(values.min()), float(values.max())) if len(values) else (0, 1)
 
 

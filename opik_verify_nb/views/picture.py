@@ -58,7 +58,7 @@ def picture(decision: Decision) -> bytes | None:
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure = Figure(figsize=(10, 2.9), dpi=110, layout="constrained")
         figure.get_layout_engine().set(w_pad=0.12, h_pad=0.08)  # type: ignore[union-attr, call-arg]
-        figure.suptitle(style.shortened(heading, 120), x=0.012, ha="left", size=10, weight="bold")
+        figure.suptitle(style.shortened(heading, 105), x=0.012, ha="left", size=10, weight="bold")
         for draw, axes in zip(panels, figure.subplots(1, len(panels)), strict=True):
             draw(axes)
         figure.savefig(png, format="png", metadata={"Software": None})
@@ -109,7 +109,7 @@ def _changes(chart: Chart, axes: Axes) -> None:
         axes.plot(100 * row.change, y, marker, color=colour, markersize=5 if marker == "o" else 7)
         value = "no result" if np.isnan(row.change) else style.points(row.change)
         axes.text(1.02, y, value, transform=axes.get_yaxis_transform(), va="center")
-    axes.set_yticks(range(len(table)), [style.shortened(label, 20) for label in table["label"]])
+    axes.set_yticks(range(len(table)), [style.shortened(label, 22) for label in table["label"]])
     axes.get_yticklabels()[0].set_fontweight("bold")
     axes.set_ylim(len(table) - 0.4, -0.6)
     axes.locator_params(axis="x", nbins=5)

@@ -15,9 +15,15 @@ CELLS = {
     "traced": """
 from tests.builders import suite, verdict
 def side(name, special, days):
-    link = lambda n: f"{open('address').read()}/files/{name}.txt?item={n}"
+    link = lambda n: f"{open('address').read()}/api?trace={name}-{n}"
     return suite(special, output=f"Returns are open for {days} days.", trace_url=link)
 verdict(side("before", {}, 60), side("after", {3: "F"}, 30)).widget()
+""",
+    "again": """
+import ipywidgets
+from opik_verify_nb.views.widget.explorer import show_explorer
+show_explorer(ov.demo("blocked")._decision)
+print(len(ipywidgets.Widget.get_manager_state()["state"]), "widgets")
 """,
     "hostile": f"""
 from tests.builders import suite, verdict
@@ -65,8 +71,8 @@ def test_a_click_on_a_plot_filters_the_table_and_reaches_python(explorer, window
 
 
 def test_a_row_opens_with_its_diff_and_its_trace_link_leads_to_the_trace(lab, window, run):
+    # The server's public version page stands in for a trace's.
     (lab.folder / "address").write_text(lab.address)
-    (lab.folder / "after.txt").write_text("the candidate's trace")
     explorer = run("traced").locator(".ovx")
     explorer.get_by_role("button", name="i03").click()
     detail = explorer.locator(".ovx-detail")
@@ -74,8 +80,8 @@ def test_a_row_opens_with_its_diff_and_its_trace_link_leads_to_the_trace(lab, wi
     expect(detail.locator("ins")).to_have_text("30")
     with window.expect_popup() as opened:
         detail.get_by_role("link", name="trace").last.click()
-    expect(opened.value.locator("body")).to_have_text("the candidate's trace")
-    assert opened.value.url == f"{lab.address}/files/after.txt?item=3"
+    expect(opened.value.locator("body")).to_contain_text("version")
+    assert opened.value.url == f"{lab.address}/api?trace=after-3"
     opened.value.close()
 
 
@@ -128,6 +134,12 @@ def test_two_verdicts_do_not_interfere(explorer, run):
     expect(other.locator(".ovx-count")).to_have_text("9 items")
     expect(explorer.locator(".ovx-count")).to_have_text("2 items")
     expect(explorer.locator("[data-plot=flips] .main-svg").first).to_be_visible()
+
+
+def test_running_a_cell_again_leaves_no_more_widgets(explorer, run):
+    counts = [run("again").get_by_text(re.compile(r"^\d+ widgets")).inner_text() for _ in range(2)]
+    assert counts[0] == counts[1]
+    expect(explorer.locator(".ovx-count")).to_have_text("2 items")
 
 
 def test_every_tab_fits_a_narrow_window_and_plots_follow_the_theme(explorer, window):
