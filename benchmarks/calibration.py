@@ -16,16 +16,19 @@ from opik_verify_nb.analysis.power import detectable_drop
 from opik_verify_nb.analysis.resampling import ratio_intervals
 from opik_verify_nb.analysis.slices import find_slices, slice_items
 from opik_verify_nb.analysis.statistics import ALPHA, tango_interval
+from opik_verify_nb.analysis.unchanged import unchanged
 from opik_verify_nb.evidence.build import build_experiment
 from opik_verify_nb.evidence.comparison import Scoring, compare
 from opik_verify_nb.evidence.experiment import TEXT, Experiment, Info
 from opik_verify_nb.evidence.pair import pair_up
-from opik_verify_nb.gate.decision import Decision
+from opik_verify_nb.gate.decision import Decision, decide
 from opik_verify_nb.gate.release.policy import Policy
 
 Row = tuple[str, str, str]
 # The chance that an item is fixed, and that it regresses.
 FLIP_RATES = [(0.01, 0.01), (0.05, 0.05), (0.02, 0.1), (0, 0.1), (0.1, 0.2), (0.25, 0.25)]
+# Beta distributions of an item's chance to pass a run, with means of 0.5 and 0.8.
+SKILLS = {"middling": (2, 2), "easy": (2, 0.5)}
 FIELDS = {"topic": 25, "language": 8, "channel": 4, "plan": 3, "region": 2}
 
 
@@ -83,22 +86,42 @@ def intervals(rng: np.random.Generator, trials: int) -> Iterator[Row]:
 
 
 def run_test(rng: np.random.Generator, trials: int) -> Iterator[Row]:
-    def suites(drop: float, trials: int = trials) -> Iterator[Decision]:
+    def suites(drop: float, trials: int = trials, kind: str = "easy") -> Iterator[Decision]:
         """100 items of 3 runs at threshold 1; the candidate loses `drop` of its passes."""
         for _ in range(trials):
-            skill = rng.beta(2, 0.5, (100, 1)) * np.array([1, 1 - drop])[:, None, None]
+            skill = rng.beta(*SKILLS[kind], (100, 1)) * np.array([1, 1 - drop])[:, None, None]
             yield compared(rng.random((2, 100, 3)) < skill)
 
     same = list(suites(0, 4 * trials))
     alarms = [evidence(decision)["run_test_p"] <= ALPHA for decision in same]
     yield "Run-level test, false alarms", share(alarms), "at most 5%"
-    worse = pd.DataFrame(map(evidence, suites(0.1)))
-    by_runs, by_items = worse["run_test_p"] <= ALPHA, worse["sign_test_p"] <= ALPHA
-    yield "Run-level test, power", share(by_runs), "twice the sign test's"
-    yield "Sign test, power on the same suites", share(by_items), ""
+    # Easy items seldom flip at threshold 1, which flatters the run-level test; so try both kinds.
+    for kind, drop in (("middling", 0.2), ("easy", 0.1)):
+        worse = pd.DataFrame(map(evidence, suites(drop, kind=kind)))
+        by_runs, by_items = worse["run_test_p"] <= ALPHA, worse["sign_test_p"] <= ALPHA
+        yield f"Run-level test, power on {kind} items", share(by_runs), "twice the sign test's"
+        yield "Sign test, power on the same suites", share(by_items), ""
     lost = np.median([detectable_drop(decision.applied[0]) or (0, 0) for decision in same], axis=0)
     found = [evidence(d)["run_test_p"] <= ALPHA for d in suites(lost[0] / lost[1] / 0.8)]
     yield "The stated detectable drop is detected", share(found), "about 80%"
+
+
+def hold_rate(rng: np.random.Generator, trials: int) -> Iterator[Row]:
+    """The stated hold rate, against how often the policy itself holds fresh runs of one code."""
+
+    def decided(skill: np.ndarray) -> Decision:
+        pair = pair_up(*experiments(rng.random((2, len(skill), 3)) < skill[:, None]))
+        return decide(Decision(policy=Policy(), pair=pair))
+
+    suites = {
+        "50 middling items": rng.beta(*SKILLS["middling"], 50),
+        "4 flaky items in 100": np.where(np.arange(100) < 4, 0.5, 1),
+    }
+    for name, skill in suites.items():
+        same = [decided(skill) for _ in range(trials)]
+        stated = [unchanged(decision).rates["hold_rate"].iloc[0] for decision in same]
+        held = share([decision.status == "hold" for decision in same])
+        yield f"Mean stated hold rate of unchanged code, {name}", share(stated), f"{held}, as held"
 
 
 def slice_finder(rng: np.random.Generator, trials: int) -> Iterator[Row]:
@@ -130,7 +153,7 @@ def share(hits: object) -> str:
 
 def main(trials: int = 500) -> None:
     print("| Figure | Measured | Target |\n|---|---|---|")
-    for study in (intervals, run_test, slice_finder):
+    for study in (intervals, run_test, hold_rate, slice_finder):
         for row in study(np.random.default_rng(0), trials):
             print(f"| {' | '.join(row)} |", flush=True)
 

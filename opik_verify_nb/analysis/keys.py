@@ -1,13 +1,13 @@
 """From what a user groups by to groups of items, and which fields are worth grouping by."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_bool_dtype, is_numeric_dtype
+from pandas.api.types import is_bool_dtype, is_float_dtype, is_integer_dtype, is_numeric_dtype
 
 from opik_verify_nb.analysis.checks import gating_checks
 from opik_verify_nb.evidence.errors import VerifyError
@@ -21,7 +21,7 @@ from opik_verify_nb.gate.wording import digits_apart, listing, nearest
 
 CHECK = "check"
 # A numeric field with more values than this is a measure, and is cut into quartiles.
-FEW_NUMBERS = 20
+FEW_NUMBERS, QUARTILES = 20, 4
 MOST_VALUES = 1000
 MOST_WORDS, MOST_CHARACTERS = 6, 80
 
@@ -46,12 +46,14 @@ def key_groups(decision: Decision, key: Any, bins: Any = None) -> Groups:
         return _own_groups(_by_item(pair, values), bins)
     name = find_key(pair, key)
     if name is None:
+        if key in (flags := {"safety": decision.safety, "flaky": comparison.flaky}):
+            return group_values(pd.Series(flags[key], name=key))
         raise _unknown(pair, key)
     if name == "tags" or name not in pair.fields or not _numeric(values := pair.field(name)):
         return group_by(pair, name)
     # A subgroup key keeps the groups that its gate has.
     if bins is None and values.nunique() > FEW_NUMBERS and name not in subgroup_fields(decision):
-        bins = 4
+        bins = QUARTILES
     return group_values(values) if bins is None else _binned(values, bins)
 
 
@@ -110,9 +112,16 @@ def _numeric(values: pd.Series) -> bool:
 
 def _by_item(pair: Pair, values: Any) -> pd.Series:
     """A user's values, indexed by `item`."""
+    if isinstance(values, Mapping):
+        values = pd.Series(values).rename_axis("item_id")
     if isinstance(values, pd.Series):
-        index = pair.ids.index if is_numeric_dtype(values.index) else pd.Index(pair.ids)
-        if values.index.is_unique and values.index.isin(index).any():
+        # Ids that were read as numbers must not be taken for positions.
+        unnamed = is_integer_dtype(values.index) and values.index.name in (None, "item")
+        index = pair.ids.index
+        if not (unnamed and values.index.isin(index).all()):
+            index, values = pd.Index(pair.ids), values.set_axis([*map(str, values.index)])
+        known = values.index.isin(index)
+        if values.index.is_unique and known.any() and (known.all() or not unnamed):
             # A plain flag or count would turn into a float where an item has no value.
             values = values if len(values) == len(pair) else values.convert_dtypes()
             aligned = values.reindex(index).reset_index(drop=True)
@@ -127,6 +136,9 @@ def _by_item(pair: Pair, values: Any) -> pd.Series:
 
 
 def _own_groups(values: pd.Series, bins: Any) -> Groups:
+    # Whole numbers may be labels, such as those of clusters.
+    if bins is None and is_float_dtype(values) and (values.dropna() % 1 > 0).any():
+        bins = QUARTILES if values.nunique() > FEW_NUMBERS else None
     if bins is not None and _numeric(values):
         return _binned(values, bins)
     if values.dtype != object:

@@ -1,7 +1,6 @@
 """The search for slices that fell, with an allowance for having looked at so many."""
 
 from dataclasses import dataclass, field
-from html import escape
 
 import numpy as np
 import pandas as pd
@@ -10,14 +9,13 @@ from scipy.special import bdtr
 
 from opik_verify_nb.analysis.keys import key_groups, shown_fields, slice_fields
 from opik_verify_nb.analysis.noise import items_fell
+from opik_verify_nb.analysis.noted import noted
 from opik_verify_nb.analysis.statistics import ALPHA
 from opik_verify_nb.evidence.arrays import Floats, Ints, Mask
 from opik_verify_nb.evidence.experiment import TEXT
 from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.wording import count, listing
-
-__all__ = ["find_slices", "shown_fields", "shown_slices", "slice_fields", "slice_items"]
 
 SLICES = {"slice": TEXT, "items": int, "fixes": int, "regressions": int, "p_adjusted": float}
 TRIALS = 1999
@@ -29,18 +27,6 @@ MOST_SIMULATED = 50_000
 _PAIR_HANDICAP = 1.2
 _MOST_WEIGHED = 500
 _TIE = 1e-4
-
-
-class Slices(pd.DataFrame):
-    """A DataFrame that is displayed under a sentence on what it shows, `attrs["note"]`."""
-
-    def __repr__(self) -> str:
-        return self.attrs.get("note", "") + (f"\n{super().__repr__()}" if len(self) else "")
-
-    def _repr_html_(self) -> str:
-        table = super()._repr_html_() if len(self) else ""
-        note = escape(self.attrs.get("note", ""))
-        return f'<p class="tex2jax_ignore mathjax_ignore">{note}</p>{table or ""}'
 
 
 @dataclass(frozen=True)
@@ -83,10 +69,10 @@ class _Tally:
 def find_slices(decision: Decision) -> pd.DataFrame:
     """The slices of one or two fields that fell by more than chance, worst first.
 
-    If none did, it holds the few that came closest, and says so when displayed. `p_adjusted` is
+    If none did, it holds the few that came closest, and its note says so. `p_adjusted` is
     the chance that any slice falls this far when a flip is as likely a fix as a regression.
     """
-    return _frame(_search(decision, tuple(slice_fields(decision))))
+    return noted(_frame(_search(decision, tuple(slice_fields(decision)))), decision)
 
 
 def shown_slices(decision: Decision) -> pd.DataFrame:
@@ -107,9 +93,9 @@ def _shown(decision: Decision) -> tuple[str, ...]:
     return tuple(name for name in slice_fields(decision) if name in shown)
 
 
-def _frame(search: _Search) -> Slices:
+def _frame(search: _Search) -> pd.DataFrame:
     frame = pd.DataFrame(search.rows, columns=list(SLICES)).astype(SLICES)
-    slices = Slices(frame.assign(stands_out=frame["p_adjusted"] <= ALPHA))
+    slices = frame.assign(stands_out=frame["p_adjusted"] <= ALPHA)
     leads = len(slices) and not slices["stands_out"].any()
     note = search.finding + (" Those listed only came closest." if leads else "")
     slices.attrs = {"finding": search.finding, "note": note, "approximate": search.approximate}

@@ -31,7 +31,7 @@ class Unchanged:
     Attributes:
         rates: `HOLD_RATES`; empty where there is no estimate.
         rerun_of: The side that was dealt with its rerun; `None` if the two sides were dealt.
-        left_out: How many items changed too plainly to be dealt as noise.
+        left_out: How many items went from all runs passing to none, or back, and were not dealt.
     """
 
     rates: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=HOLD_RATES))
@@ -46,7 +46,7 @@ def unchanged(decision: Decision) -> Unchanged:
     A side and its rerun are dealt where there is one, since they are known to be the same code.
     """
     comparison, policy = decision.applied
-    if not (isinstance(policy, Keys) and comparison.flakiness_known and comparison.scored.any()):
+    if not (isinstance(policy, Keys) and shows_noise(comparison)):
         return Unchanged()
     sides, rerun_of = comparison.sides, None
     for name, side, reruns in zip(SIDES, comparison.sides, comparison.reruns, strict=True):
@@ -75,6 +75,13 @@ def unchanged(decision: Decision) -> Unchanged:
     held = {ANY: np.any([*held.values()], axis=0), **held}
     rates = pd.DataFrame([(name, mask.mean()) for name, mask in held.items()], columns=HOLD_RATES)
     return Unchanged(rates, trials, rerun_of, int(real.sum()))
+
+
+def shows_noise(comparison: Comparison) -> bool:
+    """Whether there is a rerun, or most items have repeats. A lone run's flip may be real."""
+    repeated = np.maximum(comparison.baseline.scored, comparison.candidate.scored) > 1
+    scored = comparison.scored
+    return bool(scored.any() and (any(comparison.pair.reruns) or repeated[scored].mean() > 0.5))
 
 
 def _real_changes(comparison: Comparison) -> Mask:

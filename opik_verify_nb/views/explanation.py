@@ -8,9 +8,11 @@ import pandas as pd
 from opik_verify_nb.analysis.checks import broken_checks
 from opik_verify_nb.analysis.margins import margins
 from opik_verify_nb.analysis.noise import RUN_TESTS, run_tests
+from opik_verify_nb.analysis.noted import noted
 from opik_verify_nb.analysis.power import RERUN, detectable_drop, items_to_rerun
 from opik_verify_nb.analysis.resampling import RATIOS, ratio_intervals
 from opik_verify_nb.analysis.slices import shown_slices
+from opik_verify_nb.analysis.statistics import ALPHA
 from opik_verify_nb.analysis.unchanged import Unchanged, unchanged
 from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.gate.decision import Decision
@@ -72,17 +74,20 @@ def explanation(decision: Decision) -> Explanation:
     found = _explain(decision)
     parts = {field.name: getattr(found, field.name) for field in fields(found)}
     frames = {name: part.copy() for name, part in parts.items() if isinstance(part, pd.DataFrame)}
-    return replace(found, **frames | {"slices": shown_slices(decision)})
+    return replace(found, **frames | {"slices": noted(shown_slices(decision), decision)})
 
 
 @memo
 def _explain(decision: Decision) -> Explanation:
     why_blank = "Figures are withheld" if decision.withheld else "Nothing was compared"
+    gates = margins(decision)
+    # An unmet gate is named even where rates are withheld.
+    distances = [*sentences.gates(decision, gates)] if len(gates) else []
     blank = Explanation(
         look=status_look(decision.status, decision.hypothetical),
         reason=one_line(decision.reason, _LONGEST),
-        sections=(_section(why_blank, [decision.next_step]),),
-        margins=margins(decision),
+        sections=(_section(why_blank, [*distances, decision.next_step]),),
+        margins=gates,
         checks=pd.DataFrame(columns=["check", "items"]),
         run_tests=pd.DataFrame(columns=RUN_TESTS),
         unchanged=Unchanged().rates,
@@ -98,15 +103,16 @@ def _explain(decision: Decision) -> Explanation:
     # Two figures that the gate could not compare have no meaningful ratio either.
     unlike = [name for name, c in decision.criteria.items() if c.state == "not_evaluated"]
     ratios = ratios[~ratios["name"].isin(unlike)].reset_index(drop=True)
+    differ = bool(tests["p"].iloc[0] <= ALPHA or blank.slices["stands_out"].any())
     answers = {
         "Is it noise?": [
             *sentences.noise(decision, tests, blank.slices),
-            *sentences.unchanged(decision, held),
+            *sentences.unchanged(decision, held, differ),
             *sentences.ratios(decision, ratios),
         ],
-        "How close is it?": [*sentences.gates(decision, blank.margins)],
+        "How close is it?": distances,
         "Where is it?": [*sentences.places(decision, blank.slices, checks)],
-        "What would settle it?": [*sentences.next_runs(decision, rerun, drop)],
+        "What would settle it?": [*sentences.next_runs(decision, rerun, drop, differ)],
     }
     return replace(
         blank,

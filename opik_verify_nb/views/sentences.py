@@ -12,7 +12,7 @@ from opik_verify_nb.analysis.noise import evidence, items_fell
 from opik_verify_nb.analysis.power import LACKING
 from opik_verify_nb.analysis.resampling import BUDGETS, FEWEST_ITEMS
 from opik_verify_nb.analysis.statistics import ALPHA
-from opik_verify_nb.analysis.unchanged import Unchanged
+from opik_verify_nb.analysis.unchanged import Unchanged, shows_noise
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.findings import CRASH
 from opik_verify_nb.gate.release.keys import Keys
@@ -87,7 +87,7 @@ def _flips_answer(found: dict[str, Any]) -> str:
 
 def _flips(found: dict[str, Any]) -> str:
     if not found["fixes"] + found["regressions"]:
-        return "No flip counts"
+        return "0 fixed, 0 regressed"
     test = f"sign test, {p_value(found['sign_test_p'])}"
     # The exact test is conservative, and may disagree with the interval beside it.
     if found["sign_test_mid_p"] <= ALPHA < found["sign_test_p"]:
@@ -99,12 +99,14 @@ def _points(change: float) -> str:
     return format(change * 100, "+.1f" if abs(change) >= 0.0005 else "+.1g") if change else "0"
 
 
-def unchanged(decision: Decision, held: Unchanged) -> Iterator[str]:
+def unchanged(decision: Decision, held: Unchanged, differ: bool) -> Iterator[str]:
+    """The hold rate and its basis. `differ` is whether a test told the two sides apart."""
     comparison, policy = decision.applied
     if not isinstance(policy, Keys):
         yield "How often unchanged code would fail is not estimated under a case policy."
-    elif not comparison.flakiness_known:
-        yield "How often unchanged code would be held is unknown: that needs repeats or a rerun."
+    elif comparison.scored.any() and not shows_noise(comparison):
+        repeats = "repeats of most items" if comparison.repeated else "repeats"
+        yield f"How often unchanged code would be held is unknown: that needs {repeats} or a rerun."
     if held.rates.empty:
         return
     (_, overall), *each = held.rates.itertuples(index=False)
@@ -115,14 +117,20 @@ def unchanged(decision: Decision, held: Unchanged) -> Iterator[str]:
         )
     else:
         basis += "both sides' runs"
-        basis += f", less {count(held.left_out, 'item')} that plainly changed" * bool(held.left_out)
-        basis += "; any real change that remains inflates it." if overall else "."
+        if held.left_out:
+            turned = count(held.left_out, "item")
+            basis += f", less {turned} that went from all runs passing to none, or back"
+        basis += "."
+        if overall:
+            doubt = "The sides do differ, which" if differ else "A real change"
+            basis += f" {doubt} can inflate it; a rerun of the baseline avoids that."
     if not overall:
-        yield f"This policy never held unchanged code. {basis}"
+        yield f"The noise seen here never made this policy hold unchanged code. {basis}"
         return
     each.sort(key=lambda row: -row[1])
     causes = ", ".join(f"`{name}` {_share(rate)}" for name, rate in each if rate)
-    yield f"This policy would hold unchanged code {_share(overall)} of the time ({causes}). {basis}"
+    often = "about " * (0.01 <= overall <= 0.99) + _share(overall)
+    yield f"This policy would hold unchanged code {often} of the time ({causes}). {basis}"
 
 
 def _share(rate: float) -> str:
@@ -210,27 +218,27 @@ def _slice(row: Any) -> str:
 
 
 def next_runs(
-    decision: Decision, rerun: pd.DataFrame, drop: tuple[int, int] | None
+    decision: Decision, rerun: pd.DataFrame, drop: tuple[int, int] | None, differ: bool
 ) -> Iterator[str]:
     """Which items to run again, and the smallest drop that the suite can detect."""
     comparison = decision.applied[0]
     lacking = (rerun["why"] == LACKING).to_numpy(bool)
     if len(items := rerun.index[lacking].to_numpy()):
         named = item_listing(comparison.pair, items)
-        yield f"Rerun the {count(len(items), 'item')} without a result: {named}."
+        yield f"Rerun {_the(items, 'item')} without a result: {named}."
     if len(items := rerun.index[~lacking].to_numpy()):
-        named, regressed = item_listing(comparison.pair, items), count(len(items), "regressed item")
+        named, regressed = item_listing(comparison.pair, items), _the(items, "regressed item")
         if comparison.flakiness_known:
-            yield f"Give more runs to the {regressed} whose fall could be chance: {named}."
+            yield f"Give more runs to {regressed} whose fall could be chance: {named}."
         else:
             yield (
-                f"One run cannot tell a broken item from a flaky one. Run the {regressed} "
+                f"One run cannot tell a broken item from a flaky one. Run {regressed} "
                 f"3 times on each side: {named}."
             )
     if len(settled := np.setdiff1d(np.flatnonzero(comparison.regressed), items, True)):
-        regressed = count(len(settled), "regressed item")
+        regressed = _the(settled, "regressed item")
         yield (
-            f"Read the traces of the {regressed} with the clearest fall "
+            f"Read the traces of {regressed} with the clearest fall "
             f"(unadjusted p ≤ {ALPHA}): {item_listing(comparison.pair, settled)}."
         )
     if rerun.empty and not len(settled) and not decision.passing:
@@ -241,6 +249,10 @@ def next_runs(
         yield (
             "The smallest overall drop that this suite would detect 4 times in 5 is about "
             f"{_points(lost / runs).removeprefix('+')} points ({lost:,} of {count(runs, unit)})."
-        )
-    elif comparison.scored.any():
-        yield "This suite has too few passing runs for a test to detect any drop."
+        ) + " That counts the present change as noise, so it may be less." * differ
+    elif comparison.scored.any() and not differ:
+        yield "This suite has too few passing runs to detect any drop 4 times in 5."
+
+
+def _the(items: np.ndarray, noun: str) -> str:
+    return f"the {noun if len(items) == 1 else count(len(items), noun)}"

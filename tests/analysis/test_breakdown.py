@@ -70,6 +70,46 @@ def test_a_series_is_matched_by_index_or_id_and_not_by_order(result):
     assert list(table["regressions"]) == [2, 0]
 
 
+@pytest.mark.parametrize(
+    "key",
+    [
+        pd.Series(["five", "six"], pd.Index([5, 6], name="item_id")),
+        pd.Series({n: "five" if n == 5 else "other" for n in range(1, 21)}),
+        {5: "five"},
+    ],
+)
+def test_ids_that_are_numbers_are_not_taken_for_positions(key):
+    table = pd.DataFrame({"item_id": range(1, 21), "passed": True})
+    found = ov.verify(table, table.assign(passed=table["item_id"] != 5), {}).by(key)
+    assert list(found.loc[found["regressions"] == 1, "group"]) == ["five"]
+
+
+def test_a_series_of_runs_or_with_two_levels_is_refused(result):
+    for key in (result.runs["cost"], result.items.set_index(["item_id", "topic"])["length"]):
+        with pytest.raises(ov.VerifyError, match="one value for each item"):
+            result.by(key)
+
+
+def test_a_measure_gets_quartiles_and_numbered_labels_do_not():
+    result, numbers = verdict(suite(size=40), suite(size=40)), pd.Series(range(40))
+    assert list(result.by(numbers / 7)["items"]) == [10] * 4
+    assert len(result.by(numbers)) == 40
+
+
+def test_the_flags_of_items_are_keys():
+    tags = on({0: "safety"})
+    result = verdict(suite(rest="PP", tags=tags), suite({1: "PF", 2: "FP"}, rest="PP", tags=tags))
+    assert sizes(result.by("safety")) == {"False": 11, "True": 1}
+    assert sizes(result.by("flaky")) == {"False": 10, "True": 2}
+
+
+def test_the_tables_of_a_hypothetical_verdict_are_marked(result):
+    for each, marked in ((result, False), (result.what_if(without="i02"), True)):
+        for table in (each.by("topic"), each.find_slices(), each.explain().slices):
+            assert ("HYPOTHETICAL" in repr(table)) == marked
+            assert ("HYPOTHETICAL" in table._repr_html_()) == marked
+
+
 def test_by_check_gives_each_checks_own_rate():
     def checks(broken):
         return lambda n: {"right": n != 5, **({"kind": n not in broken} if n < 6 else {})}

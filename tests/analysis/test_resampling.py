@@ -44,7 +44,29 @@ def test_a_real_regression_is_not_passed_off_as_noise():
     broken = {0: "FFF", 1: "FFF", 2: "FFF", 3: "PPF"}
     result = verdict(suite({3: "PPF"}, rest="PPP"), suite(broken, rest="PPP"))
     assert hold_rates(result)["any"] == 0
-    assert "less 3 items that plainly changed" in " ".join(repr(result.explain()).split())
+    assert "less 3 items that went from all runs passing" in " ".join(
+        repr(result.explain()).split()
+    )
+
+
+def test_a_few_repeated_items_give_no_hold_rate():
+    why = verdict(suite({0: "PP"}), suite({0: "PP", 1: "F"})).explain()
+    assert why.unchanged.empty
+    assert "needs repeats of most items" in " ".join(repr(why).split())
+
+
+def test_figures_that_a_real_change_inflates_say_so():
+    def words(rest):
+        why = verdict(suite({0: "PPF"}, rest="PPP"), suite({0: "PFF"}, rest=rest)).explain()
+        return " ".join(repr(why).split())
+
+    for caution in ("The sides do differ", "counts the present change as noise"):
+        assert caution in words("PFF") and caution not in words("PPP")
+
+
+def test_a_detected_drop_is_not_called_undetectable():
+    why = repr(verdict(suite(), suite(rest="F")).explain())
+    assert "fell by more than noise" in why and "too few passing" not in why
 
 
 def test_a_rerun_gives_the_noise_for_single_runs():
