@@ -75,7 +75,8 @@ def test_one_side_alone_does_not_fall_back_to_the_demo(review):
 def test_a_notebook_is_stored_executed_and_with_nothing_of_its_run(path):
     notebook = nbformat.read(path, 4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
+    for number, cell in enumerate(code, 1):
+        assert cell.execution_count == (None if "live" in cell.metadata.get("tags", ()) else number)
     assert notebook.metadata.kernelspec.name == "python3"
     assert set(notebook.metadata) == {"kernelspec", "language_info"}
     assert all(set(cell.metadata) <= {"tags"} for cell in code)
