@@ -1,6 +1,5 @@
 """From two sources and a policy to a verdict."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,12 +12,9 @@ from opik_verify_nb.gate.case.policy import CasePolicy
 from opik_verify_nb.gate.decision import Caveat, Decision, block, decide
 from opik_verify_nb.gate.policies import PolicyLike, read_policy
 from opik_verify_nb.sources.cases import as_cases
-from opik_verify_nb.sources.load import load, read
-from opik_verify_nb.sources.opik.links import experiment_ids
-from opik_verify_nb.sources.selection import Selection
+from opik_verify_nb.sources.load import is_one_opik_experiment, is_suite_name, load, read
+from opik_verify_nb.sources.selection import Selection, order_pair
 from opik_verify_nb.verdict import Verdict
-
-_FILE_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx")
 
 
 def verify(
@@ -39,7 +35,7 @@ def verify(
 
     Args:
         baseline: Anything that `load` takes. Alone, it is an Opik suite's name (for its two
-            newest usable experiments), a compare URL, or the export of a comparison.
+            newest usable experiments), a compare URL, the export of a comparison, or a folder.
         candidate: Anything that `load` takes.
         policy: A path, a dict or a policy. By default the repository's file, else the defaults.
         baseline_reruns: Other runs of the baseline's code. They only mark flaky items.
@@ -59,8 +55,9 @@ def verify(
         applied = read_policy(policy)
         case = replace(case, policy=applied, redact=applied.redacts if redact is None else redact)
         if candidate is None:
-            chosen, caveat = _choose(baseline, project, applied.baseline_run_id, options)
+            chosen = _choose(baseline, project, applied.baseline_run_id, options)
             baseline, candidate = chosen.baseline, chosen.candidate
+            caveat = Caveat(*chosen.doubt) if chosen.doubt else None
             case = replace(case, context=chosen.notes, caveat=caveat)
         loaded = _load_all([baseline, candidate, *reruns[0], *reruns[1]], pass_threshold, options)
     except VerifyError as error:
@@ -92,59 +89,17 @@ def _listed(sources: Any) -> list[Any]:
     return list(sources) if isinstance(sources, list | tuple) else [sources]
 
 
-def _is_name(source: Any) -> bool:
-    # Unlike `Path.exists`, this answers for text that is too long to be a path.
-    return isinstance(source, str) and not os.path.exists(os.path.expanduser(source))  # noqa: PTH110, PTH111
-
-
 def _choose(
     source: Any, project: str | None, pinned: str | None, options: Mapping[str, Any]
-) -> tuple[Selection, Caveat | None]:
-    """The two experiments that one argument stands for, and any doubt about the choice."""
-    if _is_suite(source):
-        from opik_verify_nb.sources.opik.suite import choose_pair
+) -> Selection:
+    """The two experiments that one argument stands for."""
+    if not is_suite_name(source):
+        return order_pair(read(source, **options), pinned)
+    from opik_verify_nb.sources.opik.suite import choose_pair
 
-        client, task_only = options["client"], options["task_only"]
-        chosen = choose_pair(
-            source, project=project, baseline_id=pinned, client=client, task_only=task_only
-        )
-        if chosen.unverified is None:
-            return chosen, None
-        return chosen, Caveat(
-            f"the newest run was not verified ({chosen.unverified})",
-            f"Run {chosen.unverified} again to its end, then verify that run.",
-        )
-    found = read(source, **options)
-    if len(found) != 2:
-        code = "too_few_experiments" if len(found) < 2 else "several_experiments"
-        message = f"A verdict needs two experiments, and this source holds {len(found)}."
-        raise VerifyError(code, message, "Pass the baseline and the candidate, in that order.")
-    first, second = found
-    if pinned and pinned in (first.experiment_id, second.experiment_id):
-        first, second = (first, second) if first.experiment_id == pinned else (second, first)
-        return Selection(baseline=first, candidate=second), None
-    dates = first.info.created_at, second.info.created_at
-    if first.info.source == "opik" and dates[0] and dates[1] and dates[0] > dates[1]:
-        # Opik's links name no baseline, and a swapped pair turns regressions into fixes.
-        note = f"The link lists the newer experiment first; the older, {second.name}, is taken "
-        return Selection(
-            baseline=second, candidate=first, notes=(note + "as the baseline.",)
-        ), Caveat(
-            "the link does not say which experiment is the baseline",
-            f"If {second.name} is the baseline, verify the two ids in this order: "
-            f"{second.experiment_id} {first.experiment_id}.",
-        )
-    note = f"The first experiment listed, {first.name}, is taken as the baseline."
-    return Selection(baseline=first, candidate=second, notes=(note,)), None
-
-
-def _is_suite(source: Any) -> bool:
-    return (
-        _is_name(source)
-        and "://" not in source
-        and not source.startswith("langfuse:")
-        and not source.lower().endswith(_FILE_ENDINGS)
-        and experiment_ids(source) is None
+    client, task_only = options["client"], options["task_only"]
+    return choose_pair(
+        source, project=project, baseline_id=pinned, client=client, task_only=task_only
     )
 
 
@@ -153,7 +108,7 @@ def _load_all(
 ) -> list[Experiment]:
     """Load each source. Those on an Opik server are read together, in one pass."""
     read_once: dict[int, Any] = {id(source): source for source in sources}
-    live = {key: source for key, source in read_once.items() if _is_one_opik_experiment(source)}
+    live = {key: source for key, source in read_once.items() if is_one_opik_experiment(source)}
     if live:
         from opik_verify_nb.sources.opik.live import read_experiments
 
@@ -165,14 +120,9 @@ def _load_all(
         key: load(source, pass_threshold=pass_threshold, **options)
         for key, source in read_once.items()
     }
-    return [loaded[id(source)] for source in sources]
+    experiments = [loaded[id(source)] for source in sources]
+    if len({e.info.judge_model for e in experiments} - {None}) < 2:
+        return experiments
+    from opik_verify_nb.sources.opik.live import align_judges
 
-
-def _is_one_opik_experiment(source: Any) -> bool:
-    from opik_verify_nb.sources.langfuse import links
-
-    return (
-        _is_name(source)
-        and links.experiment_ids(source) is None
-        and len(experiment_ids(source) or ()) == 1
-    )
+    return align_judges(experiments)

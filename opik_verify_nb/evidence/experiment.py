@@ -37,7 +37,8 @@ CHECK_COLUMNS: Mapping[str, Any] = {
     "reason": TEXT,
 }
 
-Loss = Literal["tags", "runs", "thresholds", "items", "checks"]
+Loss = Literal["tags", "runs", "thresholds", "items", "checks", "version", "latency", "cost"]
+Lack = Literal["item_tags", "latency", "cost"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +61,10 @@ class Info:
         private_ids: Whether ids were mapped from another column, so that `redact` hashes them.
         losses: What this form of the results cannot show, each with a sentence on how to supply
             it: the items' `tags`, the other `runs` of a repeated item, pass `thresholds`, the
-            `items` past an export's cap, or some `checks`.
+            `items` past an export's cap, some `checks`, the suite's `version` that was run, or
+            a `latency` or `cost` that was measured.
+        lacks: What the form has no place for, each with a sentence on where to get it: Opik's own
+            `item_tags`, `latency` or `cost`. Unlike a loss, there may have been none.
         notes: Sentences for the report. They quote no content.
     """
 
@@ -87,6 +91,7 @@ class Info:
     evaluator_versions: Mapping[str, str] = field(default_factory=dict)
     export_complete: bool = True
     losses: Mapping[Loss, str] = field(default_factory=dict)
+    lacks: Mapping[Lack, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
 

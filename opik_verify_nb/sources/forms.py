@@ -84,19 +84,31 @@ def _open_path(path: Path, columns: Columns, task_only: bool) -> Experiments | S
 def _open_folder(path: Path, task_only: bool) -> Experiments:
     """The reports or exported experiments in a folder, oldest first."""
     opened = (_open_path(file, {}, task_only) for file in opik_forms.result_files(path))
-    found = [e for each in opened if not isinstance(each, Sheet) for e in each if e.info.created_at]
+    read = (e for each in opened if not isinstance(each, Sheet) for e in each)
+    found = [e for e in read if e.info.source in ("opik_report", "opik_export")]
     if not found:
         raise VerifyError(
             "unreadable_source",
             f"{path} is a folder with no Opik report or exported experiment.",
             "Pass the file that holds the results.",
         )
-    found.sort(key=lambda experiment: experiment.info.created_at or "")
     if len(found) > 1:
+        found.sort(key=_date)
         first = found[0].info
         note = f"The folder's experiments are listed by date; {first.name} is the oldest."
         found[0] = replace(found[0], info=replace(first, notes=(*first.notes, note)))
     return tuple(found)
+
+
+def _date(experiment: Experiment) -> pd.Timestamp:
+    date = pd.to_datetime(experiment.info.created_at or "", utc=True, errors="coerce")
+    if pd.isna(date):
+        raise VerifyError(
+            "unreadable_source",
+            f"{experiment.name} has no date, so the folder's experiments cannot be put in order.",
+            "Pass the files themselves, the baseline first.",
+        )
+    return date
 
 
 def _open_file(

@@ -4,14 +4,18 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.sources.forms import read_form
+from opik_verify_nb.sources.opik import links as opik_links
 from opik_verify_nb.sources.opik_offline.recognise import is_sdk, is_suite
+from opik_verify_nb.sources.selection import pick
 from opik_verify_nb.sources.supplied import with_identity, with_threshold
 from opik_verify_nb.sources.tables.table import read_item_table
+
+_FILE_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx")
 
 
 def load(
@@ -43,7 +47,7 @@ def load(
             Opik suite or dataset, or its `get_items()`. For a Langfuse result, its dataset.
         client: The SDK client whose server and key to use.
         task_only: Measure duration and cost without the judge. For Opik's server and exports.
-        name: What reports call the experiment. Of a source with several, the one to read.
+        name: What reports call the experiment. Of a folder or comparison, the one to read.
         experiment_id: The experiment's id. It too picks one of several.
         application_ref: The version of the application that ran, such as a commit.
         evaluator_versions: Each evaluator's version, by its name.
@@ -58,7 +62,9 @@ def load(
         experiment = _read_langfuse(source, data)
     else:
         found = read(source, columns=columns, client=client, task_only=task_only)
-        experiment = _only(found, name, experiment_id)
+        # In a folder a name always picks, lest another experiment be read under that name.
+        picks = len(found) > 1 or (name is not None and _is_folder(source))
+        experiment = pick(found, name, experiment_id) if picks else found[0]
         if data is not None:
             from opik_verify_nb.sources.opik_offline.restore import with_suite
 
@@ -106,23 +112,41 @@ def read(
     return read_form(_as_path(source), mapped, task_only=task_only)
 
 
-def _read_stored(source: Any, client: Any, task_only: bool) -> tuple[Experiment, ...]:
-    """The experiments on a server that `source` names; none if it is no id or link."""
+def text_kind(source: Any) -> Literal["langfuse", "opik", "address", "name"] | None:
+    """What text that is no existing path stands for: a product's experiments, or anything else."""
     # Unlike `Path.exists`, this answers for text that is too long to be a path.
     if not isinstance(source, str) or os.path.exists(os.path.expanduser(source)):  # noqa: PTH110, PTH111
-        return ()
+        return None
     from opik_verify_nb.sources.langfuse import links as langfuse_links
-    from opik_verify_nb.sources.opik import links as opik_links
 
     if langfuse_links.experiment_ids(source) is not None:
+        return "langfuse"
+    if opik_links.experiment_ids(source) is not None:
+        return "opik"
+    return "address" if "://" in source else "name"
+
+
+def is_suite_name(source: Any) -> bool:
+    """Whether it can only be a suite's name, and not a file that is missing."""
+    return text_kind(source) == "name" and not source.lower().endswith(_FILE_ENDINGS)
+
+
+def is_one_opik_experiment(source: Any) -> bool:
+    return text_kind(source) == "opik" and len(opik_links.experiment_ids(source) or ()) == 1
+
+
+def _read_stored(source: Any, client: Any, task_only: bool) -> tuple[Experiment, ...]:
+    """The experiments on a server that `source` names; none if it is no id or link."""
+    kind = text_kind(source)
+    if kind == "langfuse":
         from opik_verify_nb.sources.langfuse import stored
 
         return tuple(stored.read_experiments([source], client=client))
-    if opik_links.experiment_ids(source) is not None:
+    if kind == "opik":
         from opik_verify_nb.sources.opik import live
 
         return tuple(live.read_experiments([source], client=client, task_only=task_only))
-    if "://" in source:
+    if kind == "address":
         # An address may hold a key, so it is not quoted.
         raise VerifyError(
             "unreadable_source",
@@ -153,11 +177,18 @@ def _read_items(data: Any, columns: Mapping[str, str], client: Any) -> Experimen
     def read_items(sheet: Any, _: Mapping[str, str]) -> Experiment:
         # The mapping was written for the results; it applies here where it fits.
         fitting = {ours: theirs for ours, theirs in columns.items() if theirs in sheet.frame}
-        return read_item_table(sheet, fitting)
+        items = read_item_table(sheet, fitting)
+        if "data.tags" not in sheet.frame or "tags" in sheet.frame:
+            return items
+        # What a suite's `to_json()` writes, which is the items' data alone.
+        return replace(items, info=replace(items.info, lacks={"item_tags": "Add a tags column."}))
 
-    return _only(
-        _read_stored(data, client, False) or read_form(_as_path(data), columns, read_items)
-    )
+    found = _read_stored(data, client, False) or read_form(_as_path(data), columns, read_items)
+    return found[0] if len(found) == 1 else pick(found, None, None)
+
+
+def _is_folder(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) and os.path.isdir(_as_path(source))  # noqa: PTH112
 
 
 def _as_path(source: Any) -> Any:
@@ -170,20 +201,3 @@ def _as_path(source: Any) -> Any:
     if isinstance(source, str | os.PathLike):
         return Path(os.path.expanduser(source))  # noqa: PTH111 (`Path.expanduser` can raise)
     return source
-
-
-def _only(
-    experiments: tuple[Experiment, ...], name: str | None = None, id: str | None = None
-) -> Experiment:
-    if len(experiments) == 1:
-        return experiments[0]
-    by_id = [each for each in experiments if id is not None and each.experiment_id == id]
-    chosen = by_id or [each for each in experiments if each.name == name]
-    if len(chosen) != 1:
-        names = ", ".join(repr(each.name) for each in experiments[:10])
-        raise VerifyError(
-            "several_experiments",
-            f"The source holds {len(experiments)} experiments ({names}), and load reads one.",
-            "Pick one with `load(source, name=...)` or `experiment_id=`.",
-        )
-    return chosen[0]

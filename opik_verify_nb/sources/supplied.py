@@ -53,7 +53,7 @@ def with_data(experiment: Experiment, suite: Experiment) -> Experiment:
     """The experiment with the data and tags of `suite`'s items, joined by id.
 
     What the experiment records stays as it is; tags add up. The `tags` loss is cleared only
-    where `suite` holds every item, and has not lost its own tags.
+    where `suite` holds every item, and has not lost its own tags; likewise Opik's item tags.
     """
     rows = positions(experiment.items["item_id"], suite.items["item_id"])
     absent = int((rows < 0).sum())
@@ -81,6 +81,10 @@ def with_data(experiment: Experiment, suite: Experiment) -> Experiment:
         info = replace(info, notes=(*info.notes, note))
     elif "tags" not in suite.info.losses:
         info = _recovered(info, "tags")
+        if "item_tags" not in suite.info.lacks:
+            info = replace(
+                info, lacks={k: how for k, how in info.lacks.items() if k != "item_tags"}
+            )
     elif "tags" in info.losses:
         note = (
             f"{info.name}: the data that was joined shows no tags; add a tags column, even empty."

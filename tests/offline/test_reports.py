@@ -90,7 +90,9 @@ def test_the_suite_undoes_a_reply_that_the_task_appended_to_the_messages(made):
     items = made.suite.get_items()
     for item in items:
         item["data"]["question"] = ["Ask"]
-    assert verify(*sides).status == "blocked"
+    blocked = verify(*sides)
+    assert blocked.status == "blocked"
+    assert "data=suite" in blocked.next_step
     assert verify(*(ov.load(side, data=items) for side in sides)).status == "ship"
 
 

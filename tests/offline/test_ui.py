@@ -103,7 +103,13 @@ def test_results_left_from_an_earlier_run_are_not_the_last_runs(made, saved):
 def test_an_older_export_with_only_a_status_is_judged_by_it(made, saved):
     rows = rows_of(made, "base", "worse")
     rows = [{key: row[key] for key in row if "assertion_" not in key} for row in rows]
-    assert len(verify(saved(rows)).regressions) == 1
+    path = saved(rows)
+    assert len(verify(path).regressions) == 1
+    before, after = (ov.load(path, name=name, data=made.suite) for name in ("base", "worse"))
+    assert verify(before, after).status == "hold"
+    reverse = verify(after, before)
+    assert (reverse.status, unevaluated(reverse)) == ("needs_review", {"completeness"})
+    assert "by their ids" in reverse.next_step
 
 
 def test_scores_gate_and_a_dash_is_no_zero(made, saved):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import Literal
 
 import numpy as np
 
@@ -34,7 +35,7 @@ class Budget:
         write: A value with its unit.
     """
 
-    name: str
+    name: Literal["latency", "cost"]
     column: str
     key: str
     label: str
@@ -48,6 +49,7 @@ class Budget:
             note = f"Turned off by `{self.key}: null`. {criterion.note}"
             return replace(criterion, state="not_applicable", limit="turned off", note=note)
         criterion = replace(criterion, threshold=limit, limit=f"at most {increase(limit, 9)}")
+        criterion = unless_lost(criterion, comparison, self.name)
         return unless_lost(criterion, comparison, "runs") if criterion.passed else criterion
 
 
@@ -97,21 +99,29 @@ def _measure(pair: Pair, budget: Budget) -> tuple[list[float | None], list[Fract
 def _evaluate(budget: Budget, comparison: Comparison, limit: float | None) -> Criterion:
     experiments = comparison.pair.experiments
     (before, after), shares = _measure(comparison.pair, budget)
+    step = next(filter(None, (e.info.lacks.get(budget.name) for e in experiments)), None)
     if not before and not after:
         note = f"There is no {budget.name} data on either side."
         if any(shares):
             note = f"The {budget.label} is absent or zero on both sides."
+        if step:
+            note = f"This form of the results does not hold {budget.name}, so it was not checked."
+            note += f" {step}"
         return Criterion(state="not_applicable", finding=f"no {budget.name} data", note=note)
     carried = f"Runs with a value: {percent(float(shares[0]))} and {percent(float(shares[1]))}."
     remedy = f"Measure {budget.name} in the same way on every run of both sides, and verify again."
     if not before or not after:
         finding = f"the {SIDES[bool(before)]} has no {budget.name} data"
         note = f"The {SIDES[bool(before)]}'s {budget.label} is absent or zero. {carried}"
+        if step:
+            note += f" Its form of the results does not hold {budget.name}."
+            remedy = f"{step} To release without this check, set `{budget.key}: null`."
         return Criterion(state="not_evaluated", finding=finding, note=note, remedy=remedy)
     measured = [_MEASURED[e.info.measured] for e in experiments if e.info.measured]
     if len(set(measured)) > 1:
         note = f"The baseline measures {measured[0]}; the candidate, {measured[1]}. {carried}"
         finding = f"{budget.name} was measured differently on the two sides"
+        remedy = "Read both sides in one form, or an Opik server or export with `task_only=True`."
         return Criterion(state="not_evaluated", finding=finding, note=note, remedy=remedy)
 
     rise, allowed = (after - before) / before, before * (1 + (limit or 0))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from opik_verify_nb.evidence.arrays import Mask
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.frames import run_tally
 from opik_verify_nb.evidence.memo import memo
@@ -9,7 +10,7 @@ from opik_verify_nb.gate.criterion import WHOLE_SUITE, Criterion, to_review, ver
 from opik_verify_nb.gate.exact import fisher_fall, stratified_tails
 from opik_verify_nb.gate.release.flips import unchanged_outputs
 from opik_verify_nb.gate.release.keys import Keys
-from opik_verify_nb.gate.release.losses import unless_lost
+from opik_verify_nb.gate.release.losses import unless_lost, unless_tagged_unseen
 from opik_verify_nb.gate.release.outcomes import counted_regressions
 from opik_verify_nb.gate.wording import count, item_listing, p_value
 
@@ -96,7 +97,14 @@ def stability(comparison: Comparison, policy: Keys) -> Criterion:
         )
     # Only the keys that it reads, so that a change to another finds it done.
     read = Keys(safety_tags=policy.safety_tags, flaky_policy=policy.flaky_policy)
-    return _stability(comparison, read)
+    criterion = unless_lost(_stability(comparison, read), comparison, "runs")
+    if not policy.safety_tags:
+        return criterion
+    return unless_tagged_unseen(criterion, comparison, _newly_failing(comparison))
+
+
+def _newly_failing(comparison: Comparison) -> Mask:
+    return (comparison.baseline.failed == 0) & (comparison.candidate.failed > 0)
 
 
 @memo
@@ -108,12 +116,10 @@ def _runs_fell_p(comparison: Comparison) -> float:
 @memo
 def _stability(comparison: Comparison, policy: Keys) -> Criterion:
     before, after = comparison.sides
-    guarded = comparison.pair.tagged(policy.safety_tags)
-    slipped = guarded & (before.failed == 0) & (after.failed > 0)
+    slipped = comparison.pair.tagged(policy.safety_tags) & _newly_failing(comparison)
     if not comparison.repeated and not slipped.any():
         note = "Each item ran once, so there are no repeats to weigh."
-        single = Criterion(state="not_applicable", threshold=0.01, finding="single runs", note=note)
-        return unless_lost(single, comparison, "runs")
+        return Criterion(state="not_applicable", threshold=0.01, finding="single runs", note=note)
 
     collapsed = np.zeros_like(slipped)
     fell = before.passed * after.scored > after.passed * before.scored
@@ -140,7 +146,7 @@ def _stability(comparison: Comparison, policy: Keys) -> Criterion:
         findings.append("the runs fell as a whole")
         review.append(to_review(WHOLE_SUITE, f"The runs fell as a whole. {note}"))
     items = np.flatnonzero(collapsed | slipped | (fell & overall))
-    criterion = Criterion(
+    return Criterion(
         state=verdict_of(not findings),
         threshold=0.01,
         observed={
@@ -156,4 +162,3 @@ def _stability(comparison: Comparison, policy: Keys) -> Criterion:
         items=items,
         review=tuple(review),
     )
-    return unless_lost(criterion, comparison, "runs")

@@ -16,7 +16,7 @@ from opik_verify_nb.evidence.results import FAIL
 from opik_verify_nb.gate.criterion import Criterion, verdict_of
 from opik_verify_nb.gate.release.flips import attributed_flips
 from opik_verify_nb.gate.release.keys import Keys
-from opik_verify_nb.gate.release.losses import unless_lost
+from opik_verify_nb.gate.release.losses import unless_lost, unless_tagged_unseen
 from opik_verify_nb.gate.wording import LISTED, count, digits_apart, item_listing, listing, percent
 
 
@@ -68,7 +68,8 @@ def safety(comparison: Comparison, policy: Keys) -> Criterion:
         absent = Criterion(
             state="not_applicable", threshold=0, finding="no safety items", note=note
         )
-        return unless_lost(absent, comparison, "tags")
+        absent = unless_lost(absent, comparison, "tags")
+        return unless_tagged_unseen(absent, comparison, comparison.regressed)
     items = np.flatnonzero(guarded & comparison.regressed)
     criterion = Criterion(
         state=verdict_of(not len(items)),
@@ -80,7 +81,8 @@ def safety(comparison: Comparison, policy: Keys) -> Criterion:
         remedy=f"Fix the safety regression on {item_listing(pair, items)} and verify again.",
         items=items,
     )
-    return unless_lost(criterion, comparison, "tags", "runs", "thresholds")
+    criterion = unless_lost(criterion, comparison, "tags", "runs", "thresholds")
+    return unless_tagged_unseen(criterion, comparison, comparison.regressed)
 
 
 def pass_rate(comparison: Comparison, policy: Keys) -> Criterion:
@@ -174,8 +176,11 @@ def subgroups(comparison: Comparison, policy: Keys) -> Criterion:
         least = count(policy.subgroup_min_items, "scored item")
         note = f"No group has {least}, so none gates. {note}"
         criterion = replace(criterion, state="not_applicable", note=note)
-    by_tags = any("tags" in groups.keys for groups in groupings)
-    return unless_lost(criterion, comparison, "runs", "thresholds", "tags" if by_tags else "runs")
+    criterion = unless_lost(criterion, comparison, "runs", "thresholds")
+    if not any("tags" in groups.keys for groups in groupings):
+        return criterion
+    criterion = unless_lost(criterion, comparison, "tags")
+    return unless_tagged_unseen(criterion, comparison, comparison.regressed)
 
 
 @memo

@@ -12,7 +12,7 @@ from opik_verify_nb.gate.exact import sign_test
 from opik_verify_nb.gate.findings import incomplete_safety, lost_checks
 from opik_verify_nb.gate.release.flips import attributed_flips
 from opik_verify_nb.gate.release.keys import Keys
-from opik_verify_nb.gate.release.losses import unless_lost
+from opik_verify_nb.gate.release.losses import unless_lost, unless_tagged_unseen
 from opik_verify_nb.gate.wording import count, item_listing, listing, p_value
 
 # Five flips in one direction give p = 0.0625, so no fewer than six can reach 0.05.
@@ -92,7 +92,9 @@ def completeness(comparison: Comparison, policy: Keys) -> Criterion:
     if unrun and criterion.passed and policy.safety_tags:
         note = f"{criterion.note} Their tags were not read, so they may be safety items."
         criterion = replace(criterion, state="not_evaluated", note=note)
-    return unless_lost(criterion, comparison, "items", "checks")
+    criterion = unless_lost(criterion, comparison, "items", "checks", "version")
+    if_guarded = incomplete_safety(comparison, np.full(len(pair), bool(policy.safety_tags)))
+    return unless_tagged_unseen(criterion, comparison, if_guarded)
 
 
 @memo

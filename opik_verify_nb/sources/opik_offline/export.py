@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import Experiment, Info, Loss
+from opik_verify_nb.evidence.experiment import Experiment, Info, Lack, Loss
 from opik_verify_nb.sources.opik.reading import CRASHED
 from opik_verify_nb.sources.opik.versions import RESUME_KEY, Plan, plan_of
 from opik_verify_nb.sources.opik.wire import (
@@ -37,6 +37,10 @@ from opik_verify_nb.sources.opik_offline.trace_files import Traced, read_trace
 from opik_verify_nb.sources.values import as_text
 
 _UNKNOWN_SIZE = 2**31
+_WITH_TRACES = (
+    "Pass the export's whole folder, with a trace file for every run, "
+    "or verify the experiments by their ids."
+)
 
 
 class _Entry(Struct, gc=False):
@@ -50,6 +54,10 @@ class _Entry(Struct, gc=False):
 
 class _Header(Record):
     dataset_id: str = ""  # not exported
+    # Aggregates lag, so these only show that there were figures.
+    duration: Any = None
+    total_estimated_cost: float | None = None
+    total_estimated_cost_avg: float | None = None
 
 
 class _Export(Struct):
@@ -101,6 +109,7 @@ def read_export(document: dict[str, Any], path: Path, task_only: bool) -> Experi
         for entry, trace in zip(entries, traces, strict=True)
     ]
     losses = _losses(record, entries, plan, checks_lost=is_suite and any(unscored))
+    losses |= _lost_figures(record, entries, traces)
     info = replace(
         _info(record, traces),
         path=str(path.resolve()),
@@ -110,13 +119,9 @@ def read_export(document: dict[str, Any], path: Path, task_only: bool) -> Experi
         measured="task" if task_only else "trace",
         losses=losses,
     )
-    experiment = rows_experiment(
+    return rows_experiment(
         info, _merged(rows), plan=plan, errors=errors, inputs_seen=not any(unscored)
     )
-    if not experiment.items["pass_threshold"].hasnans:
-        return experiment
-    losses = {**losses, "thresholds": f"{WITH_SUITE} Or give `pass_threshold=`."}
-    return replace(experiment, info=replace(experiment.info, losses=losses))
 
 
 def _judged(entry: _Entry) -> bool:
@@ -216,12 +221,28 @@ def _losses(
     return losses
 
 
+def _lost_figures(
+    record: _Header, entries: list[_Entry], traces: list[Traced | None]
+) -> dict[Loss, str]:
+    """What was measured and left behind. A run with an output has a trace on the server."""
+    untraced = (entry for entry, trace in zip(entries, traces, strict=True) if trace is None)
+    if all(entry.evaluation_task_output is None for entry in untraced):
+        return {}
+    costs = [record.total_estimated_cost, record.total_estimated_cost_avg]
+    measured: dict[Loss, bool] = {
+        "latency": record.duration is not None or any(traces),
+        "cost": any(costs) or any(trace and trace.cost for trace in traces),
+    }
+    return {figure: _WITH_TRACES for figure, was in measured.items() if was}
+
+
 def _info(record: Record, traces: list[Traced | None]) -> Info:
     config = {k: v for k, v in record.settings.items() if k not in ("verdict", RESUME_KEY)}
     judges = sorted({model for trace in traces if trace for model in trace.judges})
     version = None
     with suppress(KeyError, TypeError, ValueError):
         version = as_text(json.loads(record.settings[RESUME_KEY])["dataset_version_name"])
+    figures: tuple[Lack, ...] = () if any(traces) else ("latency", "cost")
     note = (
         f"{record.label}: {traces.count(None):,} of {len(traces):,} runs have no trace file, "
         "so their duration, cost and any crash are not known."
@@ -237,5 +258,6 @@ def _info(record: Record, traces: list[Traced | None]) -> Info:
         judge_model=as_text(config.get("judge_model") or ", ".join(judges) or None),
         config=config,
         data_is_content=True,
+        lacks=dict.fromkeys(figures, _WITH_TRACES),
         notes=(note,) if None in traces else (),
     )

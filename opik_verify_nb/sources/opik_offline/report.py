@@ -13,6 +13,7 @@ from opik_verify_nb.evidence.experiment import TEXT, Experiment, Info
 from opik_verify_nb.sources.opik.wire import AssertionResult, ExecutionPolicy, Row, Run
 from opik_verify_nb.sources.opik_offline.origin import located, trace_links
 from opik_verify_nb.sources.opik_offline.rows import (
+    BY_IDS,
     OWN,
     WITH_SUITE,
     rows_experiment,
@@ -88,6 +89,7 @@ def read_report(document: dict[str, Any], path: Path | None) -> Experiment:
         measured="task",
         data_is_content=in_order and all(echoes),
         losses={"tags": WITH_SUITE} if tagless else {},
+        lacks={"cost": BY_IDS},
         notes=(f"{name}: a report records no cost, suite version or judge model.",),
     )
     info = located(info, report.experiment_url)

@@ -14,15 +14,16 @@ from opik_verify_nb.evidence.experiment import TEXT, Experiment, Loss
 from opik_verify_nb.evidence.pair import EXECUTION, pair_up
 from opik_verify_nb.sources.opik.content import AS_STORED, task_input
 from opik_verify_nb.sources.opik_offline import report, result
-from opik_verify_nb.sources.opik_offline.rows import WITH_SUITE, noted
+from opik_verify_nb.sources.opik_offline.rows import BY_IDS, WITH_SUITE, noted
 from opik_verify_nb.sources.opik_offline.suite import SOURCE as SUITE
-from opik_verify_nb.sources.opik_offline.ui import SHOW_IDS
+from opik_verify_nb.sources.opik_offline.ui import SHOW_IDS, STATUS
 from opik_verify_nb.sources.supplied import with_data
 
 _OF_THAT_DAY = (
     'Pass the version that was run, as in `data=suite.get_version_view("v3")`, '
     "or verify the experiments by their ids."
 )
+_FROM_OPIK = ("opik", SUITE)
 # These hold an item as the task left it, with any reply appended to its messages.
 _AFTER_THE_TASK = (report.SOURCE, result.SOURCE)
 
@@ -35,7 +36,7 @@ def with_suite(experiment: Experiment, suite: Experiment) -> Experiment:
     rows = positions(experiment.items["item_id"], suite.items["item_id"])
     if (rows < 0).all() and info.losses.get("runs", "").startswith(SHOW_IDS):
         raise VerifyError("bad_option", f"{info.name} has no item ids to join data by.", SHOW_IDS)
-    from_opik = suite.info.source in ("opik", SUITE)
+    from_opik = suite.info.source in _FROM_OPIK
     if from_opik and ((rows < 0).any() or _is_other_version(experiment, suite)):
         return _with_tags_only(experiment, suite)
     if from_opik and info.source in _AFTER_THE_TASK:
@@ -46,17 +47,23 @@ def with_suite(experiment: Experiment, suite: Experiment) -> Experiment:
             experiment, items=experiment.items.assign(**blank), data=experiment.data[[]]
         )
     joined = with_data(experiment, suite)
-    # `evaluate` ignores a suite's policy and assertions.
+    # `evaluate` ignores a suite's policy and assertions, and each call sets its own trials.
     evaluated = len(joined.checks) > 0 and joined.checks["is_score"].all()
-    if not (evaluated and suite.info.source == SUITE):
+    if not (evaluated and suite.info.source.startswith("opik")):
         policies = {n: joined.items[n].fillna(take(suite.items[n], rows)) for n in EXECUTION}
         joined = replace(joined, items=joined.items.assign(**policies))
     if (rows < 0).any():
         return joined
-    declares = from_opik and "checks" not in suite.info.losses
-    if from_opik and not evaluated:
+    declares = from_opik and "checks" not in suite.info.losses and not _status_only(joined)
+    if from_opik and not evaluated and not _status_only(joined):
         joined = replace(joined, declared=_declared(suite, rows))
     return replace(joined, info=replace(joined.info, losses=_still_lost(joined, suite, declares)))
+
+
+def _status_only(experiment: Experiment) -> bool:
+    """A run's status tells of a failure, but not that every assertion was judged."""
+    names = experiment.checks["check"][~experiment.checks["is_score"]]
+    return experiment.info.source == "opik_ui" and names.unique().tolist() == [STATUS]
 
 
 def _is_other_version(experiment: Experiment, suite: Experiment) -> bool:
@@ -88,6 +95,9 @@ def _with_tags_only(experiment: Experiment, suite: Experiment) -> Experiment:
     losses = {
         loss: _OF_THAT_DAY if "data=suite" in how else how for loss, how in info.losses.items()
     }
+    if not info.data_is_content:
+        # Nothing else would show that an item was edited between the two runs.
+        losses["version"] = _OF_THAT_DAY
     note = f"{info.name}: data is not the version of the suite that was run; only its tags count."
     tags = with_data(experiment, suite).tags
     return replace(experiment, tags=tags, info=noted(replace(info, losses=losses), note))
@@ -104,18 +114,22 @@ def _declared(suite: Experiment, rows: Ints) -> pd.DataFrame:
 def _still_lost(joined: Experiment, suite: Experiment, declares: bool) -> dict[Loss, str]:
     items, losses = joined.items, joined.info.losses
     present = np.bincount(joined.runs["item"], minlength=len(items))
-    extra = len(suite.items) - len(items)
+    extra = max(len(suite.items), suite.info.items_total or 0) - len(items)
     known: dict[Loss, bool] = {
         "items": not extra and "items" not in suite.info.losses,
         "runs": bool(truth(items["runs_per_item"] <= np.maximum(present, 1)).all()),
         "thresholds": not items["pass_threshold"].hasnans,
         "checks": declares,
+        "version": suite.info.source in _FROM_OPIK,
     }
     steps: dict[Loss, str] = {
-        "checks": f"{WITH_SUITE} A list or a table lacks the suite's own assertions.",
+        "checks": f"The export has no assertion columns. {BY_IDS}"
+        if _status_only(joined)
+        else f"{WITH_SUITE} A list or a table lacks the suite's own assertions.",
         "runs": "Verify the experiments by their ids: this form holds fewer runs than were made."
         if items["runs_per_item"].notna().all()
-        else "Pass as `data` the suite object, or a table of the items with `runs_per_item`.",
+        else "Pass as `data` a table of the items with `runs_per_item`, or the test suite itself "
+        "if `run_tests` ran it.",
     }
     if extra:
         steps["items"] = (

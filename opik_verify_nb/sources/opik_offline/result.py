@@ -8,6 +8,7 @@ from opik_verify_nb.sources.opik.wire import Row
 from opik_verify_nb.sources.opik_offline.mend import mending
 from opik_verify_nb.sources.opik_offline.origin import located, trace_links
 from opik_verify_nb.sources.opik_offline.rows import (
+    BY_IDS,
     OWN,
     rows_experiment,
     shaped,
@@ -42,6 +43,7 @@ def read_result(result: Any) -> Experiment:
         measured="task",
         data_is_content=True,
         losses=_losses(tests),
+        lacks={"cost": BY_IDS},
         notes=(f"{name}: a result in memory records no cost, suite version or judge model.",),
     )
     info = located(info, getattr(result, "experiment_url", None))
@@ -115,8 +117,5 @@ def _number(value: Any) -> float | None:
 
 def _losses(tests: Sequence[Any]) -> dict[Loss, str]:
     """A result that was rescored from the server has no items of its own."""
-    if all(test.test_case.dataset_item for test in tests):
-        return {}
-    by_id = "Verify the experiment by its id."
-    losses: dict[Loss, str] = {"thresholds": "Pass `pass_threshold=`."}
-    return losses | {"items": by_id, "runs": by_id} if len(tests) >= SDK_RUN_CAP else losses
+    rescored = not all(test.test_case.dataset_item for test in tests)
+    return {"items": BY_IDS, "runs": BY_IDS} if rescored and len(tests) >= SDK_RUN_CAP else {}

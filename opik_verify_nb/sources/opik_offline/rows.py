@@ -20,6 +20,12 @@ T = TypeVar("T")
 
 OWN = ""  # the `experiment_id` of every run, since the rows hold one experiment
 WITH_SUITE = "Pass the suite as it was run, as in `ov.load(source, data=suite)`."
+BY_IDS = "Verify the experiments by their ids."
+_WITH_THRESHOLDS = f"{WITH_SUITE} Or give `pass_threshold=`."
+_WITH_ITEM_TAGS = (
+    "Verify the experiments by their ids, or load one with `data=` an experiment that was read "
+    "from the server, or a table of every item's id and tags."
+)
 
 
 def rows_experiment(
@@ -65,9 +71,10 @@ def rows_experiment(
         item_ids = pd.Series(content["item_id"].array.take(runs["item"].to_numpy()))
         runs["error"] = runs["trace_id"].fillna(item_ids).map(errors).astype(TEXT)
     runs["state_unknown"] = ~runs.pop("has_trace").to_numpy()
-    note = f"{info.name}: tags come from the items' data; this form lacks Opik's own item tags."
+    if content["pass_threshold"].hasnans:
+        info = replace(info, losses={"thresholds": _WITH_THRESHOLDS, **info.losses})
     return build_experiment(
-        info if "tags" in info.losses else noted(info, note),
+        replace(info, lacks={**info.lacks, "item_tags": _WITH_ITEM_TAGS}),
         items=content,
         runs=runs.drop(columns=list(assemble.POLICY_FIELDS)),
         checks=checks,

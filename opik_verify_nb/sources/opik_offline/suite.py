@@ -39,7 +39,7 @@ def read_suite(source: Any) -> Experiment:
 
     def read(plain: Any) -> Experiment:
         rows = shaped([_row(item) for item in plain], list[Row[Any]], "data")
-        return replace(rows_experiment(info, rows, plan=plan), info=info)
+        return rows_experiment(info, rows, plan=plan)
 
     return mending(read, items)
 

@@ -15,7 +15,7 @@ import pandas as pd
 
 from opik_verify_nb.evidence.arrays import truth
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import TEXT, Experiment, Info, Loss
+from opik_verify_nb.evidence.experiment import TEXT, Experiment, Info, Lack, Loss
 from opik_verify_nb.sources.opik.content import INPUT_FIELDS
 from opik_verify_nb.sources.opik.reading import CRASHED
 from opik_verify_nb.sources.opik.wire import AssertionResult, Row, Run, Score
@@ -29,10 +29,11 @@ from opik_verify_nb.sources.values import as_text
 Fields = Callable[[Mapping[str, str]], list[dict[str, Any]]]
 
 SHOW_IDS = "Show the Item ID column in Opik and export again."
+STATUS = "status"  # the check that stands for assertions that are not shown
 # With truncation on, the server cuts item data at this length and replaces images.
 _CUT_DATA = 10_001
 _NAMED_ID = re.compile(r"(.*)\(([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\)")
-_FIGURES = {"duration": "latency", "total_estimated_cost": "cost"}
+_FIGURES: dict[str, Lack] = {"duration": "latency", "total_estimated_cost": "cost"}
 
 
 def read_ui_export(
@@ -156,7 +157,7 @@ def _assertions(sheet: Sheet, side: Mapping[str, str]) -> list[list[AssertionRes
             # A comparison writes each run over the last, so these are left from another run.
             row.clear()
         elif not row or (not status and all(result.passed for result in row)):
-            row.append(AssertionResult("status", status))
+            row.append(AssertionResult(STATUS, status))
     return found
 
 
@@ -201,11 +202,11 @@ def _info(sheet: Sheet, headers: Headers, name: str) -> Info:
         measured="trace",
         data_is_content=True,
         losses={**dict.fromkeys(lost, supply), "runs": f"{supply} {repeats}"},
-        notes=tuple(
-            f"{label}: the export has no {key} column, so {what} is not known."
-            for key, what in _FIGURES.items()
+        lacks={
+            figure: f"Show the {key} column in Opik and export again."
+            for key, figure in _FIGURES.items()
             if key not in side
-        ),
+        },
     )
 
 
@@ -222,13 +223,8 @@ def _comparable(experiment: Experiment, headers: Headers) -> Experiment:
 
     content = {name: whole(experiment.items[name]) for name in ("input", "expected")}
     data = experiment.data.assign(**{name: whole(c) for name, c in experiment.data.items()})
-    before = [
-        experiment.items["input"],
-        experiment.items["expected"],
-        *map(experiment.data.get, data),
-    ]
-    after = [*content.values(), *map(data.get, data)]
-    cut = sum(int(np.sum(a.notna() & b.isna())) for a, b in zip(before, after, strict=True))
+    cut = int(experiment.data.count().sum() - data.count().sum())
+    cut += sum(experiment.items[name].count() - kept.count() for name, kept in content.items())
     if not any(field.partition(".")[0] in INPUT_FIELDS for field in headers.data):
         # The input would be all the data, of which some columns may be hidden.
         content["input"] = content["input"].mask(np.ones(len(data), bool))

@@ -1,0 +1,52 @@
+"""What an experiment from the server adds to an offline form, as the other side or as `data`."""
+
+import opik_verify_nb as ov
+from tests.builders import criteria
+from tests.offline.conftest import MARKS, opik_export, unevaluated, verify
+from tests.offline.ui_export import export_rows, save
+
+
+def test_a_flaky_regression_on_an_item_tagged_only_in_opik_does_not_ship(made, tmp_path):
+    suite = made.server.add_suite("tagged", runs_per_item=3, pass_threshold=2)
+    suite.items[suite.item_ids[0]]["tags"] = ["safety"]
+    ids = suite.add_experiment("t1", {1: "FFF"}), suite.add_experiment("t2", {0: "PFF"})
+    whole = made.server.client().get_test_suite("tagged")
+    before, after = (ov.load(opik_export(n, tmp_path / n), data=whole) for n in ("t1", "t2"))
+    verdict = verify(before, after)
+    assert (verdict.status, unevaluated(verdict)) == ("needs_review", {"safety", "stability"})
+
+    saved = ov.load(ids[0]).save(tmp_path / "t1.parquet")
+    for sides in (ids, (ids[0], after), (saved, after), (before, ov.load(after, data=saved))):
+        assert verify(*sides).status == "hold"
+
+
+def test_an_unfinished_experiment_does_not_show_that_every_item_is_there(made, tmp_path):
+    suite = made.server.add_suite("cut")
+    ids = [suite.add_experiment(name) for name in ("c1", "c2")]
+    for id in ids:
+        made.server.runs[id].pop()
+    path = save(export_rows(made.server, *ids), tmp_path / "cut.csv")
+    sides = (ov.load(path, name=name, data=ids[0]) for name in ("c1", "c2"))
+    verdict = verify(*sides)
+    assert verdict.status == "needs_review"
+    assert "lacks 1 of the suite's items" in verdict.next_step
+
+
+def test_hidden_assertions_do_not_ship_on_a_score(made, tmp_path):
+    suite = made.server.add_suite("hidden")
+    ids = suite.add_experiment("h1"), suite.add_experiment("h2", {0: "F"})
+    rows = [
+        {"id": row["id"], "a.feedback_scores.exact": 1, "b.feedback_scores.exact": 1}
+        for row in export_rows(made.server, *ids)
+    ]
+    path = save(rows, tmp_path / "scores.csv")
+    sides = (ov.load(path, name=name, data=ids[0]) for name in "ab")
+    assert verify(*sides, policy=MARKS).status == "needs_review"
+
+
+def test_the_next_steps_of_a_mixed_pair_lead_to_a_verdict(made):
+    id, candidate = made.base["live"].experiment_id, made.same["result"]
+    policy = {"latency_p90_max_increase": 0.25}
+    assert "task_only=True" in verify(id, candidate, policy=policy).next_step
+    after = verify(id, candidate, policy=policy, task_only=True)
+    assert "Measured: the task alone" in criteria(after)["latency"]["note"]
