@@ -50,3 +50,20 @@ def test_the_next_steps_of_a_mixed_pair_lead_to_a_verdict(made):
     assert "task_only=True" in verify(id, candidate, policy=policy).next_step
     after = verify(id, candidate, policy=policy, task_only=True)
     assert "Measured: the task alone" in criteria(after)["latency"]["note"]
+
+
+def test_the_suite_restores_what_a_csv_export_spells_in_another_way(made, tmp_path):
+    items = [
+        {"input": [{"content": "42", "name": None}], "flag": "true", "size": "2.5"},
+        {"input": "One\r\ntwo", "flag": "false", "size": "3"},
+    ]
+    suite, policy = made.server.add_suite("spelled", items), {"min_items": 2}
+    before, after = (suite.add_experiment(name) for name in ("s1", "s2"))
+    rows, whole = export_rows(made.server, after), made.server.client().get_test_suite("spelled")
+    path = save(rows, tmp_path / "s2.csv")
+    assert "data=suite" in verify(before, path, policy=policy).next_step
+    assert verify(before, ov.load(path, data=whole), policy=policy).status == "ship"
+
+    rows[0]["dataset.size"] = "4"
+    edited = ov.load(save(rows, path), data=whole)
+    assert verify(before, edited, policy=policy).status == "blocked"

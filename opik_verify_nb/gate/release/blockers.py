@@ -14,8 +14,8 @@ from opik_verify_nb.evidence.tags import split_tags
 from opik_verify_nb.gate.release.keys import Keys
 from opik_verify_nb.gate.wording import count, item_listing, listing, nearest
 
-# These forms hold an item as the task left it.
-_AFTER_THE_TASK = {"opik_report", "opik_result"}
+# These forms hold an item as the task left it, or as a CSV file spells it.
+_NOT_AS_STORED = {"opik_report", "opik_result", "opik_ui"}
 
 
 def check(pair: Pair, policy: Keys) -> None:
@@ -109,8 +109,8 @@ def _check_comparable(pair: Pair, roles: tuple[str, str]) -> None:
             )
             if rows is executed:
                 again += " Use the same number of runs or trials, and the same pass threshold."
-            elif rows is not absent and _AFTER_THE_TASK & {before.source, after.source}:
-                again += " If the task changed its argument, load each side with `data=suite`."
+            elif rows is not absent and _NOT_AS_STORED & {before.source, after.source}:
+                again += " If the suite was not edited, load each side with `data=suite`."
             raise VerifyError(code, message, again)
     _check_run_counts(pair, roles)
     differ("judge_model", "different_judge", "judge models", "Score both with the same judge.")

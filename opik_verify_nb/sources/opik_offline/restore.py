@@ -11,12 +11,12 @@ import pandas as pd
 from opik_verify_nb.evidence.arrays import Ints, positions, take, truth
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import TEXT, Experiment, Loss
-from opik_verify_nb.evidence.pair import EXECUTION, pair_up
+from opik_verify_nb.evidence.pair import EXECUTION, SIDES, pair_up
 from opik_verify_nb.sources.opik.content import AS_STORED, task_input
-from opik_verify_nb.sources.opik_offline import report, result
+from opik_verify_nb.sources.opik_offline import report, result, ui
 from opik_verify_nb.sources.opik_offline.rows import BY_IDS, WITH_SUITE, noted
 from opik_verify_nb.sources.opik_offline.suite import SOURCE as SUITE
-from opik_verify_nb.sources.opik_offline.ui import SHOW_IDS, STATUS
+from opik_verify_nb.sources.opik_offline.ui_values import as_cells
 from opik_verify_nb.sources.supplied import with_data
 
 _OF_THAT_DAY = (
@@ -34,12 +34,15 @@ def with_suite(experiment: Experiment, suite: Experiment) -> Experiment:
     if not info.source.startswith("opik_"):
         return with_data(experiment, suite)
     rows = positions(experiment.items["item_id"], suite.items["item_id"])
-    if (rows < 0).all() and info.losses.get("runs", "").startswith(SHOW_IDS):
-        raise VerifyError("bad_option", f"{info.name} has no item ids to join data by.", SHOW_IDS)
+    if (rows < 0).all() and info.losses.get("runs", "").startswith(ui.SHOW_IDS):
+        raise VerifyError(
+            "bad_option", f"{info.name} has no item ids to join data by.", ui.SHOW_IDS
+        )
     from_opik = suite.info.source in _FROM_OPIK
     if from_opik and ((rows < 0).any() or _is_other_version(experiment, suite)):
         return _with_tags_only(experiment, suite)
-    if from_opik and info.source in _AFTER_THE_TASK:
+    if from_opik and info.source in (*_AFTER_THE_TASK, ui.SOURCE):
+        # The suite has the items as they are stored, and these forms may not.
         blank = dict.fromkeys(
             ("input", "expected"), pd.Series(index=experiment.items.index, dtype=TEXT)
         )
@@ -63,7 +66,7 @@ def with_suite(experiment: Experiment, suite: Experiment) -> Experiment:
 def _status_only(experiment: Experiment) -> bool:
     """A run's status tells of a failure, but not that every assertion was judged."""
     names = experiment.checks["check"][~experiment.checks["is_score"]]
-    return experiment.info.source == "opik_ui" and names.unique().tolist() == [STATUS]
+    return experiment.info.source == ui.SOURCE and names.unique().tolist() == [ui.STATUS]
 
 
 def _is_other_version(experiment: Experiment, suite: Experiment) -> bool:
@@ -75,12 +78,12 @@ def _is_other_version(experiment: Experiment, suite: Experiment) -> bool:
         return True
     found = pair_up(suite, experiment).differences
     found = found[~found["field"].isin(["item", "data.tags", "task_input"])]
-    if experiment.info.source not in _AFTER_THE_TASK:
-        return not found.empty
-    return any(
-        task_input({"value": _decoded(stored)}, {"value": _decoded(given)}) != AS_STORED
-        for stored, given in zip(found["baseline"], found["candidate"], strict=True)
-    )
+    values = zip(*(map(_decoded, found[side]) for side in SIDES), strict=True)
+    if experiment.info.source in _AFTER_THE_TASK:
+        return any(task_input({"v": stored}, {"v": given}) != AS_STORED for stored, given in values)
+    if experiment.info.source == ui.SOURCE:
+        return any(as_cells(stored) != as_cells(shown) for stored, shown in values)
+    return not found.empty
 
 
 def _decoded(text: str) -> Any:

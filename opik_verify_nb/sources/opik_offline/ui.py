@@ -28,6 +28,7 @@ from opik_verify_nb.sources.values import as_text
 
 Fields = Callable[[Mapping[str, str]], list[dict[str, Any]]]
 
+SOURCE = "opik_ui"
 SHOW_IDS = "Show the Item ID column in Opik and export again."
 STATUS = "status"  # the check that stands for assertions that are not shown
 # With truncation on, the server cuts item data at this length and replaces images.
@@ -195,7 +196,7 @@ def _info(sheet: Sheet, headers: Headers, name: str) -> Info:
     repeats = "Where items were repeated, verify the experiments by their ids."
     return Info(
         name=label,
-        source="opik_ui",
+        source=SOURCE,
         experiment_id=with_id[2] if with_id else None,
         # The sides of a comparison share a file, and are not the same experiment.
         path=f"{path}#{name}" if path and name else path,

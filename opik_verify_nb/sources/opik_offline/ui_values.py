@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import pandas as pd
@@ -13,6 +14,7 @@ from opik_verify_nb.sources.limits import MAX_DEPTH, check_limit
 from opik_verify_nb.sources.opik.content import EXPECTED_FIELDS, INPUT_FIELDS
 from opik_verify_nb.sources.tables import cells
 from opik_verify_nb.sources.tables.sheet import Sheet
+from opik_verify_nb.sources.values import as_text
 
 # Opik writes the first for a value that is missing, and its CSV writer the others.
 ABSENT = ("-", "undefined", "null")
@@ -53,6 +55,19 @@ def from_cells(sheet: Sheet, headers: Mapping[str, str]) -> list[dict[str, Any]]
             if value is not None:
                 _place(row, path, value)
     return [{name: _closed(value) for name, value in row.items()} for row in rows]
+
+
+def as_cells(value: Any, path: str = "") -> dict[str, str]:
+    """What is left of a value in a CSV export, where `"1"` is `1` and `null` is absent."""
+    if isinstance(value, list | dict):
+        parts = enumerate(value) if isinstance(value, list) else value.items()
+        return {k: v for key, part in parts for k, v in as_cells(part, f"{path}.{key}").items()}
+    text = (as_text(value) or "").replace("\r\n", "\n").strip()
+    with suppress(ArithmeticError):
+        text = str(Decimal(text.replace(",", "")).normalize())
+    if text.lower() in ("true", "false"):
+        text = text.lower()
+    return {path: text} if text and text not in ABSENT else {}
 
 
 class _Branch(dict):
