@@ -45,17 +45,17 @@ def measure(contender, served: Served, small: Served, repeats: int):
     """The best time in seconds, the peak memory above imports in MB, and the answer."""
     contender(small.client(), small)  # whatever is imported on first use
     client = served.client()
-    imports, seconds, peak = _peak_mb(), [], None
+    imports, seconds, peak = peak_mb(), [], None
     for _ in range(repeats):
         gc.collect()
         start = time.perf_counter()
         answer = contender(client, served)
         seconds.append(time.perf_counter() - start)
-        peak = peak or _peak_mb()
+        peak = peak or peak_mb()
     return min(seconds), peak - imports, answer
 
 
-def _peak_mb() -> float:
+def peak_mb() -> float:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak / (2**20 if sys.platform == "darwin" else 2**10)
 
