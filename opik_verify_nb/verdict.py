@@ -151,14 +151,16 @@ class Verdict:
             bins: For a numeric field, how many bins, or their edges.
         """
         from opik_verify_nb.analysis.breakdown import by
+        from opik_verify_nb.views.noted import noted
 
-        return by(self._decision, key, bins=bins)
+        return noted(by(self._decision, key, bins=bins), self._decision)
 
     def find_slices(self) -> pd.DataFrame:
         """The slices of one or two fields that fell, worst first."""
         from opik_verify_nb.analysis.slices import find_slices
+        from opik_verify_nb.views.noted import noted
 
-        return find_slices(self._decision)
+        return noted(find_slices(self._decision), self._decision)
 
     def explain(self) -> "Explanation":
         """Whether it is noise, how close each gate is, and what would settle the question."""
@@ -284,9 +286,11 @@ class Verdict:
     def _ipython_display_(self) -> None:
         from IPython.display import display
 
+        from opik_verify_nb.views.widget.explorer import show_explorer
+
         # Separate outputs: a viewer that cannot draw the widget still shows the summary.
         display(self.summary())
-        display(self.widget())
+        show_explorer(self._decision)
 
     def _findings(self, name: str, columns: list[str]) -> pd.DataFrame:
         if self._decision.comparison is None:

@@ -9,7 +9,6 @@ import pandas as pd
 
 from opik_verify_nb.analysis.checks import check_cells
 from opik_verify_nb.analysis.keys import CHECK, Bins, is_check, key_groups
-from opik_verify_nb.analysis.noted import noted
 from opik_verify_nb.analysis.statistics import holm, tango_interval
 from opik_verify_nb.evidence.arrays import Ints, Mask, distinct, truth
 from opik_verify_nb.evidence.comparison import Comparison
@@ -56,7 +55,7 @@ def by(decision: Decision, key: Any, *, bins: Any = None) -> pd.DataFrame:
     """
     if decision.aggregable is None:
         return pd.DataFrame(columns=["group", *FIGURES])
-    return noted(_breakdown(decision, key, bins).table.copy(), decision)
+    return _breakdown(decision, key, bins).table.copy()
 
 
 def group_items(decision: Decision, key: Any, label: str, *, bins: Any = None) -> Ints:

@@ -1,29 +1,17 @@
 """What differs between the two experiments' configs and prompts."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
 from opik_verify_nb.evidence.experiment import TEXT
+from opik_verify_nb.evidence.secrets import SECRET, without_secrets
 from opik_verify_nb.gate.decision import Decision
 
 COLUMNS = ["key", "baseline", "candidate"]
-SECRET, REDACTED = "(secret)", "(redacted)"
-
-_SECRET_NAME = (
-    r"(?:secret|passw(?:or)?d|passphrase|credential|authorization|cookie|bearer|api.?keys?"
-    r"|connection.?string|(?:access|private|auth|api|session|refresh).?(?:key|token)s?"
-    r"|(?<![a-z])(?:keys?|token|auth|pwd|pass(?![_.-])|dsn|sig|signature|headers?)(?![a-z]))"
-)
-_SECRET_KEY = re.compile(_SECRET_NAME, re.IGNORECASE)
-_SECRET_TEXT = re.compile(
-    r"(?<=://)[^\s/@]{1,500}(?=@)|\b(?:sk|pk|ghp|gsk|hf|xox[a-z])[-_][\w-]{12,}"
-    r"|\b(?:AKIA|AIza|eyJ)[\w.-]{16,}|(?<=Bearer )\S+"
-    rf"|(?i:{_SECRET_NAME})(?:=|\"\s?:\s?\")[^\s&\"]+"
-)
+REDACTED = "(redacted)"
 
 
 def config_differences(decision: Decision) -> pd.DataFrame:
@@ -58,12 +46,11 @@ def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...]
 
 
 def _shown(path: tuple[str, ...], value: Any, redact: bool) -> str | None:
-    if value is None:
-        return None
-    if _SECRET_KEY.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", " ".join(path))):
-        return SECRET
+    value = without_secrets(value, path)
+    if value is None or value == SECRET:
+        return value
     if isinstance(value, bool | int | float):
         return json.dumps(value)
-    text = _SECRET_TEXT.sub(SECRET, str(value))
+    text = str(value)
     names_model = path[-1].casefold().endswith(("model", "model_name")) and " " not in text
     return REDACTED if redact and not names_model else text

@@ -9,7 +9,6 @@ from scipy.special import bdtr
 
 from opik_verify_nb.analysis.keys import key_groups, shown_fields, slice_fields
 from opik_verify_nb.analysis.noise import items_fell
-from opik_verify_nb.analysis.noted import noted
 from opik_verify_nb.analysis.statistics import ALPHA
 from opik_verify_nb.evidence.arrays import Floats, Ints, Mask
 from opik_verify_nb.evidence.experiment import TEXT
@@ -72,7 +71,7 @@ def find_slices(decision: Decision) -> pd.DataFrame:
     If none did, it holds the few that came closest, and its note says so. `p_adjusted` is
     the chance that any slice falls this far when a flip is as likely a fix as a regression.
     """
-    return noted(_frame(_search(decision, tuple(slice_fields(decision)))), decision)
+    return _frame(_search(decision, tuple(slice_fields(decision))))
 
 
 def shown_slices(decision: Decision) -> pd.DataFrame:

@@ -75,7 +75,8 @@ def _tables(experiment: Experiment) -> Iterator[pa.Table]:
     item = _whole(runs["item"])
     key = item << 36 | (results >> 28).view(np.int64)
     yield _sorted(key, results, *facts, runs["output"], runs["error"])
-    yield _sorted(key[row], outcome, value, checks["exact"], checks["reason"])
+    rank = pd.factorize(key, sort=True)[0]
+    yield _sorted(rank[row] * 4 * len(ordered) + outcome, value, checks["exact"], checks["reason"])
 
 
 def _table(*columns: pd.Series | NDArray) -> pa.Table:
@@ -84,9 +85,15 @@ def _table(*columns: pd.Series | NDArray) -> pa.Table:
     return pa.table({str(n): array for n, array in enumerate(arrays)})
 
 
-def _sorted(*columns: pd.Series | NDArray) -> pa.Table:
-    table = _table(*columns)
-    return table.sort_by([(name, "ascending") for name in table.column_names])
+def _sorted(key: Ints, *columns: pd.Series | NDArray) -> pa.Table:
+    """Sorted by every column. A sort of the key alone is far quicker, and settles most rows."""
+    table, order = _table(key, *columns), np.argsort(key, kind="stable")
+    same = np.diff(key[order]) == 0
+    if same.any():
+        tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
+        by = [(name, "ascending") for name in table.column_names]
+        order[tied] = order[tied][pc.sort_indices(table.take(order[tied]), by)]
+    return table.take(order)
 
 
 def _blocks(column: pa.ChunkedArray) -> Iterator[memoryview | pa.Buffer]:

@@ -8,7 +8,6 @@ import pandas as pd
 from opik_verify_nb.analysis.checks import broken_checks
 from opik_verify_nb.analysis.margins import margins
 from opik_verify_nb.analysis.noise import RUN_TESTS, run_tests
-from opik_verify_nb.analysis.noted import noted
 from opik_verify_nb.analysis.power import RERUN, detectable_drop, items_to_rerun
 from opik_verify_nb.analysis.resampling import RATIOS, ratio_intervals
 from opik_verify_nb.analysis.slices import shown_slices
@@ -19,6 +18,7 @@ from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.views import sentences
 from opik_verify_nb.views.looks import Look, status_look
 from opik_verify_nb.views.notebook import markdown_block
+from opik_verify_nb.views.noted import noted
 from opik_verify_nb.views.plain import one_line
 from opik_verify_nb.views.section import Section
 from opik_verify_nb.views.templating import render
