@@ -1,7 +1,9 @@
 """From two sources and a policy to a verdict."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from opik_verify_nb.evidence.errors import VerifyError
@@ -12,9 +14,18 @@ from opik_verify_nb.gate.case.policy import CasePolicy
 from opik_verify_nb.gate.decision import Caveat, Decision, block, decide
 from opik_verify_nb.gate.policies import PolicyLike, read_policy
 from opik_verify_nb.sources.cases import as_cases
-from opik_verify_nb.sources.load import is_one_opik_experiment, is_suite_name, load, read
+from opik_verify_nb.sources.load import (
+    is_one_opik_experiment,
+    is_suite_name,
+    load,
+    loads_in_parallel,
+    read,
+)
 from opik_verify_nb.sources.selection import Selection, order_pair
 from opik_verify_nb.verdict import Verdict
+
+# More at once would mainly cost memory.
+_FILES_AT_ONCE = 2
 
 
 def verify(
@@ -106,7 +117,7 @@ def _choose(
 def _load_all(
     sources: list[Any], pass_threshold: int | None, options: Mapping[str, Any]
 ) -> list[Experiment]:
-    """Load each source. Those on an Opik server are read together, in one pass."""
+    """Load each source. Those on an Opik server are read in one pass, and tables side by side."""
     read_once: dict[int, Any] = {id(source): source for source in sources}
     live = {key: source for key, source in read_once.items() if is_one_opik_experiment(source)}
     if live:
@@ -115,11 +126,16 @@ def _load_all(
         client, task_only = options["client"], options["task_only"]
         found = read_experiments(list(live.values()), client=client, task_only=task_only)
         read_once |= dict(zip(live, found, strict=True))
+    load_one = partial(load, pass_threshold=pass_threshold, **options)
     # One object passed twice must come out as one experiment, so that it is seen as the same.
-    loaded = {
-        key: load(source, pass_threshold=pass_threshold, **options)
-        for key, source in read_once.items()
-    }
+    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+        files = {
+            key: pool.submit(load_one, s) for key, s in read_once.items() if loads_in_parallel(s)
+        }
+        loaded = {
+            key: files[key].result() if key in files else load_one(source)
+            for key, source in read_once.items()
+        }
     experiments = [loaded[id(source)] for source in sources]
     if len({e.info.judge_model for e in experiments} - {None}) < 2:
         return experiments

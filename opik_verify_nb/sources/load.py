@@ -131,6 +131,12 @@ def is_suite_name(source: Any) -> bool:
     return text_kind(source) == "name" and not source.lower().endswith(_FILE_ENDINGS)
 
 
+def loads_in_parallel(source: Any) -> bool:
+    """Whether it is a file that Arrow parses, without the interpreter lock. JSON holds it."""
+    path = os.path.expanduser(source) if isinstance(source, str | os.PathLike) else ""  # noqa: PTH111
+    return os.path.isfile(path) and not path.lower().endswith((".json", ".jsonl"))  # noqa: PTH113
+
+
 def is_one_opik_experiment(source: Any) -> bool:
     return text_kind(source) == "opik" and len(opik_links.experiment_ids(source) or ()) == 1
 

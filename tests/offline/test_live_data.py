@@ -4,6 +4,7 @@ import opik_verify_nb as ov
 from tests.builders import criteria
 from tests.offline.conftest import MARKS, opik_export, unevaluated, verify
 from tests.offline.ui_export import export_rows, save
+from tests.standins.opik import JUDGE_MODEL
 
 
 def test_a_flaky_regression_on_an_item_tagged_only_in_opik_does_not_ship(made, tmp_path):
@@ -67,3 +68,21 @@ def test_the_suite_restores_what_a_csv_export_spells_in_another_way(made, tmp_pa
     rows[0]["dataset.size"] = "4"
     edited = ov.load(save(rows, path), data=whole)
     assert verify(before, edited, policy=policy).status == "blocked"
+
+
+def test_a_description_is_no_part_of_an_item_that_has_no_input_field(made):
+    import opik
+
+    suite = made.server.client().create_test_suite("described", global_assertions=["Is correct"])
+    suite.insert([{"data": {"text": "Hello"}, "description": "A greeting."}])
+    options = {"model": JUDGE_MODEL, "generate_report": False, "verbose": 0}
+    before, after = (
+        opik.run_tests(suite, lambda item: "Hi", experiment_name=name, **options)
+        for name in ("d1", "d2")
+    )
+    made.server.client().flush()
+    policy = {"min_items": 1, "cost_per_item_max_increase": None}
+    verdict = verify(before.experiment_id, after.to_report_dict(), policy=policy)
+    assert verdict.status == "ship"
+    assert verdict.baseline.items["input"].tolist() == ['{"text":"Hello"}']
+    assert verdict.baseline.data["description"].tolist() == ["A greeting."]

@@ -212,6 +212,12 @@ def test_a_suite_that_fits_one_report_alone_does_not_ship_the_pair():
     assert verify(sides[0], ov.load(sides[1], data=items)).status == "ship"
 
 
+def test_of_two_unreadable_files_the_baselines_fault_is_reported(tmp_path):
+    (tmp_path / "slow.csv").write_text("id,passed\n" + "a,true\n" * 50_000 + "b,perhaps\n")
+    (tmp_path / "empty.csv").touch()
+    assert verify(tmp_path / "slow.csv", tmp_path / "empty.csv").reason.startswith("slow.csv")
+
+
 def test_the_command_reads_a_folder_of_reports(tmp_path):
     for day, (name, runs) in enumerate((("a", "PPP"), ("b", "FFF")), 1):
         write(tmp_path / f"{name}.json", **report(name, runs, generated_at=f"2026-01-0{day}"))

@@ -12,7 +12,7 @@ from opik_verify_nb.evidence.experiment import TEXT
 from opik_verify_nb.sources.opik.content import AS_STORED, item_content
 from opik_verify_nb.sources.opik.versions import Plan
 from opik_verify_nb.sources.opik.wire import Row, assertion_texts
-from opik_verify_nb.sources.values import as_text
+from opik_verify_nb.sources.values import as_text, text_array
 
 POLICY_FIELDS = ("runs_per_item", "pass_threshold")
 
@@ -29,7 +29,7 @@ class Items:
 
 
 def item_frames(rows: Sequence[Row]) -> Items:
-    content, data = item_content([_all_fields(row) for row in rows])
+    content, data = item_content([row.data or {} for row in rows])
     tags = [
         (item, as_text(written))
         for item, row in enumerate(rows)
@@ -39,7 +39,7 @@ def item_frames(rows: Sequence[Row]) -> Items:
     return Items(
         rows=rows,
         content=content.assign(item_id=pd.array([row.id for row in rows], dtype=TEXT)),
-        data=data,
+        data=_described(data, rows),
         tags=pd.DataFrame(tags, columns=["item", "tags"]),
         declared=[
             (item, text)
@@ -50,11 +50,13 @@ def item_frames(rows: Sequence[Row]) -> Items:
     )
 
 
-def _all_fields(row: Row) -> dict[str, object]:
-    data = row.data or {}
-    if not row.description:
+def _described(data: pd.DataFrame, rows: Sequence[Row]) -> pd.DataFrame:
+    """The data with the items' descriptions. No task is given one, so it is never the input."""
+    texts = [row.description or None for row in rows]
+    if not any(texts):
         return data
-    return {**data, "item_description" if "description" in data else "description": row.description}
+    name = "item_description" if "description" in data else "description"
+    return data.assign(**{name: text_array(texts)}).sort_index(axis=1)
 
 
 def declared_checks(items: Items, plan: Plan) -> pd.DataFrame:
