@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from opik_verify_nb.evidence.errors import VerifyError
@@ -126,7 +125,10 @@ def _load_all(
         client, task_only = options["client"], options["task_only"]
         found = read_experiments(list(live.values()), client=client, task_only=task_only)
         read_once |= dict(zip(live, found, strict=True))
-    load_one = partial(load, pass_threshold=pass_threshold, **options)
+
+    def load_one(source: Any) -> Experiment:
+        return load(source, pass_threshold=pass_threshold, **options)
+
     # One object passed twice must come out as one experiment, so that it is seen as the same.
     with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
         files = {
