@@ -34,6 +34,15 @@ def flips_caption(chart: Chart) -> str:
     return caption + "; hatched are flaky" * bool(hatched)
 
 
+def group_labels(chart: Chart, most: int) -> list[str]:
+    """Each group's name, cut to `most` characters, and how many scored items it holds."""
+    return [f"{shortened(row.label, most)} (n={row.items:,})" for row in chart.table.itertuples()]
+
+
+def change_values(chart: Chart) -> list[str]:
+    return ["no result" if math.isnan(c) else points(c) for c in chart.table["change"]]
+
+
 def change_caption(chart: Chart) -> str:
     left_out = chart.facts["left_out"]
     return "Points, with 95% intervals" + f"; {count(left_out, 'group')} left out" * bool(left_out)

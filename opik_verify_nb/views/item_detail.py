@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.comparison import Comparison, Side
 from opik_verify_nb.evidence.frames import checks_frame, runs_frame
 from opik_verify_nb.evidence.pair import SIDES, Pair
 from opik_verify_nb.evidence.results import FAIL, PASS
@@ -14,6 +14,7 @@ from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.findings import lost_checks
 from opik_verify_nb.gate.wording import count, duration, listing, money
 from opik_verify_nb.views.looks import CHANGES, STATES, Look
+from opik_verify_nb.views.names import guarded
 from opik_verify_nb.views.plain import one_line
 from opik_verify_nb.views.redaction import shown
 from opik_verify_nb.views.templating import render
@@ -23,6 +24,7 @@ MOST_RUNS = 20
 MOST_CHECKS = 20
 MOST_FIELDS = 30
 _NAME = 240
+_OUTCOMES = {PASS: True, FAIL: False}
 
 
 def item_detail(decision: Decision, item: int, room: int = 20_000) -> str:
@@ -39,7 +41,7 @@ def item_detail(decision: Decision, item: int, room: int = 20_000) -> str:
         return ""
     context: dict[str, Any] = {"change": None, "kinds": [], "rule": "", "sides": []}
     if (comparison := decision.comparison) is not None:
-        kinds = {"safety": decision.safety[item], "flaky": comparison.flaky[item]}
+        kinds = {guarded(decision): decision.safety[item], "flaky": comparison.flaky[item]}
         needed, total = int(comparison.threshold[item]), int(comparison.total[item])
         context = {
             "change": CHANGES[comparison.change[item]],
@@ -54,6 +56,13 @@ def item_detail(decision: Decision, item: int, room: int = 20_000) -> str:
         redacted=decision.redact,
         **context,
     )
+
+
+def side_look(comparison: Comparison, side: Side, item: int) -> Look:
+    """How an item ended on one side."""
+    if comparison.unscored[item]:
+        return CHANGES["unscored"]
+    return _look(_OUTCOMES.get(side.items[item]))
 
 
 def _facts(decision: Decision, pair: Pair, item: int, room: int) -> Iterator[tuple[str, str]]:
@@ -79,7 +88,7 @@ def _sides(decision: Decision, comparison: Comparison, item: int, room: int) -> 
     checks = shown(decision, checks.drop(columns="item_id"))
     sides = []
     for name, side in zip(SIDES, comparison.sides, strict=True):
-        outcome = {PASS: True, FAIL: False}.get(side.items[item])
+        outcome = _OUTCOMES.get(side.items[item])
         own = runs[runs["side"] == name].to_dict("records")
         # The run to compare is one that ended as the item did.
         typical = max(
@@ -90,16 +99,17 @@ def _sides(decision: Decision, comparison: Comparison, item: int, room: int) -> 
             listed[-1] = typical
         results = checks[checks["side"] == name].to_dict("records")
         total = int(comparison.total[item])
+        tally = f"{side.passed[item]} of {count(total, 'run')} passed"
         more = [_more(len(own) - MOST_RUNS, "run")]
         if side.scored[item] < total and not comparison.unscored[item]:
             lost = lost_checks(comparison, side, np.arange(len(comparison.pair)) == item)["check"]
-            more.append(f"{count(total - int(side.scored[item]), 'run')} missing.")
+            tally += f", {count(total - int(side.scored[item]), 'run')} missing"
             more.append(f"No result for: {listing(list(lost))}." if len(lost) else "")
         sides.append(
             {
                 "name": name,
-                "look": _look(outcome),
-                "tally": f"{side.passed[item]} of {count(total, 'run')} passed",
+                "look": side_look(comparison, side, item),
+                "tally": "" if comparison.unscored[item] else tally,
                 "output": typical["output"] if typical and pd.notna(typical["output"]) else "",
                 "caption": f"Output of run {_label(typical['run'])}" if typical else "",
                 "runs": [_run(run, typical, results, room // 10) for run in listed],

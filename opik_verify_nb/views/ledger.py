@@ -107,8 +107,13 @@ class _Failures:
         )
         if not found.comparable:
             return
+        above = int((found.new_failures & found.critical_failures).sum())
+        aside = f", besides {above:,} among the critical blockers." if above else "."
         yield self._section(
-            "New failures", found.new_failures, "The baseline passed these; each one blocks."
+            "New failures",
+            found.new_failures & ~found.critical_failures,
+            f"Each one blocks. The baseline passed these{aside}",
+            f"None{aside}",
         )
         rule = "Each needs a reviewed exception." if preserving else "Each one blocks."
         old = found.failed[0] & (found.failed[1] | found.unreviewed)

@@ -1,6 +1,5 @@
 """The sections of a report that name items, or what differs between the experiments."""
 
-import os
 from typing import Any
 
 import pandas as pd
@@ -9,10 +8,9 @@ from opik_verify_nb.analysis.configs import REDACTED, config_differences
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.release.budgets import COST, LATENCY, Budget
 from opik_verify_nb.gate.wording import LISTED
+from opik_verify_nb.views.plain import apart
 from opik_verify_nb.views.redaction import shown
-from opik_verify_nb.views.section import Cell, Section, trace
-
-_LEAD_IN = 30
+from opik_verify_nb.views.section import Section, trace
 
 
 def release_lists(decision: Decision, most: int) -> list[Section]:
@@ -33,7 +31,8 @@ def mismatches(decision: Decision, most: int) -> list[Section]:
         return []
     frame = decision.pair.mismatches
     rows = [
-        (row.item_id or REDACTED, row.field, *(("", "") if decision.redact else _apart(row)))
+        (row.item_id or REDACTED, row.field)
+        + (("", "") if decision.redact else apart(row.baseline, row.candidate))
         for row in _first(decision, frame, most)
     ]
     sides = (
@@ -47,7 +46,8 @@ def configs(decision: Decision, most: int) -> list[Section]:
     frame = config_differences(decision)
     if frame.empty:
         return []
-    rows = [(row.key, *_apart(row)) for row in frame.head(most).fillna("(not set)").itertuples()]
+    first = frame.head(most).fillna("(not set)").itertuples()
+    rows = [(row.key, *apart(row.baseline, row.candidate)) for row in first]
     columns = ("Key", "Baseline", "Candidate")
     return [_listing("Config differences", frame, columns, rows, folded=True)]
 
@@ -151,13 +151,3 @@ def _listing(
         items=tuple(frame.index[: len(rows)].tolist()) if frame.index.name == "item" else (),
         folded=folded,
     )
-
-
-def _apart(row: Any) -> tuple[Cell, Cell]:
-    """Both sides' texts from near where they part, so that a cut does not hide the difference."""
-    before, after = row.baseline, row.candidate
-    shared = len(os.path.commonprefix([before, after]))  # noqa: RUF071
-    if shared <= 2 * _LEAD_IN:
-        return before, after
-    start = before.find(" ", shared - _LEAD_IN, shared) + 1 or shared - _LEAD_IN
-    return "…" + before[start:], "…" + after[start:]

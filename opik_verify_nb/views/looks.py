@@ -18,8 +18,7 @@ class Look:
     @property
     def tint(self) -> str:
         """The colour as a background that suits light and dark themes."""
-        red, green, blue = bytes.fromhex(self.colour[1:])
-        return f"rgba({red},{green},{blue},0.12)"
+        return tint(self.colour, 0.12)
 
 
 STATUSES = {
@@ -47,6 +46,11 @@ CHANGES = {
     "missing": Look("missing", "?", AMBER),
     "unscored": Look("unscored", "–", GREY),
 }
+
+
+def tint(colour: str, opacity: float) -> str:
+    red, green, blue = bytes.fromhex(colour[1:])
+    return f"rgba({red},{green},{blue},{opacity:.2f})"
 
 
 def status_look(status: str, hypothetical: bool = False) -> Look:

@@ -10,6 +10,7 @@ from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.views.explanation import explanation
 from opik_verify_nb.views.figures import figures
 from opik_verify_nb.views.item_detail import item_detail
+from opik_verify_nb.views.looks import CHANGES
 from opik_verify_nb.views.picture import picture
 from opik_verify_nb.views.report import report
 from opik_verify_nb.views.section import fitted
@@ -37,7 +38,11 @@ def to_html(decision: Decision) -> str:
         report=records,
         explanation=[fitted(section, ROWS, WIDTH) for section in explained],
         details={
-            item: (label, Markup(item_detail(decision, item, _DETAIL_ROOM)))
+            item: (
+                label,
+                _change(decision, item),
+                Markup(item_detail(decision, item, _DETAIL_ROOM)),
+            )
             for item, label in zip(details, labels, strict=True)
         },
         details_left_out=len(items) - len(details),
@@ -47,6 +52,10 @@ def to_html(decision: Decision) -> str:
         scripts=[Markup(script) for script in scripts],
         script_hashes=[b64encode(hashlib.sha256(s.encode()).digest()).decode() for s in scripts],
     )
+
+
+def _change(decision: Decision, item: int) -> str:
+    return CHANGES[decision.comparison.change[item]].word if decision.comparison else ""
 
 
 def _plotly_js() -> str:

@@ -107,9 +107,9 @@ def _changes(chart: Chart, axes: Axes) -> None:
             [100 * row.change_low, 100 * row.change_high], [y, y], color=colour, linewidth=1.6
         )
         axes.plot(100 * row.change, y, marker, color=colour, markersize=5 if marker == "o" else 7)
-        value = "no result" if np.isnan(row.change) else style.points(row.change)
+    for y, value in enumerate(style.change_values(chart)):
         axes.text(1.02, y, value, transform=axes.get_yaxis_transform(), va="center")
-    axes.set_yticks(range(len(table)), [style.shortened(label, 22) for label in table["label"]])
+    axes.set_yticks(range(len(table)), style.group_labels(chart, 20))
     axes.get_yticklabels()[0].set_fontweight("bold")
     axes.set_ylim(len(table) - 0.4, -0.6)
     axes.locator_params(axis="x", nbins=5)
@@ -157,5 +157,6 @@ def _run_grid(chart: Chart, axes: Axes) -> None:
     shown, ends = range(0, len(levels), 1 + len(levels) // 7), (-0.5, len(levels) - 0.5)
     axes.set_xticks(shown, [levels[n] for n in shown], size=7)
     axes.set_yticks(shown, [levels[n] for n in shown], size=7)
+    axes.plot(ends, ends, ":", color=style.NEUTRAL, linewidth=0.7, zorder=0)
     axes.set(xlim=ends, ylim=ends, xlabel="Baseline", ylabel="Candidate")
     _title(axes, "Items by runs passed", "Below the diagonal is worse")

@@ -1,5 +1,6 @@
 """Text from an experiment, made fit to show in any format."""
 
+import os
 import re
 
 # Controls, marks that reorder or hide text, and code points that XML or UTF-8 cannot hold.
@@ -7,6 +8,8 @@ _UNSEEN = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069"
     "\ud800-\udfff\ufeff\ufffe\uffff]"
 )
+
+_LEAD_IN = 30
 
 
 def visible(text: str) -> str:
@@ -21,3 +24,12 @@ def clip(text: str, width: int) -> str:
 def one_line(text: str, width: int) -> str:
     """At most `width` visible characters, with single spaces between the words."""
     return clip(visible(re.sub(r"[ \t\r\n]+", " ", clip(text, 4 * width)).strip()), width)
+
+
+def apart(before: str, after: str) -> tuple[str, str]:
+    """Two texts from near where they part, so that a cut does not hide the difference."""
+    shared = len(os.path.commonprefix([before, after]))  # noqa: RUF071
+    if shared <= 2 * _LEAD_IN:
+        return before, after
+    start = before.find(" ", shared - _LEAD_IN, shared) + 1 or shared - _LEAD_IN
+    return "…" + before[start:], "…" + after[start:]

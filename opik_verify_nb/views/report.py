@@ -15,6 +15,7 @@ from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.wording import LISTED, count, item_listing, listing
 from opik_verify_nb.views import lists
 from opik_verify_nb.views.looks import STATES, STATUSES, Look, status_look
+from opik_verify_nb.views.names import has_case_policy, limit_words, side_names
 from opik_verify_nb.views.plain import one_line
 from opik_verify_nb.views.section import Cell, Link, Section, fitted, fitted_cell
 from opik_verify_nb.views.templating import safe_url
@@ -99,18 +100,6 @@ def report(decision: Decision, rows: int = 10, width: int = 240) -> Report:
         rows: The most rows in a list.
         width: The most characters in a cell. A sentence may have four times as many.
     """
-    criteria = [
-        Line(
-            name=one_line(name, width),
-            state=criterion.state,
-            look=STATES[criterion.state],
-            finding=one_line(criterion.finding, width),
-            limit="none allowed" if criterion.limit == "none" else one_line(criterion.limit, width),
-            note=one_line(criterion.note, 4 * width),
-            implies=STATUSES.get(decision.implied.get(name, "")),
-        )
-        for name, criterion in decision.criteria.items()
-    ]
     return Report(
         status=decision.status,
         look=status_look(decision.status, decision.hypothetical),
@@ -118,7 +107,7 @@ def report(decision: Decision, rows: int = 10, width: int = 240) -> Report:
         next_step=one_line(decision.next_step, 4 * width),
         facts=tuple((label, fitted_cell(cell, width)) for label, cell in _facts(decision)),
         supposed=tuple(fitted(section, rows, width) for section in _supposed(decision)),
-        criteria=tuple(criteria),
+        criteria=tuple(criterion_line(decision, name, width) for name in decision.criteria),
         sections=tuple(fitted(section, rows, width) for section in _sections(decision, rows)),
         compare_url=safe_url(decision.compare_url),
         digest=None if decision.pair is None else digest(decision.pair),
@@ -128,12 +117,42 @@ def report(decision: Decision, rows: int = 10, width: int = 240) -> Report:
     )
 
 
+def criterion_line(decision: Decision, name: str, width: int = 240) -> Line:
+    criterion = decision.criteria[name]
+    return Line(
+        name=one_line(name, width),
+        state=criterion.state,
+        look=STATES[criterion.state],
+        finding=one_line(criterion.finding, width),
+        limit=one_line(limit_words(criterion), width),
+        note=one_line(criterion.note, 4 * width),
+        implies=STATUSES.get(decision.implied.get(name, "")),
+    )
+
+
+def supposition(decision: Decision) -> tuple[str, ...]:
+    """What a hypothetical verdict supposes and what the real one is; nothing for a real one."""
+    if (real := decision.real) is None:
+        return ()
+    changed = [
+        f"without {_left_out(real, value)}"
+        if key == "without"
+        else f"{key}: {_value(key, value, decision)}"
+        for key, value in decision.supposed.items()
+    ]
+    return (
+        f"Supposing {'; '.join(changed) or 'no change'}.",
+        f"The real verdict is {status_look(real.status).word}: {real.reason}",
+    )
+
+
 def _facts(decision: Decision) -> Iterator[tuple[str, Cell]]:
     if decision.pair is None:
         return
     before, after = (experiment.info for experiment in decision.pair.experiments)
-    yield "Baseline", Link(before.name, before.url)
-    yield "Candidate", Link(after.name, after.url)
+    names = side_names(decision.pair)
+    yield "Baseline", Link(names[0], before.url)
+    yield "Candidate", Link(names[1], after.url)
     if suite := after.suite_name or before.suite_name:
         version = after.suite_version
         yield "Suite", f"{suite}, version {version}" if version else suite
@@ -144,7 +163,7 @@ def _sections(decision: Decision, rows: int) -> Iterator[Section]:
     policy = decision.policy
     if decision.comparison is None or policy is None:
         yield from lists.mismatches(decision, rows)
-    elif "mode" in policy.values:
+    elif has_case_policy(decision):
         from opik_verify_nb.views.ledger import ledger
 
         yield from ledger(decision, rows)
@@ -169,7 +188,7 @@ def _policy(decision: Decision, policy: AnyPolicy) -> Section:
     else:
         source = f"changed from {file}" if file else "given inline"
     values = (f"{key}: {_value(key, value, decision)}" for key, value in policy.values.items())
-    offered = offer and not decision.hypothetical and "mode" not in policy.values
+    offered = offer and not decision.hypothetical and not has_case_policy(decision)
     return Section(
         title=f"Policy: {source}",
         sentences=(*([offer] if offered else []), "; ".join(values)),
@@ -189,15 +208,8 @@ def _value(key: str, value: Any, decision: Decision) -> str:
 
 
 def _supposed(decision: Decision) -> Iterator[Section]:
-    real = decision.real
-    if real is None:
+    if not decision.hypothetical:
         return
-    changed = [
-        f"without {_left_out(real, value)}"
-        if key == "without"
-        else f"{key}: {_value(key, value, decision)}"
-        for key, value in decision.supposed.items()
-    ]
     rows = [
         (
             row.name,
@@ -208,10 +220,7 @@ def _supposed(decision: Decision) -> Iterator[Section]:
     ]
     yield Section(
         title="What if",
-        sentences=(
-            f"Supposing {'; '.join(changed) or 'no change'}.",
-            f"The real verdict is {status_look(real.status).word}: {real.reason}",
-        ),
+        sentences=supposition(decision),
         columns=("Criterion", "Real", "Hypothetical"),
         rows=tuple(rows),
         code=what_if.policy_diff(decision),

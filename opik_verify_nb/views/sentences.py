@@ -15,10 +15,10 @@ from opik_verify_nb.analysis.statistics import ALPHA
 from opik_verify_nb.analysis.unchanged import Unchanged, shows_noise
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.findings import CRASH
-from opik_verify_nb.gate.release.keys import Keys
 from opik_verify_nb.gate.release.outcomes import pass_rule
 from opik_verify_nb.gate.release.sufficiency import FEWEST_FLIPS
 from opik_verify_nb.gate.wording import count, increase, item_listing, listing, p_value, percent
+from opik_verify_nb.views.names import has_case_policy, limit_words
 from opik_verify_nb.views.plain import clip
 
 _NAMED = 3
@@ -101,8 +101,8 @@ def _points(change: float) -> str:
 
 def unchanged(decision: Decision, held: Unchanged, differ: bool) -> Iterator[str]:
     """The hold rate and its basis. `differ` is whether a test told the two sides apart."""
-    comparison, policy = decision.applied
-    if not isinstance(policy, Keys):
+    comparison = decision.applied[0]
+    if has_case_policy(decision):
         yield "How often unchanged code would fail is not estimated under a case policy."
     elif comparison.scored.any() and not shows_noise(comparison):
         repeats = "repeats of most items" if comparison.repeated else "repeats"
@@ -167,7 +167,7 @@ def gates(decision: Decision, margins: pd.DataFrame) -> Iterator[str]:
         elif row.state == "failed":
             text = f"`{row.name}` fails: {row.margin}"
             if row.margin != criterion.finding:
-                text += f" ({criterion.finding}; limit: {criterion.limit})"
+                text += f" ({criterion.finding}; limit: {limit_words(criterion)})"
             if len(criterion.items):
                 heading = "Decisions to check" if row.name == "judge" else "Items"
                 text += f". {heading}: {item_listing(pair, criterion.items)}"
@@ -221,6 +221,10 @@ def next_runs(
     decision: Decision, rerun: pd.DataFrame, drop: tuple[int, int] | None, differ: bool
 ) -> Iterator[str]:
     """Which items to run again, and the smallest drop that the suite can detect."""
+    if has_case_policy(decision):
+        # One failed run fails a case, so more runs settle nothing.
+        yield decision.next_step
+        return
     comparison = decision.applied[0]
     lacking = (rerun["why"] == LACKING).to_numpy(bool)
     if len(items := rerun.index[lacking].to_numpy()):

@@ -129,13 +129,20 @@ def settled(explorer):
 
 def click_mark(page, mark):
     """Click a plot's mark as a person does: plotly takes clicks on a layer above its marks."""
-    mark.scroll_into_view_if_needed()
-    box = mark.bounding_box()
-    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-    page.mouse.move(x - 1, y)
-    page.mouse.move(x, y)
-    page.locator(".ovx-over").first.wait_for()
-    page.mouse.click(x, y)
+    deadline = time.monotonic() + PATIENCE_MS / 1000
+    # The notebook may scroll or the plot be redrawn under the pointer, so aim until it hovers.
+    while time.monotonic() < deadline:
+        mark.scroll_into_view_if_needed()
+        if (box := mark.bounding_box()) is None:
+            continue
+        x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+        page.mouse.move(x - 1, y)
+        page.mouse.move(x, y)
+        page.wait_for_timeout(250)
+        if page.locator(".ovx-over").count() and mark.bounding_box() == box:
+            page.mouse.click(x, y)
+            return
+    raise TimeoutError("the mark never took the pointer")
 
 
 @contextmanager

@@ -181,7 +181,7 @@ def test_it_works_in_a_page_that_is_loaded_later(explorer, window, lab):
     command(window, "docmanager:save")
     with window.context.new_page() as second:
         second.goto(f"{lab.address}/lab/workspaces/second/tree/live.ipynb")
-        again = second.locator(".ovx").first
+        again = second.locator(".jp-CodeCell").first.locator(".ovx")
         settled(again)
         again.get_by_role("button", name="Fixed 9").click()
         expect(again.locator(".ovx-count")).to_have_text("9 items")

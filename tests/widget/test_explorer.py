@@ -94,7 +94,7 @@ def test_all_of_300_groups_can_be_reached():
     for page in range(15):
         shown.use("page", "groups", str(page))
         seen |= set(shown.canvas.plots["groups"]["layout"]["yaxis"]["ticktext"][1:])
-    assert seen == {f"s{n}" for n in range(300)}
+    assert seen == {f"s{n} (n=2)" for n in range(300)}
 
 
 def test_the_selection_can_be_observed(hold):

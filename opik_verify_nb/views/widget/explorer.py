@@ -11,14 +11,27 @@ from opik_verify_nb.gate.criterion import AnyPolicy
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.wording import count
 from opik_verify_nb.views import lists
+from opik_verify_nb.views.chart_style import shortened
 from opik_verify_nb.views.looks import status_look
+from opik_verify_nb.views.names import has_case_policy, side_names
 from opik_verify_nb.views.plain import one_line
+from opik_verify_nb.views.report import supposition
 from opik_verify_nb.views.section import fitted
 from opik_verify_nb.views.templating import render
 from opik_verify_nb.views.widget.canvas import Canvas
 from opik_verify_nb.views.widget.state import State
 
 _MISMATCHES, _WIDTH = 25, 240
+_MARKS = 'evaluators=[{"name": …, "threshold": …, "direction": "higher"}]'
+# By the code of a blocked verdict: arguments of `what_if` that get past it.
+_WHAT_IFS = {
+    "no_pass_mark": _MARKS,
+    "unknown_score": _MARKS,
+    "unknown_field": "subgroup_key=None",
+    "unknown_safety_tag": "safety_tags=[]",
+    "different_items": "without=v.mismatches",
+    "different_content": "without=v.mismatches",
+}
 
 
 class Explorer(ipywidgets.VBox):
@@ -90,7 +103,9 @@ class Explorer(ipywidgets.VBox):
             return self._state.view()
         found = lists.mismatches(self._decision, _MISMATCHES)
         sections = [fitted(section, _MISMATCHES, _WIDTH) for section in found]
-        return {"html": render("widget/blocked.html", sections=sections)}
+        code = self._decision.error.code if self._decision.error else ""
+        attempt = "" if has_case_policy(self._decision) else _WHAT_IFS.get(code, "")
+        return {"html": render("widget/blocked.html", sections=sections, attempt=attempt)}
 
 
 # By notebook cell: the run of it that last showed explorers, and those explorers.
@@ -117,13 +132,15 @@ def show_explorer(decision: Decision) -> None:
 
 def _header(decision: Decision) -> str:
     infos = [] if decision.pair is None else [e.info for e in decision.pair.experiments]
+    names = side_names(decision.pair) if decision.pair is not None else []
     suite = next((info.suite_name for info in infos if info.suite_name), "")
     return render(
         "widget/header.html",
         look=status_look(decision.status, decision.hypothetical),
         reason=one_line(decision.reason, 4 * _WIDTH),
         next_step=one_line(decision.next_step, 4 * _WIDTH),
-        sides=[(one_line(info.name, 60), info.url) for info in infos],
+        supposition=[one_line(text, 4 * _WIDTH) for text in supposition(decision)],
+        sides=[(shortened(name, 60), info.url) for name, info in zip(names, infos, strict=True)],
         about=[one_line(suite, 60) or count(len(decision.pair or ()), "item")]
         + ["redacted"] * decision.redact,
         compare_url=decision.compare_url,

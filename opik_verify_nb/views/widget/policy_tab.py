@@ -99,7 +99,7 @@ class PolicyTab:
             "hypothetical": _verdict(outcome) if outcome.hypothetical else None,
             "blocked": outcome.error and outcome.next_step,
             "changes": changes,
-            "diff": what_if.policy_diff(outcome).splitlines()[2:][:_MOST_LINES],
+            "diff": what_if.policy_diff(outcome).splitlines()[3:][:_MOST_LINES],
             "moved": bool(self.supposed),
             "threshold": outcome.supposed.get("pass_threshold"),
             "offer": self._offer and self._offered(self._offer),

@@ -12,9 +12,10 @@ from opik_verify_nb.analysis import charts
 from opik_verify_nb.analysis.keys import shown_fields
 from opik_verify_nb.evidence.arrays import Ints, Mask
 from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.gate.release.policy import Policy
 from opik_verify_nb.views.item_detail import item_detail
+from opik_verify_nb.views.names import guarded, has_case_policy
 from opik_verify_nb.views.plain import one_line
+from opik_verify_nb.views.report import criterion_line
 from opik_verify_nb.views.templating import render
 from opik_verify_nb.views.widget import tabs
 from opik_verify_nb.views.widget.policy_tab import PolicyTab
@@ -59,7 +60,7 @@ class State:
         self.table = ItemTable(decision)
         self.policy = PolicyTab(decision)
         self.tabs = dict(TABS)
-        if not isinstance(decision.policy, Policy):
+        if has_case_policy(decision):
             del self.tabs["policy"]
         if decision.withheld:
             self.tabs = {name: TABS[name] for name in ("overview", "items")}
@@ -73,6 +74,7 @@ class State:
         self.loaded: dict[str, Any] = {}
         self._built: dict[str, tuple[Any, tabs.Tab]] = {}
         self._detail = lru_cache(1)(partial(item_detail, decision, room=_DETAIL_ROOM))
+        self._rows = lru_cache(1)(lambda items: self.table.rows(np.array(items, np.int64)))
         for name in decision.deciding[:1]:
             self.on_tab(_TAB_OF.get(name, "overview"))
             self.on_criterion(name)
@@ -95,18 +97,19 @@ class State:
         found = decision.criteria[name]
         items = np.concatenate([found.items, *(rows["item"] for rows in found.review)])
         label = "Hypothetical: " * bool(hypothetical) + found.finding
-        note = (
-            f"{found.note} Limit: {found.limit}."
-            if found.passed is False and found.limit
-            else found.note
-        )
+        line = criterion_line(decision, name)
+        note = line.note
+        if line.implies:
+            note += f" Rule: {line.limit}." * bool(line.limit)
+            note += f" Implies {line.implies.word.lower()}."
+        if hypothetical:
+            note += " The rows below are not scored again."
         source = ("hypothetical" if hypothetical else "criterion", name)
         self._choose(Filter(label, items[items >= 0], source, note))
 
     def on_kind(self, name: str, _: Any = None) -> None:
-        self._choose(Filter(name, np.flatnonzero(self._kinds[name]), ("kind", name)))
-        if name == "All":
-            self.filter = Filter()
+        items = np.flatnonzero(self._kinds[name])
+        self._choose(Filter() if name == "All" else Filter(name, items, ("kind", name)))
 
     def on_pick(self, plot: str, row: int) -> None:
         # A click may arrive just after its plot was replaced.
@@ -177,7 +180,7 @@ class State:
             quick=runs <= _QUICK_RUNS,
             kinds={name: int(mask.sum()) for name, mask in self._kinds.items()},
             listed={"total": len(items), "page": page, "size": size},
-            rows=self.table.rows(shown),
+            rows=self._rows(tuple(shown)),
             detail=Markup(detail),
             groups_per_page=tabs.GROUPS,
             one_line=one_line,
@@ -195,7 +198,10 @@ class State:
         comparison = self.decision.applied[0]
         kinds = {"All": np.ones(len(comparison.pair), bool)}
         kinds |= {"Regressed": comparison.regressed, "Fixed": comparison.fixed}
-        kinds |= {"Flaky": comparison.flaky, self.table.guarded.capitalize(): self.decision.safety}
+        kinds |= {
+            "Flaky": comparison.flaky,
+            guarded(self.decision).capitalize(): self.decision.safety,
+        }
         kinds |= {"Missing": comparison.missing, "Unscored": comparison.unscored}
         return {name: mask for name, mask in kinds.items() if mask.any() or name == "All"}
 

@@ -15,16 +15,19 @@ from opik_verify_nb.analysis.keys import shown_fields
 from opik_verify_nb.evidence.arrays import Floats, Ints, Mask, arrow
 from opik_verify_nb.evidence.experiment import TEXT
 from opik_verify_nb.evidence.pair import SIDES
-from opik_verify_nb.evidence.results import FAIL, PASS
+from opik_verify_nb.evidence.results import FAIL
 from opik_verify_nb.gate import findings
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.release.budgets import Budget
 from opik_verify_nb.gate.wording import increase
-from opik_verify_nb.views.looks import CHANGES, STATES
+from opik_verify_nb.views.chart_style import shortened
+from opik_verify_nb.views.item_detail import side_look
+from opik_verify_nb.views.looks import CHANGES
+from opik_verify_nb.views.names import guarded
 from opik_verify_nb.views.plain import one_line
 from opik_verify_nb.views.redaction import shown
 
-_CELL = 160
+_CELL, _ID = 160, 72
 _URGENCY = ("regressed", "missing", "fixed", "still_failing", "unscored", "still_passing")
 
 
@@ -38,17 +41,12 @@ class Column:
 
 
 class ItemTable:
-    """The items of a decision that is not blocked. Under `redact` it never reads hidden text.
-
-    Attributes:
-        guarded: The policy's word for the items on which nothing is excused.
-    """
+    """The items of a decision that is not blocked. Under `redact` it never reads hidden text."""
 
     def __init__(self, decision: Decision):
         self._decision = decision
         self._comparison = decision.applied[0]
         self._pair = self._comparison.pair
-        self.guarded = "critical" if "mode" in decision.applied[1].values else "safety"
         self._orders: dict[tuple[str, bool], Ints] = {}
         self._found: tuple[str, Mask] = ("", np.ones(len(self._pair), bool))
 
@@ -68,7 +66,7 @@ class ItemTable:
             "about",
             lambda: pair.known("input") if has_input else self._failed(np.arange(len(pair))),
         )
-        for name in self._fields[: 1 if has_input else 2]:
+        for name in self._fields[:1]:
             columns[f"data.{name}"] = Column(one_line(name, 40), "field", pair.field(name).copy)
         for budget, (before, after) in self._means.items():
             columns[budget.name] = Column(budget.name.capitalize(), "number", (after - before).copy)
@@ -99,15 +97,16 @@ class ItemTable:
         }
         rows = []
         for n, (item, label) in enumerate(zip(items, self._pair.labels(items), strict=True)):
-            marks = {self.guarded: decision.safety[item], "flaky": comparison.flaky[item]}
+            marks = {guarded(decision): decision.safety[item], "flaky": comparison.flaky[item]}
             row: dict[str, Any] = {key: cells[n] for key, cells in texts.items()}
-            row |= {"position": int(item), "item": one_line(label, _CELL)}
+            row |= {"position": int(item), "item": shortened(label, _ID)}
             row["change"] = CHANGES[comparison.change[item]], [m for m in marks if marks[m]]
             row["about"] = row.get("about", ""), _cell(failed.iloc[n])
             for name, side in zip(SIDES, comparison.sides, strict=True):
-                state = {PASS: "passed", FAIL: "failed"}.get(side.items[item])
-                look, total = STATES[state] if state else CHANGES["missing"], comparison.total[item]
-                row[name] = look, f"{side.passed[item]}/{total}" if total > 1 else look.word
+                look, total = side_look(comparison, side, item), comparison.total[item]
+                # Without any result, "0/3" would read as three failures.
+                tallied = total > 1 and side.scored[item]
+                row[name] = look, f"{side.passed[item]}/{total}" if tallied else look.word
             for budget, (before, after) in self._means.items():
                 row[budget.name] = _measure(budget, before[item], after[item])
             rows.append(row)

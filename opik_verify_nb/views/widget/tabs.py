@@ -1,6 +1,5 @@
 """What each tab shows above the item table: values for its template, and its plots."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,8 +15,10 @@ from opik_verify_nb.gate.release.outcomes import pass_rule
 from opik_verify_nb.gate.wording import count, p_value, percent
 from opik_verify_nb.views import figures
 from opik_verify_nb.views.chart_style import points
-from opik_verify_nb.views.looks import STATES
-from opik_verify_nb.views.plain import clip, one_line
+from opik_verify_nb.views.figure_parts import Spec
+from opik_verify_nb.views.names import NONE_ALLOWED, has_case_policy
+from opik_verify_nb.views.plain import apart, clip, one_line
+from opik_verify_nb.views.report import criterion_line
 from opik_verify_nb.views.section import Section, fitted
 from opik_verify_nb.views.word_diff import word_diff
 
@@ -31,20 +32,22 @@ class Tab:
     """A tab's template values, and each of its plots with the chart that it draws."""
 
     values: dict[str, Any] = field(default_factory=dict)
-    plots: dict[str, tuple[Chart, figures.Spec]] = field(default_factory=dict)
+    plots: dict[str, tuple[Chart, Spec]] = field(default_factory=dict)
 
-    def plot(self, name: str, chart: Chart, draw: Callable[..., figures.Spec], *more: Any) -> None:
-        self.plots[name] = chart, draw(chart, *more)
+    def plot(self, name: str, chart: Chart, draw: Callable[[Chart], Spec]) -> None:
+        self.plots[name] = chart, draw(chart)
 
 
 def overview(decision: Decision) -> Tab:
-    table = margins(decision)
-    words = table["margin"].replace(NONE_FOUND, "none allowed")
-    spare = dict(zip(table["name"], words, strict=True))
-    criteria = [criterion(decision, name, spare.get(name, "")) for name in decision.criteria]
+    criteria = [criterion_line(decision, name) for name in decision.criteria]
     tab = Tab({"criteria": criteria, "figures": [], "ledger": [], **_configs(decision)})
+    tab.values["margins"] = {
+        row.name: one_line(NONE_ALLOWED if row.margin == NONE_FOUND else row.margin, _WIDTH)
+        for row in margins(decision).itertuples()
+        if row.margin != decision.criteria[row.name].finding
+    }
     tab.values["notes"] = [one_line(note, 4 * _WIDTH) for note in decision.notes[:_ROWS]]
-    if "mode" in decision.applied[1].values:
+    if has_case_policy(decision):
         from opik_verify_nb.views.ledger import ledger
 
         tab.values["ledger"] = [fitted(section, _ROWS, _WIDTH) for section in ledger(decision)]
@@ -54,19 +57,6 @@ def overview(decision: Decision) -> Tab:
         tab.plot("pass_rate", changes, figures.rate_changes)
         tab.values["figures"] = _headline_figures(decision)
     return tab
-
-
-def criterion(decision: Decision, name: str, margin: str = "") -> dict[str, Any]:
-    """One criterion in words."""
-    found = decision.criteria[name]
-    words = {"finding": found.finding, "limit": found.limit, "note": found.note}
-    words["margin"] = "" if margin == found.finding else margin
-    return {key: one_line(text, 4 * _WIDTH) for key, text in words.items()} | {
-        "name": name,
-        "look": STATES[found.state],
-        "unmet": name in decision.implied,
-        "quiet": found.state == "not_applicable",
-    }
 
 
 def explanation(decision: Decision) -> list[Section]:
@@ -98,7 +88,7 @@ def found_slices(decision: Decision) -> dict[str, Any]:
 
 def flakiness(decision: Decision) -> Tab:
     comparison, known = decision.applied[0], evidence(decision)
-    tab = Tab({"known": comparison.flakiness_known, "figures": [], "criteria": []})
+    tab = Tab({"known": comparison.flakiness_known, "case": has_case_policy(decision)})
     if grid := charts.run_grid(decision):
         tab.plot("flakiness", grid, figures.run_grid)
     flaky = count(int(comparison.flaky.sum()), "item")
@@ -110,20 +100,13 @@ def flakiness(decision: Decision) -> Tab:
             (f"pass^{k}", _both(known, "pass_k"), f"the chance that {k} runs all pass"),
         ]
     names = [name for name in ("regressions", "stability") if name in decision.criteria]
-    tab.values["criteria"] = [criterion(decision, name) for name in names]
+    tab.values["criteria"] = [criterion_line(decision, name) for name in names]
     return tab
 
 
 def budgets(decision: Decision) -> Tab:
-    tab = Tab({"budgets": {}})
-    measured = spreads.measured(decision)
-    for name, budget in spreads.BUDGETS.items():
-        tab.values["budgets"][name] = name in decision.criteria and criterion(decision, name)
-        if budget in measured:
-            tab.plot(name, spreads.distribution(decision, budget), figures.distribution, budget)
-            if len((moved := spreads.movers(decision, budget)).table):
-                tab.plot(f"{name}_movers", moved, figures.movers, budget)
-    return tab
+    gates = {n: n in decision.criteria and criterion_line(decision, n) for n in spreads.BUDGETS}
+    return Tab({"budgets": gates}, figures.budget_plots(decision))
 
 
 def scores(decision: Decision, first: int) -> Tab:
@@ -146,11 +129,14 @@ def _headline_figures(decision: Decision) -> list[tuple[str, str, str]]:
         return []
     low, high = map(points, known["difference_interval"])
     rule = pass_rule(comparison) if comparison.total.max() > 1 else "one run of each"
-    flips = f"{known['fixes']:,} fixed, {known['regressions']:,} regressed"
+    fixed, regressed = int(comparison.fixed.sum()), int(comparison.regressed.sum())
+    test = f"sign test {p_value(known['sign_test_p'])}"
+    if hesitant := fixed + regressed - known["fixes"] - known["regressions"]:
+        test += f", without {hesitant:,} where the judge hesitated"
     return [
         ("Pass rate", f"{percent(before)} → {percent(after)}", "baseline → candidate"),
         ("Change", f"{points(known['difference'])} points", f"95% interval {low} to {high}"),
-        ("Flips", flips, f"sign test {p_value(known['sign_test_p'])}"),
+        ("Fixed and regressed", f"▲ {fixed:,} ▼ {regressed:,}", test),
         ("Scored", f"{known['items']:,} of {count(len(comparison.pair), 'item')}", rule),
     ]
 
@@ -158,16 +144,11 @@ def _headline_figures(decision: Decision) -> list[tuple[str, str, str]]:
 def _configs(decision: Decision) -> dict[str, Any]:
     frame, rows = config_differences(decision), []
     for key, before, after in frame.head(_ROWS).fillna("(not set)").itertuples(index=False):
-        texts = [clip(text, _PROMPT) for text in _parting(before, after, _PROMPT)]
+        fits = max(len(before), len(after)) <= _PROMPT
+        texts = [
+            clip(text, _PROMPT) for text in ((before, after) if fits else apart(before, after))
+        ]
         prose = all(" " in text for text in texts)
         marked = (prose and word_diff(*texts)) or [[(text, False)] for text in texts]
         rows.append((one_line(key, _WIDTH), *marked))
     return {"configs": rows, "more_configs": len(frame) - len(rows)}
-
-
-def _parting(before: str, after: str, room: int) -> tuple[str, str]:
-    """Long texts from near where they part, so that a cut does not hide the difference."""
-    start = len(os.path.commonprefix([before, after])) - room // 4  # noqa: RUF071
-    if start <= 0 or max(len(before), len(after)) <= room:
-        return before, after
-    return "…" + before[start:], "…" + after[start:]
