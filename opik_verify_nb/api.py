@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from opik_verify_nb.evidence.errors import VerifyError
@@ -40,6 +41,7 @@ def verify(
     columns: Mapping[str, str] | None = None,
     pass_threshold: int | None = None,
     task_only: bool = False,
+    data: Any = None,
 ) -> Verdict:
     """Apply a policy to two experiments. A fault gives a `blocked` verdict, not an exception.
 
@@ -57,6 +59,7 @@ def verify(
         columns: As in `load`, for every source.
         pass_threshold: As in `load`, for every source.
         task_only: As in `load`, for every source.
+        data: As in `load`, for every source.
     """
     case = Decision(redact=bool(redact))
     options: dict[str, Any] = {"client": client, "columns": columns, "task_only": task_only}
@@ -69,7 +72,8 @@ def verify(
             baseline, candidate = chosen.baseline, chosen.candidate
             caveat = Caveat(*chosen.doubt) if chosen.doubt else None
             case = replace(case, context=chosen.notes, caveat=caveat)
-        loaded = _load_all([baseline, candidate, *reruns[0], *reruns[1]], pass_threshold, options)
+        sources = [baseline, candidate, *reruns[0], *reruns[1]]
+        loaded = _load_all(sources, options | {"pass_threshold": pass_threshold, "data": data})
     except VerifyError as error:
         return Verdict(block(case, error))
     if isinstance(applied, CasePolicy):
@@ -113,9 +117,7 @@ def _choose(
     )
 
 
-def _load_all(
-    sources: list[Any], pass_threshold: int | None, options: Mapping[str, Any]
-) -> list[Experiment]:
+def _load_all(sources: list[Any], options: Mapping[str, Any]) -> list[Experiment]:
     """Load each source. Those on an Opik server are read in one pass, and tables side by side."""
     read_once: dict[int, Any] = {id(source): source for source in sources}
     live = {key: source for key, source in read_once.items() if is_one_opik_experiment(source)}
@@ -126,9 +128,7 @@ def _load_all(
         found = read_experiments(list(live.values()), client=client, task_only=task_only)
         read_once |= dict(zip(live, found, strict=True))
 
-    def load_one(source: Any) -> Experiment:
-        return load(source, pass_threshold=pass_threshold, **options)
-
+    load_one = partial(load, **options)
     # One object passed twice must come out as one experiment, so that it is seen as the same.
     with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
         files = {

@@ -19,6 +19,7 @@ _READING = (
     "columns",
     "pass_threshold",
     "task_only",
+    "data",
 )
 
 
@@ -57,6 +58,7 @@ def _columns(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> d
     metavar="NAME=THEIRS",
     help="A table's own name for a column; may be repeated.",
 )
+@click.option("--data", metavar="SOURCE", help="A table or experiment with what the sources lack.")
 @click.option("--task-only", is_flag=True, help="Read Opik's latency and cost without the judge.")
 @click.option(
     "--json", "as_json", is_flag=True, help="Print the verdict as JSON, and nothing else."

@@ -113,6 +113,12 @@ def test_the_pass_threshold_applies_to_both_sides():
     assert verdict(*PAIR)["evidence"]["regressions"] == 0
 
 
+def test_data_supplies_the_tags_of_both_sides():
+    Path("suite.csv").write_text("item_id,tags\n" + "".join(f"i{n:02},safety\n" for n in range(12)))
+    assert "safety regression" not in run(*PAIR).output
+    assert "1 safety regression" in run(*PAIR, "--data", "suite.csv").output
+
+
 def test_columns_are_mapped():
     table("old.csv", header="ticket,grade,input")
     table("new.csv", {3: "F"}, header="ticket,grade,input")

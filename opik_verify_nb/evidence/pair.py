@@ -186,7 +186,8 @@ def pair_up(
     if arrow(ids).equals(arrow(theirs)):
         places = np.arange(len(ids)), np.arange(len(ids))
     else:
-        ids = pd.concat([ids, theirs]).drop_duplicates().sort_values(ignore_index=True)
+        # Not `ignore_index`, which pandas 2.2 skips where the values are in order already.
+        ids = pd.concat([ids, theirs]).drop_duplicates().sort_values().reset_index(drop=True)
         places = positions(baseline.items["item_id"], ids), positions(theirs, ids)
     reruns = (
         tuple(pair_up(baseline, rerun, redact=redact) for rerun in baseline_reruns),

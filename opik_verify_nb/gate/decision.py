@@ -111,7 +111,7 @@ class Decision:
         reasons = [self.criteria[name].finding for name in self.deciding]
         if self.caveat:
             reasons.insert(0, self.caveat.reason)
-        return "; ".join(reasons) or "every criterion that applies is met"
+        return "; ".join(dict.fromkeys(reasons)) or "every criterion that applies is met"
 
     @property
     def next_step(self) -> str:

@@ -1,6 +1,6 @@
 """Tell the forms of results apart by their content. A new form is one more branch here."""
 
-import json
+import codecs
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -24,7 +24,6 @@ Experiments = tuple[Experiment, ...]
 TableReader = Callable[[Sheet, Columns], Experiment]
 
 _JSON_START = re.compile(rb'\s*((#|//).*\n\s*)?(\{\s*["}]|\[\s*[\[{\]])')
-_CODE_FENCE = re.compile(rb"\s*```\w*\s*\n(.*\n)```\s*", re.DOTALL)
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -122,10 +121,7 @@ def _open_file(
         from opik_verify_nb.sources.tables.workbook import workbook_sheet
 
         return workbook_sheet(content, path, columns)
-    if (encoding := json.detect_encoding(content)) != "utf-8":
-        content = content.decode(encoding).encode()
-    if fenced := _CODE_FENCE.fullmatch(content):
-        content = b"\n" + fenced[1]
+    content = content.removeprefix(codecs.BOM_UTF8)
     if not content or content.isspace():
         raise VerifyError("unreadable_source", f"{path.name} is empty.", "Export it again.")
     if _JSON_START.match(content):

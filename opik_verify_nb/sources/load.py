@@ -15,7 +15,7 @@ from opik_verify_nb.sources.selection import pick
 from opik_verify_nb.sources.supplied import with_identity, with_threshold
 from opik_verify_nb.sources.tables.table import read_item_table
 
-_FILE_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx")
+_FILE_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xls", ".xlsx")
 
 
 def load(
@@ -175,6 +175,9 @@ def _read_langfuse(result: Any, dataset: Any) -> Experiment:
 def _read_items(data: Any, columns: Mapping[str, str], client: Any) -> Experiment:
     if isinstance(data, Experiment):
         return data
+    if _is_langfuse(data):
+        message = "A Langfuse dataset is `data` only for the result of `run_experiment`."
+        raise VerifyError("bad_option", message, "Leave `data` out.")
     if is_suite(data):
         from opik_verify_nb.sources.opik_offline.suite import read_suite
 

@@ -53,7 +53,6 @@ SAVED = {
     "semicolons and decimal commas": TABLE.to_csv(index=False, sep=";", decimal=","),
     "a separator hint": "sep=;\n" + TABLE.to_csv(index=False, sep=";"),
     "bom and crlf": ("\ufeff" + CSV).replace("\n", "\r\n"),
-    "utf-16": CSV.encode("utf-16"),
     "all quoted": TABLE.to_csv(index=False, quoting=csv.QUOTE_ALL),
     "index column": TABLE.to_csv(),
     "upper-case headers": TABLE.rename(columns=str.upper).to_csv(index=False),
@@ -143,6 +142,7 @@ def test_other_numbers_settle_which_mark_is_decimal(read):
         ("id,passed,output\na,1,one,two\n", "row 2 has 4 cells, but the header has 3"),
         ("id,passed,cost\na,1,0.5\nb,1", "ends in the middle of row 3"),
         ("id,passed\ncafé,1\n".encode("cp1252"), "not UTF-8"),
+        (CSV.encode("utf-16"), "not UTF-8"),
         ('{"id": "a", "passed": true}\n{"id": "b", "pas', "line 2: this is not valid JSON"),
         ('{"id": "a", "passed": true}\n[1]\n', "row 2 is not a JSON object"),
         ('{"id": "a", "passed": true, "x": ' + "[" * 60 + "]" * 60 + "}", "levels of nesting"),
@@ -161,7 +161,7 @@ def test_a_file_that_cannot_be_trusted_is_refused_with_its_cause(read, content, 
     assert cause in refusal.value.message
 
 
-@pytest.mark.parametrize("form", ["csv", "semicolons and decimal commas", "json lines", "utf-16"])
+@pytest.mark.parametrize("form", ["csv", "semicolons and decimal commas", "json lines"])
 def test_a_file_cut_anywhere_is_refused_or_holds_only_true_results(read, form):
     content = SAVED[form].encode() if isinstance(SAVED[form], str) else SAVED[form]
     for end in range(0, len(content), 7):

@@ -138,14 +138,15 @@ def with_cases(pair: Pair, manifest: Manifest) -> Pair:
     absent = required[positions(required, pair.ids) == NONE]
     if absent.empty:
         return pair
-    ids = pd.concat([pair.ids, absent]).sort_values(ignore_index=True)
+    ids = pd.concat([pair.ids, absent]).sort_values().reset_index(drop=True)
     before, after = (positions(e.items["item_id"], ids) for e in pair.experiments)
     return replace(pair, ids=ids, places=(before, after))
 
 
 def losses(info: Info) -> list[str]:
-    """How to supply what the source has lost. A case policy reads no tag or pass threshold."""
-    return [how for loss, how in info.losses.items() if loss not in ("tags", "thresholds")]
+    """How to supply what the source has lost, of what a case policy reads."""
+    unread = ("tags", "thresholds", "latency", "cost")
+    return [how for loss, how in info.losses.items() if loss not in unread]
 
 
 def is_complete(info: Info) -> bool:
