@@ -92,7 +92,9 @@ def rate_changes(
     def members(row: int) -> Ints:
         if row == 0:
             return np.flatnonzero(comparison.scored)
-        return group_items(decision, key, table["label"].iloc[row])
+        items = group_items(decision, key, table["label"].iloc[row])
+        # A row counts scored items. A check may have its results on an item that lacks others.
+        return items if any(map(is_check, fields)) else items[comparison.scored[items]]
 
     return Chart(table, members, {"fields": tuple(fields), "left_out": left_out})
 

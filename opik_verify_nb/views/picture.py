@@ -109,7 +109,7 @@ def _changes(chart: Chart, axes: Axes) -> None:
         axes.plot(100 * row.change, y, marker, color=colour, markersize=5 if marker == "o" else 7)
     for y, value in enumerate(style.change_values(chart)):
         axes.text(1.02, y, value, transform=axes.get_yaxis_transform(), va="center")
-    axes.set_yticks(range(len(table)), style.group_labels(chart, 20))
+    axes.set_yticks(range(len(table)), style.group_labels(chart, 22))
     axes.get_yticklabels()[0].set_fontweight("bold")
     axes.set_ylim(len(table) - 0.4, -0.6)
     axes.locator_params(axis="x", nbins=5)

@@ -19,10 +19,11 @@ def words(html):
 @pytest.mark.parametrize("status", ["hold", "insufficient_evidence"])
 def test_a_mark_lists_as_many_items_as_its_tooltip_counts(status):
     shown, checked = Driver(ov.demo(status)), 0
-    for tab, plot in [("overview", "flips"), ("flakiness", "flakiness"), ("scores", "score0")]:
+    plots = {"flips": "overview", "groups": "slices", "flakiness": "flakiness", "score0": "scores"}
+    for plot, tab in plots.items():
         for trace in shown.use("tab", tab).canvas.plots[plot]["data"]:
             for row, text in list(zip(trace["customdata"], trace["hovertext"], strict=True))[:8]:
-                counted = int(re.search(r"(\d+) items?$", text)[1])
+                counted = int(re.search(r"(\d+) items?(<br>|$)", text)[1])
                 assert len(shown.send("pick", plot, row).ids) == counted
                 checked += 1
     assert checked > 20
