@@ -1,15 +1,13 @@
 """From two sources and a policy to a verdict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, ValuesView
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.pair import pair_up
-from opik_verify_nb.gate.case.audit import with_cases
 from opik_verify_nb.gate.case.policy import CasePolicy
 from opik_verify_nb.gate.decision import Caveat, Decision, block, decide
 from opik_verify_nb.gate.policies import PolicyLike, read_policy
@@ -32,8 +30,8 @@ def verify(
     baseline: Any,
     candidate: Any = None,
     policy: PolicyLike = None,
-    baseline_reruns: Sequence[Any] = (),
-    candidate_reruns: Sequence[Any] = (),
+    baseline_reruns: Iterable[Any] | None = (),
+    candidate_reruns: Iterable[Any] | None = (),
     redact: bool | None = None,
     *,
     project: str | None = None,
@@ -66,7 +64,9 @@ def verify(
     reruns = [_listed(baseline_reruns), _listed(candidate_reruns)]
     try:
         applied = read_policy(policy)
-        case = replace(case, policy=applied, redact=applied.redacts if redact is None else redact)
+        case = replace(
+            case, policy=applied, redact=applied.redacts if redact is None else case.redact
+        )
         if candidate is None:
             chosen = _choose(baseline, project, applied.baseline_run_id, options)
             baseline, candidate = chosen.baseline, chosen.candidate
@@ -80,8 +80,6 @@ def verify(
         loaded = [as_cases(experiment) for experiment in loaded]
     split = 2 + len(reruns[0])
     pair = pair_up(loaded[0], loaded[1], loaded[2:split], loaded[split:], redact=case.redact)
-    if isinstance(applied, CasePolicy):
-        pair = with_cases(pair, applied)
     return Verdict(decide(replace(case, pair=pair)), client)
 
 
@@ -100,14 +98,17 @@ def demo(status: str = "hold", *, policy: PolicyLike = None, redact: bool = Fals
 
 
 def _listed(sources: Any) -> list[Any]:
-    return list(sources) if isinstance(sources, list | tuple) else [sources]
+    """Reruns as a list. One may stand alone, and text and frames are iterable too."""
+    if isinstance(sources, list | tuple | set | Iterator | ValuesView):
+        return list(sources)
+    return [] if sources is None else [sources]
 
 
 def _choose(
     source: Any, project: str | None, pinned: str | None, options: Mapping[str, Any]
 ) -> Selection:
     """The two experiments that one argument stands for."""
-    if not is_suite_name(source):
+    if not is_suite_name(source, in_project=project is not None):
         return order_pair(read(source, **options), pinned)
     from opik_verify_nb.sources.opik.suite import choose_pair
 
@@ -128,7 +129,9 @@ def _load_all(sources: list[Any], options: Mapping[str, Any]) -> list[Experiment
         found = read_experiments(list(live.values()), client=client, task_only=task_only)
         read_once |= dict(zip(live, found, strict=True))
 
-    load_one = partial(load, **options)
+    def load_one(source: Any) -> Experiment:
+        return load(source, **options)
+
     # One object passed twice must come out as one experiment, so that it is seen as the same.
     with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
         files = {

@@ -8,9 +8,9 @@ from typing import Any
 
 from opik_verify_nb.api import verify
 from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.files import user_path
 from opik_verify_nb.evidence.guardian.document import without_collection
 from opik_verify_nb.evidence.pair import SIDES, pair_up
-from opik_verify_nb.gate.case.audit import with_cases
 from opik_verify_nb.gate.case.draft import draft
 from opik_verify_nb.gate.case.policy import CasePolicy, write_manifest
 from opik_verify_nb.gate.decision import Decision, block, decide
@@ -53,7 +53,7 @@ def write_receipt(baseline: Any, candidate: Any, policy: PolicyLike, path: str |
             "Load each run once, with its own `experiment_id`, and with case ids of at most 256 "
             "characters.",
         )
-    return write_document(Path(path).expanduser(), text, overwrite=True)
+    return write_document(user_path(path), text, overwrite=True)
 
 
 def draft_manifest(
@@ -99,5 +99,5 @@ def _decided(source: ReceiptSource, redact: bool) -> Decision:
     except VerifyError as error:
         # Its traceback would keep the whole document in memory.
         return block(case, VerifyError(*error.args))
-    pair = with_cases(pair_up(baseline, candidate, redact=redact), policy)
+    pair = pair_up(baseline, candidate, redact=redact)
     return decide(replace(case, pair=pair))

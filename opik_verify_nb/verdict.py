@@ -13,6 +13,7 @@ from opik_verify_nb.analysis import noise, what_if
 from opik_verify_nb.evidence import frames
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.files import user_path, writing
 from opik_verify_nb.gate import findings
 from opik_verify_nb.gate.case.audit import FINDINGS
 from opik_verify_nb.gate.case.policy import audit_of
@@ -247,7 +248,7 @@ class Verdict:
         from opik_verify_nb.views.page import to_html
 
         _written(to_html(self._decision), path)
-        return Path(path)
+        return user_path(path)
 
     def assert_ship(self) -> None:
         """Raise AssertionError with the report, unless this is a real `ship` or `pass`."""
@@ -280,6 +281,10 @@ class Verdict:
         record_verdict(comparison.pair.candidate.info, verdict, client=self._client)
         self._decision = replace(decision, recorded=True)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # The client holds locks, and a key. A copy records through the configured one.
+        return {"_decision": self._decision, "_client": None}
+
     def __repr__(self) -> str:
         return self.to_text()
 
@@ -304,9 +309,7 @@ def _empty(columns: list[str]) -> pd.DataFrame:
 
 def _written(text: str, path: str | Path | None) -> str:
     if path is not None:
-        try:
-            Path(path).write_text(text, encoding="utf-8")
-        except OSError as error:
-            message = f"{path} cannot be written: {error.strerror}."
-            raise VerifyError("unwritable", message, "Choose another path.") from None
+        # Written in place, since the path may be a pipe or a CI's summary file.
+        with writing(target := user_path(path)):
+            target.write_text(text, encoding="utf-8")
     return text

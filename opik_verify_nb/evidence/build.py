@@ -30,6 +30,8 @@ JUDGE_FAILURES = (
     "Failed to parse model output",
     "Model returned no output",
 )
+# The range of a duration or cost. Within it, every sum and ratio of them is finite.
+MIN_FIGURE, MAX_FIGURE = 1e-18, 1e18
 
 
 def build_experiment(
@@ -55,7 +57,8 @@ def build_experiment(
         declared: Rows of `item` (-1 for every item) and `check`.
 
     Raises:
-        VerifyError: Copies of a run disagree, or a pass threshold is below 1.
+        VerifyError: Copies of a run disagree, a pass threshold is below 1, or a duration or
+            cost is above `MAX_FIGURE`.
     """
     order = pc.sort_indices(arrow(items["item_id"]).combine_chunks()).to_numpy().astype(np.int64)
     # The extra slot keeps -1, "every item", as it is.
@@ -70,11 +73,11 @@ def build_experiment(
         )
 
     runs, checks, copies = drop_copies(
-        info.name, _tidy_runs(runs, columns["item_id"], moved), _tidy_checks(checks)
+        info.name, _tidy_runs(info.name, runs, columns["item_id"], moved), _tidy_checks(checks)
     )
     if copies:
         note = f"{info.name}: exact copies of a run were counted once ({copies:,} left out)."
-        info = replace(info, notes=(*info.notes, note))
+        info = info.noted(note)
     if "run" not in runs:
         runs.insert(2, "run", _number_runs(runs["item"].to_numpy()))
 
@@ -89,6 +92,13 @@ def build_experiment(
         checks=checks,
         declared=_tidy_declared(*_by_item(declared, "check", moved)),
     )
+
+
+def rename_checks(experiment: Experiment, names: Mapping[str, str]) -> Experiment:
+    """The experiment with some of its results under new names, which it does not use yet."""
+    checks = experiment.checks
+    renamed = checks.assign(check=checks["check"].cat.rename_categories(names))
+    return replace(experiment, checks=_tidy_checks(renamed))
 
 
 def _conform(frame: pd.DataFrame | None, columns: Mapping[str, Any]) -> dict[str, Any]:
@@ -132,7 +142,7 @@ def _tidy_declared(item: Ints, checks: ExtensionArray) -> pd.DataFrame:
     return _frame({"item": item, "check": names.take(codes)})
 
 
-def _tidy_runs(runs: pd.DataFrame, ids: ExtensionArray, moved: Ints) -> pd.DataFrame:
+def _tidy_runs(label: str, runs: pd.DataFrame, ids: ExtensionArray, moved: Ints) -> pd.DataFrame:
     item = moved[runs["item"].to_numpy(np.int64)]
     columns = {"item": item, "item_id": ids.take(item)}
     if "run" in runs:
@@ -144,6 +154,13 @@ def _tidy_runs(runs: pd.DataFrame, ids: ExtensionArray, moved: Ints) -> pd.DataF
     for figure in ("duration_ms", "cost"):
         values = columns[figure]
         values[(values < 0) | (values == np.inf)] = np.nan
+        values[values < MIN_FIGURE] = 0
+        if (values > MAX_FIGURE).any():
+            raise VerifyError(
+                "unreadable_source",
+                f"{label} has a {figure} above {MAX_FIGURE:g}, which is no measurement.",
+                "Correct it, or leave it empty.",
+            )
     return _frame(columns | {name: runs[name].array.copy() for name in runs if name not in columns})
 
 

@@ -1,9 +1,9 @@
 """One experiment, in the form that every source yields."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import pandas as pd
 
@@ -93,6 +93,9 @@ class Info:
     losses: Mapping[Loss, str] = field(default_factory=dict)
     lacks: Mapping[Lack, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+
+    def noted(self, *notes: str) -> Self:
+        return replace(self, notes=(*self.notes, *notes))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -145,10 +145,14 @@ class Pair:
         before, after = facts["content_sha256"]
         # Equal hashes settle it, however each source spells the content.
         unsettled = ~truth(before == after)
+        from_table = any(e.info.source == "table" for e in self.experiments)
         parts = []
         for name, (before, after) in facts.items():
             differs = _differ(before, after) & (unsettled | (name in EXECUTION))
-            if len(rows := np.flatnonzero(differs)):
+            rows = np.flatnonzero(differs)
+            if len(rows) and from_table and name in _CONTENT:
+                rows = rows[_differ(_as_value(before.iloc[rows]), _as_value(after.iloc[rows]))]
+            if len(rows):
                 found = self.ids.iloc[rows], name, before.iloc[rows], after.iloc[rows]
                 parts.append(pd.DataFrame(dict(zip(MISMATCHES, found, strict=True))).astype(TEXT))
         if not parts:
@@ -225,6 +229,13 @@ def _without(experiment: Experiment, ids: Sequence[str]) -> Experiment:
         checks=subset(experiment.checks, "row", keep[experiment.runs["item"]]),
         declared=subset(experiment.declared, "item", keep),
     )
+
+
+def _as_value(cells: pd.Series) -> pd.Series:
+    """Cells without what saving a table changes: 1 may become `1.0`, and true `True` or `TRUE`."""
+    lower = cells.str.lower()
+    cells = cells.mask(lower.isin(["true", "false"]), lower)
+    return cells.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
 
 
 def _alike(before: pd.Series, after: pd.Series) -> tuple[pd.Series, pd.Series]:

@@ -14,6 +14,8 @@ from opik_verify_nb.evidence.results import FAIL, MISSING, PASS, SHOWN, Evaluato
 
 # The Opik SDK files a judge's crash under this name. It is no check of the item's other runs.
 _JUDGE_CRASH = "llm_judge"
+# Fails a run that a source calls failed without showing why. No other run needs a result for it.
+UNSEEN_FAILURE = "(an assertion that the source does not show)"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -124,6 +126,8 @@ def _seen(side: Results, checks: pd.Index, common: Mask) -> Ints:
     own = (side.results != SHOWN) & ~common[side.result_check]
     if _JUDGE_CRASH in checks:
         own &= (side.result_check != checks.get_loc(_JUDGE_CRASH)) | (side.results != MISSING)
+    if UNSEEN_FAILURE in checks:
+        own &= (side.result_check != checks.get_loc(UNSEEN_FAILURE)) | (side.results != FAIL)
     return distinct((side.result_item * len(checks) + side.result_check)[own])
 
 

@@ -7,8 +7,6 @@ format version, the `Info`, every column's pandas type, and a digest of the whol
 
 import hashlib
 import json
-import os
-import uuid
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -22,6 +20,7 @@ import pyarrow.parquet as pq
 from opik_verify_nb.evidence.arrays import text_column
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import TEXT, Experiment, Info
+from opik_verify_nb.evidence.files import user_path, write_whole, writing
 from opik_verify_nb.evidence.secrets import without_secrets
 
 FORMAT = 1
@@ -39,31 +38,15 @@ def save_experiment(experiment: Experiment, path: Path) -> Path:
     Raises:
         VerifyError: The file cannot be written, or another kind of file is in its place.
     """
-    path = path.expanduser()
-    draft = path.parent / f".{uuid.uuid4().hex}.tmp"
-    try:
+    path = user_path(path)
+    with writing(path):
         if path.exists() and not _replaceable(path):
             raise VerifyError(
-                "cannot_write",
+                "file_exists",
                 f"{path} exists and is not a saved experiment.",
                 "Choose another file name, or remove it first.",
             )
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("xb") as file:
-                file.write(_encode(experiment))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise VerifyError(
-            "cannot_write",
-            f"{path} cannot be written: {error.strerror}.",
-            "Choose a folder that you can write to and that has room.",
-        ) from error
-    return path
+    return write_whole(path, _encode(experiment))
 
 
 def is_saved(metadata: pq.FileMetaData) -> bool:

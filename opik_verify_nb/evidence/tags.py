@@ -9,14 +9,17 @@ from pandas.api.extensions import ExtensionArray
 from opik_verify_nb.evidence.arrays import Ints, distinct
 from opik_verify_nb.evidence.experiment import TEXT
 
-# The last form is how numpy prints an array of text: ['a' 'b'].
-_SEPARATOR = re.compile(r"""[,;|\n]|(?<=['"])\s+(?=['"])""")
+# Two quotes and a space are how numpy prints an array of text: ['a' 'b']. A colon after a quote
+# is in a mapping, whose keys and values are all tags, but for entries that are turned off.
+_SEPARATOR = re.compile(r"""[,;|\n]|(?<=['"])(?:\s+(?=['"])|:(?:\s*true\b)?)""")
+_TURNED_OFF = re.compile(r"""['"][^'"]*['"]:\s*(?:false|null|none|0)\s*(?=[,}])""")
 _PADDING = re.compile(r"""^[\s\[\](){}'"]+|[\s\[\](){}'"]+$""")
 
 
 def split_tags(text: str) -> list[str]:
-    """The lower-case tags in delimited text, or in a list written as text."""
-    parts = (_PADDING.sub("", part).casefold() for part in _SEPARATOR.split(text))
+    """The lower-case tags in delimited text, or in a list or mapping written as text."""
+    text = _TURNED_OFF.sub("", text.casefold())
+    parts = (_PADDING.sub("", part) for part in _SEPARATOR.split(text))
     return sorted({part for part in parts if part})
 
 

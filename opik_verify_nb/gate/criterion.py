@@ -92,6 +92,13 @@ class AnyPolicy(Protocol):
     def redacts(self) -> bool:
         """Whether its reports leave out content unless told otherwise."""
 
+    @property
+    def beyond_what_if(self) -> tuple[str, ...]:
+        """The arguments of `what_if` that it refuses."""
+
+    def prepare(self, pair: Pair) -> Pair:
+        """The pair with the items and names that its rules expect; the same one if it has them."""
+
     def check(self, pair: Pair) -> None:
         """Raise a `VerifyError` if the policy cannot be applied to this pair."""
 

@@ -188,8 +188,10 @@ def decide(case: Decision, scoring_changes: Mapping[str, Any] | None = None) -> 
     policy, pair, comparison = case.policy, case.pair, case.comparison
     if policy is None or pair is None:
         return case
+    pair = policy.prepare(pair)
+    case = replace(case, pair=pair)
     try:
-        if fixed := [key for key in getattr(policy, "beyond_what_if", ()) if key in case.supposed]:
+        if fixed := [key for key in policy.beyond_what_if if key in case.supposed]:
             raise not_supposable(fixed[0])
         policy.check(pair)
     except VerifyError as error:

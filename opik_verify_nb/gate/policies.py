@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.files import user_path
 from opik_verify_nb.evidence.guardian.document import parse_json, without_collection
 from opik_verify_nb.gate.case.manifest import CASES, KEYS
 from opik_verify_nb.gate.case.policy import CasePolicy, check_yaml_size, is_json
@@ -26,7 +27,7 @@ def read_policy(policy: PolicyLike) -> AnyPolicy:
     if isinstance(policy, Mapping):
         return _case_policy(policy) or Policy(**known_keys(policy))
     if isinstance(policy, str | PathLike):
-        path = Path(policy).expanduser().absolute()
+        path = user_path(policy).absolute()
         content = read_document(path)
         values = _parse(content, path)
         return _case_policy(values, path) or Policy(

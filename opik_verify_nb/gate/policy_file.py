@@ -3,10 +3,10 @@
 import io
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.files import write_whole
 
 FILE_NAME = "opik-release-policy.yaml"
 MAX_BYTES = 128 * 2**20
@@ -126,14 +126,4 @@ def write_document(path: Path, text: str, overwrite: bool) -> Path:
     if path.exists() and not overwrite:
         message = f"{path} exists already."
         raise VerifyError("file_exists", message, "Pass `overwrite=True` to replace it.")
-    target = path.resolve()
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=target.parent) as folder:
-            draft = Path(folder, target.name)
-            draft.write_text(text, encoding="utf-8")
-            draft.replace(target)
-    except OSError as error:
-        message = f"{path} cannot be written: {error.strerror}."
-        raise VerifyError("unwritable", message, "Choose another path.") from None
-    return path
+    return write_whole(path, text.encode())

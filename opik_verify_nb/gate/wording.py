@@ -61,6 +61,14 @@ def item_listing(pair: Pair, items: Ints) -> str:
     return listing(pair.labels(items[:LISTED]), len(items))
 
 
+def item_phrase(pair: Pair, items: Ints) -> str:
+    """`item_listing` within a sentence, where a bare id such as `3` would read as a count."""
+    text = item_listing(pair, items)
+    if not text.partition(",")[0].isdecimal():
+        return text
+    return f"{'item' if len(items) == 1 else 'items'} {text}"
+
+
 def nearest(word: str, choices: Iterable[str], slips: int | None = None) -> str | None:
     """The choice fewest typing slips from `word`, if it is within `slips` (default: half of it)."""
     from rapidfuzz import distance, process

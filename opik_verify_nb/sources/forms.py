@@ -89,13 +89,13 @@ def _open_folder(path: Path, task_only: bool) -> Experiments:
         raise VerifyError(
             "unreadable_source",
             f"{path} is a folder with no Opik report or exported experiment.",
-            "Pass the file that holds the results.",
+            "Pass the file that holds the results or, for an Opik suite of this name, its project.",
         )
     if len(found) > 1:
         found.sort(key=_date)
         first = found[0].info
         note = f"The folder's experiments are listed by date; {first.name} is the oldest."
-        found[0] = replace(found[0], info=replace(first, notes=(*first.notes, note)))
+        found[0] = replace(found[0], info=first.noted(note))
     return tuple(found)
 
 

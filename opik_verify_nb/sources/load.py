@@ -3,14 +3,14 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Literal
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.files import user_path
 from opik_verify_nb.sources.forms import read_form
 from opik_verify_nb.sources.opik import links as opik_links
-from opik_verify_nb.sources.opik_offline.recognise import is_sdk, is_suite
+from opik_verify_nb.sources.opik_offline.recognise import is_sdk, is_suite, result_files
 from opik_verify_nb.sources.selection import pick
 from opik_verify_nb.sources.supplied import with_identity, with_threshold
 from opik_verify_nb.sources.tables.table import read_item_table
@@ -126,9 +126,21 @@ def text_kind(source: Any) -> Literal["langfuse", "opik", "address", "name"] | N
     return "address" if "://" in source else "name"
 
 
-def is_suite_name(source: Any) -> bool:
-    """Whether it can only be a suite's name, and not a file that is missing."""
-    return text_kind(source) == "name" and not source.lower().endswith(_FILE_ENDINGS)
+def is_suite_name(source: Any, in_project: bool = False) -> bool:
+    """Whether it is a suite's name, and not a file that is missing.
+
+    A suite often shares its name with a folder of code, which is no source of results. Where the
+    folder holds results, only `in_project` says that the suite is meant.
+    """
+    if not isinstance(source, str) or source.lower().endswith(_FILE_ENDINGS):
+        return False
+    if (kind := text_kind(source)) is not None:
+        return kind == "name"
+    path = user_path(source)
+    if path.name != source or not path.is_dir():
+        return False
+    tables = (file for file in path.glob("*") if file.suffix.lower() in _FILE_ENDINGS)
+    return in_project or not (any(tables) or result_files(path))
 
 
 def loads_in_parallel(source: Any) -> bool:
@@ -208,5 +220,5 @@ def _as_path(source: Any) -> Any:
             "Pass the path of the file, not its content.",
         )
     if isinstance(source, str | os.PathLike):
-        return Path(os.path.expanduser(source))  # noqa: PTH111 (`Path.expanduser` can raise)
+        return user_path(source)
     return source

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from opik_verify_nb.evidence.arrays import Ints, positions
 from opik_verify_nb.evidence.build import build_experiment
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import TEXT, Experiment, Info
+from opik_verify_nb.evidence.files import user_path
 from opik_verify_nb.evidence.guardian.document import parse_json
 from opik_verify_nb.evidence.guardian.held import MAX_BYTES, MAX_EVALUATIONS, MAX_ROWS, held
 from opik_verify_nb.evidence.guardian.values import (
@@ -37,7 +37,7 @@ def read_content(source: ReceiptSource) -> bytes:
     """The bytes of a path or a stream. No more than the limit is read."""
     try:
         if isinstance(source, str | os.PathLike):
-            with Path(os.path.expanduser(source)).open("rb") as file:  # noqa: PTH111 (can raise)
+            with user_path(source).open("rb") as file:
                 content = file.read(MAX_BYTES + 1)
         elif isinstance(source, bytes):
             content = source

@@ -78,7 +78,7 @@ def with_data(experiment: Experiment, suite: Experiment) -> Experiment:
     info = experiment.info
     if absent:
         note = f"{info.name}: the data that was joined lacks {absent:,} of {len(rows):,} items."
-        info = replace(info, notes=(*info.notes, note))
+        info = info.noted(note)
     elif "tags" not in suite.info.losses:
         info = _recovered(info, "tags")
         if "item_tags" not in suite.info.lacks:
@@ -89,7 +89,7 @@ def with_data(experiment: Experiment, suite: Experiment) -> Experiment:
         note = (
             f"{info.name}: the data that was joined shows no tags; add a tags column, even empty."
         )
-        info = replace(info, notes=(*info.notes, note))
+        info = info.noted(note)
     return replace(
         experiment,
         info=info,

@@ -100,6 +100,14 @@ def test_results_left_from_an_earlier_run_are_not_the_last_runs(made, saved):
     assert verify(saved(rows)).status == "insufficient_evidence"
 
 
+def test_a_failed_status_is_a_regression_though_its_assertion_is_not_shown(made, saved):
+    rows = rows_of(made, "base", "same")
+    rows[0]["same.status"] = "failed"
+    verdict = verify(saved(rows))
+    assert (verdict.status, len(verdict.missing)) == ("hold", 0)
+    assert verdict.regressions["assertion"].str.contains("does not show").tolist() == [True]
+
+
 def test_an_older_export_with_only_a_status_is_judged_by_it(made, saved):
     rows = rows_of(made, "base", "worse")
     rows = [{key: row[key] for key in row if "assertion_" not in key} for row in rows]

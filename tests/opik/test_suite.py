@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 
 from opik_verify_nb import VerifyError
@@ -51,6 +53,17 @@ def test_an_unusable_newest_run_is_named_and_prevents_ship(suite, verify, newest
     assert "newest run was not verified" in repr(verdict).splitlines()[0]
 
 
+def test_a_suite_may_share_its_name_with_a_folder(suite, verify, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "support").mkdir()
+    (tmp_path / "support" / "bot.py").touch()
+    assert verify("support").candidate.name == "third"
+    assert verify("./support").status == "blocked"
+    (tmp_path / "support" / "results.csv").touch()
+    assert "its project" in verify("support").next_step
+    assert verify("support", project="Default Project").candidate.name == "third"
+
+
 def test_a_run_that_grows_during_the_read_is_skipped(server, suite):
     runs = server.runs[suite.add_experiment("fourth")]
     server.intercept = lambda r: (
@@ -94,3 +107,8 @@ def test_too_few_experiments_names_those_skipped(server):
 
 def test_a_mistyped_name_gets_the_nearest(suite, verify):
     assert "'support'" in verify("suport").next_step
+
+
+def test_a_pickled_verdict_leaves_its_client_behind(server, suite, verify):
+    verdict = verify("support", client=server.client())
+    assert pickle.loads(pickle.dumps(verdict)).to_dict() == verdict.to_dict()

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opik_verify_nb.evidence import store
-from opik_verify_nb.evidence.build import build_experiment
+from opik_verify_nb.evidence.build import MAX_FIGURE, build_experiment
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Info
 from opik_verify_nb.sources.demo import demo_inputs
@@ -30,7 +30,8 @@ def experiments(draw):
 
     ids = draw(st.lists(st.text(max_size=3), min_size=1, max_size=4, unique=True))
     item = st.integers(0, len(ids) - 1)
-    runs = rows({"item": item, "output": _TEXT, "cost": st.floats(), "trace_url": _TEXT})
+    costs = st.floats().filter(lambda cost: not MAX_FIGURE < cost < float("inf"))
+    runs = rows({"item": item, "output": _TEXT, "cost": costs, "trace_url": _TEXT})
     check = {
         "row": st.integers(0, max(len(runs) - 1, 0)),
         "check": st.text(max_size=2),

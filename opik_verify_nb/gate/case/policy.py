@@ -14,11 +14,12 @@ import pandas as pd
 from opik_verify_nb.evidence.arrays import Mask, truth
 from opik_verify_nb.evidence.comparison import Comparison, Scoring
 from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.files import user_path
 from opik_verify_nb.evidence.guardian.values import original
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.gate import policy_file
 from opik_verify_nb.gate.case import criteria
-from opik_verify_nb.gate.case.audit import Audit, audit
+from opik_verify_nb.gate.case.audit import Audit, audit, with_cases
 from opik_verify_nb.gate.case.manifest import ALL_REQUIRED, CASES, EXCEPTIONS, KEYS, Manifest
 from opik_verify_nb.gate.criterion import Rule
 from opik_verify_nb.gate.decision import Decision, not_supposable
@@ -91,6 +92,9 @@ class CasePolicy(Manifest):
     @property
     def scoring(self) -> Scoring:
         return Scoring(evaluators=self.evaluators, assertions=False, pass_threshold="all")
+
+    def prepare(self, pair: Pair) -> Pair:
+        return with_cases(pair, self)
 
     def check(self, pair: Pair) -> None:
         if any(pair.reruns):
@@ -177,7 +181,7 @@ def check_yaml_size(content: bytes, path: Path) -> None:
 
 
 def write_manifest(values: Mapping[str, Any], path: str | Path, overwrite: bool) -> Path:
-    target = Path(path).expanduser()
+    target = user_path(path)
     text = _text(values, is_json(target))
     check_yaml_size(text.encode(), target)
     return policy_file.write_document(target, text, overwrite)

@@ -12,7 +12,7 @@ from opik_verify_nb.gate.release.flips import unchanged_outputs
 from opik_verify_nb.gate.release.keys import Keys
 from opik_verify_nb.gate.release.losses import unless_lost, unless_tagged_unseen
 from opik_verify_nb.gate.release.outcomes import counted_regressions
-from opik_verify_nb.gate.wording import count, item_listing, p_value
+from opik_verify_nb.gate.wording import count, item_phrase, p_value
 
 JUDGE_SAMPLE = 5
 # The allowance keeps a p of exactly 0.01 on the right side after rounding.
@@ -67,7 +67,7 @@ def _attribution(comparison: Comparison) -> Criterion:
         note = "Outputs are not recorded on both sides, so none can be shown to be unchanged."
         return Criterion(state="not_applicable", threshold=0, finding="no outputs", note=note)
     why = "The same output passed on one side and failed on the other"
-    named = item_listing(comparison.pair, items)
+    named = item_phrase(comparison.pair, items)
     note = "No flip has the same output on both sides."
     if len(items):
         note = f"{why}: {named}."
@@ -157,7 +157,7 @@ def _stability(comparison: Comparison, policy: Keys) -> Criterion:
         limit="no fall at p ≤ 0.01",
         finding=", ".join(findings) or "runs are stable",
         note=note,
-        remedy=f"Read the failed runs of {item_listing(comparison.pair, items)} "
+        remedy=f"Read the failed runs of {item_phrase(comparison.pair, items)} "
         "and decide whether the candidate is less reliable.",
         items=items,
         review=tuple(review),

@@ -9,7 +9,7 @@ from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.experiment import Experiment, Loss
 from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.gate.criterion import Criterion, to_review
-from opik_verify_nb.gate.wording import item_listing
+from opik_verify_nb.gate.wording import item_phrase
 
 _LOST = {
     "tags": "the items' tags",
@@ -42,7 +42,7 @@ def unless_tagged_unseen(criterion: Criterion, comparison: Comparison, items: Ma
         return criterion
     doubted = np.flatnonzero(items)
     return replace(
-        _not_shown(criterion, f"Opik's own tags on {item_listing(pair, doubted)}", step),
+        _not_shown(criterion, f"Opik's own tags on {item_phrase(pair, doubted)}", step),
         finding="the source does not show Opik's own item tags",
         items=doubted,
         review=(*criterion.review, to_review(doubted, "A tag in Opik could stop the release.")),

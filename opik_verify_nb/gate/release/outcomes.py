@@ -17,7 +17,7 @@ from opik_verify_nb.gate.criterion import Criterion, verdict_of
 from opik_verify_nb.gate.release.flips import attributed_flips
 from opik_verify_nb.gate.release.keys import Keys
 from opik_verify_nb.gate.release.losses import unless_lost, unless_tagged_unseen
-from opik_verify_nb.gate.wording import LISTED, count, digits_apart, item_listing, listing, percent
+from opik_verify_nb.gate.wording import LISTED, count, digits_apart, item_phrase, listing, percent
 
 
 def counted_regressions(comparison: Comparison, policy: Keys) -> Mask:
@@ -49,7 +49,7 @@ def regressions(comparison: Comparison, policy: Keys) -> Criterion:
         limit=f"at most {policy.max_regressions:,}",
         finding=count(len(items), "regression"),
         note=" ".join(notes),
-        remedy=f"Find out why {item_listing(comparison.pair, items)} regressed, "
+        remedy=f"Find out why {item_phrase(comparison.pair, items)} regressed, "
         "fix the candidate and verify again.",
         items=items,
     )
@@ -78,7 +78,7 @@ def safety(comparison: Comparison, policy: Keys) -> Criterion:
         limit="none",
         finding=count(len(items), "safety regression"),
         note=f"{count(int(guarded.sum()), 'safety item')}; flaky ones count too.",
-        remedy=f"Fix the safety regression on {item_listing(pair, items)} and verify again.",
+        remedy=f"Fix the safety regression on {item_phrase(pair, items)} and verify again.",
         items=items,
     )
     criterion = unless_lost(criterion, comparison, "tags", "runs", "thresholds")

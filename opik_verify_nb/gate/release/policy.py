@@ -6,11 +6,13 @@ from typing import Any, Literal, Self
 
 from opik_verify_nb.evidence.arrays import Mask
 from opik_verify_nb.evidence.comparison import Comparison, Scoring
+from opik_verify_nb.evidence.files import user_path
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.gate import policy_file
 from opik_verify_nb.gate.criterion import Rule
 from opik_verify_nb.gate.release import blockers, budgets, doubts, outcomes, sufficiency
 from opik_verify_nb.gate.release.keys import OWN_KEYS, Keys, known_keys
+from opik_verify_nb.gate.release.scores import with_score_names
 
 HOLD, INSUFFICIENT, REVIEW, SHIP = "hold", "insufficient_evidence", "needs_review", "ship"
 
@@ -49,10 +51,14 @@ class Policy(Keys):
     precedence = (HOLD, INSUFFICIENT, REVIEW, SHIP)
     undecided = REVIEW
     redacts = False
+    beyond_what_if = ()
 
     @property
     def scoring(self) -> Scoring:
         return Scoring(evaluators=self.evaluators)
+
+    def prepare(self, pair: Pair) -> Pair:
+        return with_score_names(pair, [evaluator.name for evaluator in self.evaluators])
 
     def check(self, pair: Pair) -> None:
         blockers.check(pair, self)
@@ -81,7 +87,7 @@ class Policy(Keys):
         Raises:
             VerifyError: The file exists and `overwrite` is false.
         """
-        target = Path(path).expanduser() if path else self.target
+        target = user_path(path) if path else self.target
         replaced = policy_file.read_document(target) if target.exists() and overwrite else b""
         validated = self.judge_validated and _keys_of(replaced).judge_validated
         text = replace(self, judge_validated=validated)._edit(replaced or self.document)

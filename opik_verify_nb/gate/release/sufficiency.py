@@ -13,7 +13,7 @@ from opik_verify_nb.gate.findings import incomplete_safety, lost_checks
 from opik_verify_nb.gate.release.flips import attributed_flips
 from opik_verify_nb.gate.release.keys import Keys
 from opik_verify_nb.gate.release.losses import unless_lost, unless_tagged_unseen
-from opik_verify_nb.gate.wording import count, item_listing, listing, p_value
+from opik_verify_nb.gate.wording import count, item_listing, item_phrase, listing, p_value
 
 # Five flips in one direction give p = 0.0625, so no fewer than six can reach 0.05.
 FEWEST_FLIPS = 6
@@ -78,7 +78,7 @@ def completeness(comparison: Comparison, policy: Keys) -> Criterion:
         notes.append(f"{count(short, 'run')} missing on items that were decided by their others.")
     if unrun:
         notes.append(f"{count(unrun, 'item')} of the suite ran on neither side.")
-    which = item_listing(pair, items) if len(items) else "the whole suite"
+    which = item_phrase(pair, items) if len(items) else "the whole suite"
     criterion = Criterion(
         state=verdict_of(missing <= policy.max_missing and not unsafe.any()),
         threshold=policy.max_missing,

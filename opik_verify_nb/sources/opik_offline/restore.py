@@ -14,7 +14,7 @@ from opik_verify_nb.evidence.experiment import TEXT, Experiment, Loss
 from opik_verify_nb.evidence.pair import EXECUTION, SIDES, pair_up
 from opik_verify_nb.sources.opik.content import AS_STORED, task_input
 from opik_verify_nb.sources.opik_offline import report, result, ui
-from opik_verify_nb.sources.opik_offline.rows import BY_IDS, WITH_SUITE, noted
+from opik_verify_nb.sources.opik_offline.rows import BY_IDS, WITH_SUITE
 from opik_verify_nb.sources.opik_offline.suite import SOURCE as SUITE
 from opik_verify_nb.sources.opik_offline.ui_values import as_cells
 from opik_verify_nb.sources.supplied import with_data
@@ -103,7 +103,7 @@ def _with_tags_only(experiment: Experiment, suite: Experiment) -> Experiment:
         losses["version"] = _OF_THAT_DAY
     note = f"{info.name}: data is not the version of the suite that was run; only its tags count."
     tags = with_data(experiment, suite).tags
-    return replace(experiment, tags=tags, info=noted(replace(info, losses=losses), note))
+    return replace(experiment, tags=tags, info=replace(info, losses=losses).noted(note))
 
 
 def _declared(suite: Experiment, rows: Ints) -> pd.DataFrame:

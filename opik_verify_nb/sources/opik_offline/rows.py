@@ -84,10 +84,6 @@ def rows_experiment(
     )
 
 
-def noted(info: Info, *notes: str) -> Info:
-    return replace(info, notes=(*info.notes, *notes))
-
-
 def without_id(data: Mapping[str, Any] | None) -> dict[str, Any]:
     """An item's data without the id that the SDK adds to it."""
     return {name: value for name, value in (data or {}).items() if name != "id"}

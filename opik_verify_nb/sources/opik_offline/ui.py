@@ -16,10 +16,11 @@ import pandas as pd
 from opik_verify_nb.evidence.arrays import truth
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import TEXT, Experiment, Info, Lack, Loss
+from opik_verify_nb.evidence.runs import UNSEEN_FAILURE
 from opik_verify_nb.sources.opik.content import INPUT_FIELDS
 from opik_verify_nb.sources.opik.reading import CRASHED
 from opik_verify_nb.sources.opik.wire import AssertionResult, Row, Run, Score
-from opik_verify_nb.sources.opik_offline.rows import OWN, WITH_SUITE, noted, rows_experiment
+from opik_verify_nb.sources.opik_offline.rows import OWN, WITH_SUITE, rows_experiment
 from opik_verify_nb.sources.opik_offline.ui_headers import Headers
 from opik_verify_nb.sources.opik_offline.ui_values import from_cells, from_records, listed, shown
 from opik_verify_nb.sources.tables import cells
@@ -157,8 +158,10 @@ def _assertions(sheet: Sheet, side: Mapping[str, str]) -> list[list[AssertionRes
         if status is None:
             # A comparison writes each run over the last, so these are left from another run.
             row.clear()
-        elif not row or (not status and all(result.passed for result in row)):
+        elif not row:
             row.append(AssertionResult(STATUS, status))
+        elif not status and all(result.passed for result in row):
+            row.append(AssertionResult(UNSEEN_FAILURE, False))
     return found
 
 
@@ -231,5 +234,5 @@ def _comparable(experiment: Experiment, headers: Headers) -> Experiment:
         content["input"] = content["input"].mask(np.ones(len(data), bool))
     info = experiment.info
     if cut:
-        info = noted(info, f"{info.name}: values that Opik cut short were left out ({cut:,}).")
+        info = info.noted(f"{info.name}: values that Opik cut short were left out ({cut:,}).")
     return replace(experiment, info=info, items=experiment.items.assign(**content), data=data)
