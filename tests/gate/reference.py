@@ -125,8 +125,9 @@ def judge_item(old, new, policy):
 
     passes, failures = [], []
     if change in ("regressed", "fixed"):
-        good, bad = (before, after) if change == "regressed" else (after, before)
-        passes, failures = twins(good.passed, bad.failed), twins(bad.failed, good.passed)
+        for good, bad in ((before, after), (after, before)):
+            passes += twins(good.passed, bad.failed)
+            failures += twins(bad.failed, good.passed)
     tags = {tag.strip().lower() for row in rows for tag in re.split("[,;|]", row.get("tags") or "")}
     return Item(
         before,
@@ -208,14 +209,15 @@ def stratified_p(tables):
 def stability(items, counted, policy):
     if not policy["review_unstable"]:
         return "not_applicable"
+    alpha = 0.01 + 1e-12  # a p of exactly 1/100 may round either way
     for name, item in items.items():
         if item.safety and item.after.failed and not item.before.failed:
             return "failed"
-        if name not in counted and stats.fisher_exact(table(item), "greater").pvalue <= 0.01:
+        if name not in counted and stats.fisher_exact(table(item), "greater").pvalue <= alpha:
             return "failed"
     tables = [table(item) for item in items.values()]
     repeats = any(sum(side) > 1 for sides in tables for side in sides)
-    return state(stratified_p(tables) > 0.01) if repeats else "not_applicable"
+    return state(stratified_p(tables) > alpha) if repeats else "not_applicable"
 
 
 def decide(baseline, candidate, policy):

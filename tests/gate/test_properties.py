@@ -5,7 +5,7 @@ import math
 import random
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.builders import criteria, failed, item_id, verdict
@@ -85,6 +85,8 @@ def some_run(rng, names, chance, slip, scored):
 
 
 @settings(max_examples=120)
+@example(random.Random(733))  # the runs fall with a p of exactly 0.01
+@example(random.Random(2000))  # a fixed item fails an output that the baseline passed
 @given(seeds)
 def test_the_verdict_agrees_with_plain_loops(rng):
     baseline, candidate, policy = some_case(rng)
