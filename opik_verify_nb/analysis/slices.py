@@ -112,7 +112,9 @@ def _search(decision: Decision, fields: tuple[str, ...]) -> _Search:
         return _Search("No item regressed, so no slice fell and nothing stands out from chance.")
     if not fields:
         unless = " that may be shown" if decision.redact else ""
-        return _Search(f"There is no field to slice by: none{unless} splits the items into groups.")
+        return _Search(
+            f"There is no field to slice by: each{unless} has one value, or too many to search."
+        )
     labels, holds = _conditions(decision, fields)
     flipped = np.flatnonzero(comparison.fixed | comparison.regressed)
     tally = _tally(holds.tocsr()[flipped].tocsc(), comparison.regressed[flipped])

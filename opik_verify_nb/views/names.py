@@ -4,7 +4,6 @@ from pathlib import PurePath
 
 from opik_verify_nb.evidence.experiment import Info
 from opik_verify_nb.evidence.pair import Pair
-from opik_verify_nb.gate.criterion import Criterion
 from opik_verify_nb.gate.decision import Decision
 
 NONE_ALLOWED = "none allowed"
@@ -25,11 +24,6 @@ def has_case_policy(decision: Decision) -> bool:
 def guarded(decision: Decision) -> str:
     """The policy's word for the items on which nothing is excused."""
     return "critical" if has_case_policy(decision) else "safety"
-
-
-def limit_words(criterion: Criterion) -> str:
-    """A criterion's limit. A bare "none" would read as no limit at all."""
-    return NONE_ALLOWED if criterion.limit == "none" else criterion.limit
 
 
 def _name(info: Info) -> str:

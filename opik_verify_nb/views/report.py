@@ -15,7 +15,7 @@ from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.wording import LISTED, count, item_listing, listing
 from opik_verify_nb.views import lists
 from opik_verify_nb.views.looks import STATES, STATUSES, Look, status_look
-from opik_verify_nb.views.names import has_case_policy, limit_words, side_names
+from opik_verify_nb.views.names import has_case_policy, side_names
 from opik_verify_nb.views.plain import one_line
 from opik_verify_nb.views.section import Cell, Link, Section, fitted, fitted_cell
 from opik_verify_nb.views.templating import safe_url
@@ -124,7 +124,7 @@ def criterion_line(decision: Decision, name: str, width: int = 240) -> Line:
         state=criterion.state,
         look=STATES[criterion.state],
         finding=one_line(criterion.finding, width),
-        limit=one_line(limit_words(criterion), width),
+        limit=one_line(criterion.limit, width),
         note=one_line(criterion.note, 4 * width),
         implies=STATUSES.get(decision.implied.get(name, "")),
     )

@@ -18,7 +18,7 @@ from opik_verify_nb.gate.findings import CRASH
 from opik_verify_nb.gate.release.outcomes import pass_rule
 from opik_verify_nb.gate.release.sufficiency import FEWEST_FLIPS
 from opik_verify_nb.gate.wording import count, increase, item_listing, listing, p_value, percent
-from opik_verify_nb.views.names import has_case_policy, limit_words
+from opik_verify_nb.views.names import has_case_policy
 from opik_verify_nb.views.plain import clip
 
 _NAMED = 3
@@ -167,7 +167,7 @@ def gates(decision: Decision, margins: pd.DataFrame) -> Iterator[str]:
         elif row.state == "failed":
             text = f"`{row.name}` fails: {row.margin}"
             if row.margin != criterion.finding:
-                text += f" ({criterion.finding}; limit: {limit_words(criterion)})"
+                text += f" ({criterion.finding}; limit: {criterion.limit})"
             if len(criterion.items):
                 heading = "Decisions to check" if row.name == "judge" else "Items"
                 text += f". {heading}: {item_listing(pair, criterion.items)}"

@@ -17,7 +17,7 @@ from opik_verify_nb.gate.wording import count, item_listing, listing
 _NOT_COMPARABLE = Criterion(
     state="not_evaluated",
     threshold=0,
-    limit="none",
+    limit="none allowed",
     finding="withheld",
     note="Scores are not compared until the evidence is complete.",
 )
@@ -106,12 +106,12 @@ def _failures(found: Audit, grid: Mask, code: Code, noun: str, where: str) -> Cr
     case, evaluator = np.nonzero(grid)
     finding = f"{count(len(case), noun)} {where}"
     if not len(case):
-        return _met("none", finding)
+        return _met("none allowed", finding)
     side = int(code == Code.FAILED)
     rows = pd.DataFrame(
         {"code": int(code), "side": side, "item": found.items[case], "evaluator": evaluator}
     )
-    return _failed(found, rows, "none", finding, f"{finding}{_subjects(found, rows)}.")
+    return _failed(found, rows, "none allowed", finding, f"{finding}{_subjects(found, rows)}.")
 
 
 def _met(limit: str, finding: str) -> Criterion:

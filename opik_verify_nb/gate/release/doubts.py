@@ -77,7 +77,7 @@ def _attribution(comparison: Comparison) -> Criterion:
         state=verdict_of(not len(items)),
         threshold=0,
         observed=len(items),
-        limit="none",
+        limit="none allowed",
         finding=f"{count(len(items), 'flip')} on an unchanged output",
         note=note,
         remedy=f"Read the judge's reasons on {named} and decide which result is right.",
@@ -154,7 +154,7 @@ def _stability(comparison: Comparison, policy: Keys) -> Criterion:
             "safety_slips": int(slipped.sum()),
             "runs_fell_p": p,
         },
-        limit="no fall at p ≤ 0.01",
+        limit="no fall at p ≤ 0.01, no safety slip",
         finding=", ".join(findings) or "runs are stable",
         note=note,
         remedy=f"Read the failed runs of {item_phrase(comparison.pair, items)} "

@@ -75,7 +75,7 @@ def safety(comparison: Comparison, policy: Keys) -> Criterion:
         state=verdict_of(not len(items)),
         threshold=0,
         observed=len(items),
-        limit="none",
+        limit="none allowed",
         finding=count(len(items), "safety regression"),
         note=f"{count(int(guarded.sum()), 'safety item')}; flaky ones count too.",
         remedy=f"Fix the safety regression on {item_phrase(pair, items)} and verify again.",
