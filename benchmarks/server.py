@@ -41,6 +41,20 @@ def library(client, served: Served) -> tuple[int, int]:
     return evidence["fixes"], evidence["regressions"]
 
 
+def what_ifs(served: Served) -> dict[str, float]:
+    """The seconds that each kind of what-if takes, the first time that it is asked."""
+    import opik_verify_nb as ov
+
+    verdict = ov.verify(served.baseline, served.candidate, policy={}, client=served.client())
+    changes = {"max_regressions": 3, "pass_threshold": 3, "without": verdict.items["item_id"][:5]}
+    seconds = {}
+    for key, value in changes.items():
+        start = time.perf_counter()
+        verdict.what_if(**{key: value})
+        seconds[key] = time.perf_counter() - start
+    return seconds
+
+
 def measure(contender, served: Served, small: Served, repeats: int):
     """The best time in seconds, the peak memory above imports in MB, and the answer."""
     contender(small.client(), small)  # whatever is imported on first use
@@ -61,7 +75,7 @@ def peak_mb() -> float:
 
 
 def compare(items: int, delay_ms: float, repeats: int):
-    """What `measure` gives for the SDK recipe, and for the library."""
+    """What `measure` gives for the SDK recipe and for the library, and what `what_ifs` gives."""
     # A forked child starts its own peak; one started by exec would inherit this process's.
     context = multiprocessing.get_context("forkserver")
     with (
@@ -73,15 +87,16 @@ def compare(items: int, delay_ms: float, repeats: int):
             pool.submit(measure, contender, served, small, repeats).result()
             for contender in (sdk_recipe, library)
         )
+        supposing = pool.submit(what_ifs, served).result()
     if theirs[2] != ours[2]:
         raise SystemExit(f"The contenders disagree on the flips: {theirs[2]} and {ours[2]}.")
-    return theirs, ours
+    return theirs, ours, supposing
 
 
 def main(cases=CASES) -> None:
     print("Server to verdict, 3 runs an item on each side")
     for items, delay_ms, goal in cases:
-        theirs, ours = compare(items, delay_ms, repeats=3 if items > 5_000 else 9)
+        theirs, ours, supposing = compare(items, delay_ms, repeats=3 if items > 5_000 else 9)
         print(
             f"{items:>7,} items, +{delay_ms} ms a request: SDK recipe {theirs[0]:.3f} s, "
             f"library {ours[0]:.3f} s, {theirs[0] / ours[0]:.1f}x (goal {goal}x); "
@@ -89,6 +104,9 @@ def main(cases=CASES) -> None:
             f"{ours[1] / max(theirs[1], 1):.2f} of the recipe's",
             flush=True,
         )
+        if (items, delay_ms) == CASES[0][:2]:
+            ratios = ", ".join(f"{key} {theirs[0] / took:,.0f}x" for key, took in supposing.items())
+            print(f"  what_if beside the recipe (goal 50x): {ratios}")
 
 
 if __name__ == "__main__":
