@@ -14,6 +14,7 @@ from opik_verify_nb.evidence import frames
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.files import user_path, writing
+from opik_verify_nb.evidence.pair import MISMATCHES
 from opik_verify_nb.gate import findings
 from opik_verify_nb.gate.case.audit import FINDINGS
 from opik_verify_nb.gate.case.policy import audit_of
@@ -140,7 +141,7 @@ class Verdict:
         """One row per item and field that differ between the sides."""
         pair = self._decision.pair
         if pair is None:
-            return _empty(["item_id", "field", "baseline", "candidate"])
+            return _empty(MISMATCHES)
         return pair.mismatches.copy()
 
     def by(self, key: Any, *, bins: Any = None) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from opik_verify_nb.analysis.breakdown import FIGURES, by, group_items
-from opik_verify_nb.analysis.keys import is_check, subgroup_fields
+from opik_verify_nb.analysis.keys import is_check
 from opik_verify_nb.analysis.noise import evidence
 from opik_verify_nb.evidence.arrays import Ints
 from opik_verify_nb.evidence.comparison import CHANGES
@@ -37,11 +37,6 @@ class Chart:
     facts: Mapping[str, Any] = field(default_factory=dict)
 
 
-def drawable(decision: Decision) -> bool:
-    """Whether there are totals to draw: the verdict is not blocked and does not withhold them."""
-    return decision.comparison is not None and not decision.withheld
-
-
 def flips(decision: Decision) -> Chart:
     """The items by `kind` of change, the flaky ones apart. Steady passes are only counted."""
     comparison = decision.applied[0]
@@ -57,12 +52,6 @@ def flips(decision: Decision) -> Chart:
     table["label"] = table["kind"].map(CHANGE_WORDS) + np.where(table["flaky"], ", flaky", steady)
     totals = dict(zip(CHANGES, counts.reshape(-1, 2).sum(axis=1).tolist(), strict=True))
     return Chart(table, lambda row: np.flatnonzero(cell == cells[row]), totals)
-
-
-def gated_fields(decision: Decision) -> list[str]:
-    """The policy's subgroup keys, as `by` takes them."""
-    names = dict.fromkeys(subgroup_fields(decision))
-    return [f"data.{name}" if is_check(name) else name for name in names]
 
 
 def rate_changes(

@@ -64,6 +64,11 @@ def subgroup_fields(decision: Decision) -> list[str]:
     return [name for name in names if name]
 
 
+def gated_fields(decision: Decision) -> list[str]:
+    """The policy's subgroup keys, as `by` takes them."""
+    return [*map(_as_key, dict.fromkeys(subgroup_fields(decision)))]
+
+
 def slice_fields(decision: Decision) -> list[str]:
     """The fields that split the suite into groups: no ids, free text or run data."""
     return [*map(_as_key, _splitting(decision.comparison.pair))] if decision.comparison else []
@@ -75,7 +80,7 @@ def shown_fields(decision: Decision) -> list[str]:
         return []
     fields = [name for name in slice_fields(decision) if name == "tags" or not decision.redact]
     checks = [CHECK] if gating_checks(decision.comparison) > 1 else []
-    return list(dict.fromkeys([*map(_as_key, subgroup_fields(decision)), *fields, *checks]))
+    return list(dict.fromkeys([*gated_fields(decision), *fields, *checks]))
 
 
 def _as_key(name: str) -> str:

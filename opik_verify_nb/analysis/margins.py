@@ -12,13 +12,12 @@ import pandas as pd
 
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.groups import group_rates
 from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.gate.criterion import Criterion, Rule
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.release.budgets import COST, LATENCY, Budget, within
 from opik_verify_nb.gate.release.keys import Keys
-from opik_verify_nb.gate.release.outcomes import gated_groups
+from opik_verify_nb.gate.release.outcomes import gated_groups, group_table
 from opik_verify_nb.gate.wording import count, listing
 
 MARGINS = ["name", "state", "margin", "value", "limit", "key", "passes_at", "items"]
@@ -123,15 +122,10 @@ def _pass_rate(criterion: Criterion, comparison: Comparison, policy: Keys) -> _M
 
 
 def _subgroups(criterion: Criterion, comparison: Comparison, policy: Keys) -> _Margin:
-    groupings = gated_groups(comparison.pair, policy)
-    tables = [
-        group_rates(comparison, groups).assign(label=groups.labels(len(groupings) > 1))
-        for groups in groupings
-    ]
-    table = pd.concat(tables, ignore_index=True)
+    table, _ = group_table(comparison, *gated_groups(comparison.pair, policy))
     table = table[table["items"] >= max(policy.subgroup_min_items, 1)]
     net = table["fixes"] - table["regressions"]
-    worst = table.loc[net.idxmin()]
+    worst = table.iloc[0]
     words = f"{_items(int(net.min()), 'short')} in {listing([worst['label']])}"
     largest = int(table["items"][net < 0].to_numpy().max(initial=0))
     # Raising the minimum excuses small groups; past that, it would only turn the gate off.

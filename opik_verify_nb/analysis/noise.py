@@ -11,7 +11,7 @@ from opik_verify_nb.evidence.comparison import Comparison, Side
 from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.evidence.pair import SIDES
 from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.gate.exact import sign_test, stratified_tails
+from opik_verify_nb.gate.exact import run_tails, sign_test
 from opik_verify_nb.gate.release.flips import attributed_flips
 
 EVIDENCE = (
@@ -94,5 +94,5 @@ def _run_rate(side: Side) -> float | None:
 
 def _run_test(first: Side, second: Side) -> tuple[int, float]:
     """Whether `second` leans lower (-1) or higher (1), item for item, and the two-sided p."""
-    fell, rose = stratified_tails((first.passed, second.passed), (first.scored, second.scored))
+    fell, rose = run_tails(first, second)
     return int(np.sign(round(fell - rose, 9))), min(1.0, 2 * min(fell, rose))

@@ -13,9 +13,8 @@ import pandas as pd
 from opik_verify_nb.evidence.arrays import Floats, Ints
 from opik_verify_nb.evidence.comparison import Side
 from opik_verify_nb.evidence.memo import memo
-from opik_verify_nb.gate.release.budgets import COST, LATENCY, Budget
+from opik_verify_nb.gate.release.budgets import BUDGETS, LATENCY, Budget
 
-BUDGETS = (LATENCY, COST)
 RATIOS = ["name", "baseline", "candidate", "ratio", "ratio_low", "ratio_high", "approximate"]
 TRIALS = 1000
 BLOCKS = 500

@@ -9,9 +9,8 @@ from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.evidence.pair import SIDES
 from opik_verify_nb.evidence.results import MISSING
 from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.gate.release.budgets import COST, LATENCY, Budget
+from opik_verify_nb.gate.release.budgets import BUDGETS, Budget
 
-BUDGETS = {budget.name: budget for budget in (LATENCY, COST)}
 MOVERS = 8
 _BINS = 32
 _SCORE_CELLS = 24
@@ -22,7 +21,7 @@ _LONG_TAIL = 8
 def measured(decision: Decision) -> list[Budget]:
     """The budgets for which some run carries a value."""
     experiments = decision.applied[0].pair.experiments
-    return [b for b in BUDGETS.values() if any((e.runs[b.column] > 0).any() for e in experiments)]
+    return [b for b in BUDGETS if any((e.runs[b.column] > 0).any() for e in experiments)]
 
 
 def distribution(decision: Decision, budget: Budget) -> Chart:

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import binom, pdtrc
 
-from opik_verify_nb.analysis.resampling import BUDGETS, TRIALS, budget_sums, swapped
+from opik_verify_nb.analysis.resampling import TRIALS, budget_sums, swapped
 from opik_verify_nb.analysis.statistics import ALPHA
 from opik_verify_nb.evidence.arrays import Ints, Mask
 from opik_verify_nb.evidence.comparison import Comparison, Side, item_outcomes
@@ -15,7 +15,7 @@ from opik_verify_nb.evidence.pair import SIDES
 from opik_verify_nb.evidence.results import FAIL, PASS
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.exact import distinct_rows, hypergeometric
-from opik_verify_nb.gate.release.budgets import within
+from opik_verify_nb.gate.release.budgets import BUDGETS, within
 from opik_verify_nb.gate.release.keys import Keys
 from opik_verify_nb.gate.release.outcomes import gated_groups
 

@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 from scipy.special import bdtr, gammaln, logsumexp
 
 from opik_verify_nb.evidence.arrays import Floats, Ints
+from opik_verify_nb.evidence.comparison import Side
+from opik_verify_nb.evidence.memo import memo
 
 
 def sign_test(fixes: ArrayLike, regressions: ArrayLike) -> Floats:
@@ -29,6 +31,12 @@ def fisher_fall(passed: tuple[Ints, Ints], runs: tuple[Ints, Ints]) -> Floats:
         least, log_pmf = hypergeometric(before, after, passes)
         p.append(np.exp(log_pmf[: observed - least + 1]).sum())
     return np.minimum(1.0, np.array(p, float))[table]
+
+
+@memo
+def run_tails(first: Side, second: Side) -> tuple[float, float]:
+    """`stratified_tails` of two sides' runs. The gate, the evidence and `explain` all ask."""
+    return stratified_tails((first.passed, second.passed), (first.scored, second.scored))
 
 
 def stratified_tails(passed: tuple[Ints, Ints], runs: tuple[Ints, Ints]) -> tuple[float, float]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from opik_verify_nb.analysis import charts, spreads
 from opik_verify_nb.analysis.charts import CHANGE_WORDS, Chart
+from opik_verify_nb.analysis.keys import gated_fields
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.release.budgets import Budget
 from opik_verify_nb.gate.wording import count, percent
@@ -34,11 +35,11 @@ def figures(decision: Decision) -> dict[str, "Figure"]:
     """The figures that apply, by name; none where the verdict is blocked or withholds totals."""
     from plotly.graph_objects import Figure
 
-    if not charts.drawable(decision):
+    if decision.aggregable is None:
         return {}
     specs = {
         "flips": flips(charts.flips(decision)),
-        "pass_rate": rate_changes(charts.rate_changes(decision, charts.gated_fields(decision))),
+        "pass_rate": rate_changes(charts.rate_changes(decision, gated_fields(decision))),
     }
     if grid := charts.run_grid(decision):
         specs["flakiness"] = run_grid(grid)

@@ -6,7 +6,7 @@ import pandas as pd
 
 from opik_verify_nb.analysis.configs import REDACTED, config_differences
 from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.gate.release.budgets import COST, LATENCY, Budget
+from opik_verify_nb.gate.release.budgets import BUDGETS, Budget
 from opik_verify_nb.gate.wording import LISTED
 from opik_verify_nb.views.plain import apart
 from opik_verify_nb.views.redaction import shown
@@ -90,7 +90,7 @@ def _left_out(decision: Decision, most: int) -> Section:
 
 
 def _overspent(decision: Decision) -> list[Budget]:
-    return [b for b in (LATENCY, COST) if decision.criteria[b.name].state == "failed"]
+    return [b for b in BUDGETS if decision.criteria[b.name].state == "failed"]
 
 
 def _risen(decision: Decision, budget: Budget) -> Section:

@@ -1,12 +1,10 @@
-"""What every view calls a verdict's experiments, its kind of policy and its limits."""
+"""What every view calls a verdict's experiments and its kind of policy."""
 
 from pathlib import PurePath
 
 from opik_verify_nb.evidence.experiment import Info
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.gate.decision import Decision
-
-NONE_ALLOWED = "none allowed"
 
 
 def side_names(pair: Pair) -> list[str]:

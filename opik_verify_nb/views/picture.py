@@ -13,6 +13,7 @@ from matplotlib.patches import Rectangle
 
 from opik_verify_nb.analysis import charts, spreads
 from opik_verify_nb.analysis.charts import CHANGE_WORDS, Chart
+from opik_verify_nb.analysis.keys import gated_fields
 from opik_verify_nb.evidence.pair import SIDES
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.release.budgets import Budget
@@ -42,9 +43,9 @@ def picture(decision: Decision) -> bytes | None:
 
     `None` where the verdict is blocked or withholds totals.
     """
-    if not charts.drawable(decision):
+    if decision.aggregable is None:
         return None
-    changes = charts.rate_changes(decision, charts.gated_fields(decision), _GROUPS)
+    changes = charts.rate_changes(decision, gated_fields(decision), _GROUPS)
     panels: list[Callable[[Axes], None]] = [
         partial(_flips, charts.flips(decision)),
         partial(_changes, changes),

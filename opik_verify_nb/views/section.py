@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from opik_verify_nb.gate.wording import count
 from opik_verify_nb.views.plain import clip, one_line, visible
 from opik_verify_nb.views.templating import safe_url
 
@@ -50,8 +51,7 @@ class Section:
     @property
     def more(self) -> str:
         """What was left out, in words; empty if nothing was."""
-        rows = "row" if self.left_out == 1 else "rows"
-        return f"{self.left_out:,} more {rows} left out." if self.left_out else ""
+        return f"{count(self.left_out, 'more row')} left out." if self.left_out else ""
 
 
 def text_of(cell: Cell) -> str:

@@ -10,11 +10,12 @@ from opik_verify_nb.analysis.checks import gating_checks
 from opik_verify_nb.analysis.margins import AT_LIMIT, NONE_FOUND
 from opik_verify_nb.analysis.noise import evidence, items_fell
 from opik_verify_nb.analysis.power import LACKING
-from opik_verify_nb.analysis.resampling import BUDGETS, FEWEST_ITEMS
+from opik_verify_nb.analysis.resampling import FEWEST_ITEMS
 from opik_verify_nb.analysis.statistics import ALPHA
 from opik_verify_nb.analysis.unchanged import Unchanged, shows_noise
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.findings import CRASH
+from opik_verify_nb.gate.release.budgets import BUDGETS
 from opik_verify_nb.gate.release.outcomes import pass_rule
 from opik_verify_nb.gate.release.sufficiency import FEWEST_FLIPS
 from opik_verify_nb.gate.wording import count, increase, item_listing, listing, p_value, percent

@@ -78,6 +78,7 @@ COST = Budget(
     summarise=_mean,
     write=money,
 )
+BUDGETS = (LATENCY, COST)
 
 
 def within(before: float, after: float, limit: float) -> bool:

@@ -7,7 +7,7 @@ from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.frames import run_tally
 from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.gate.criterion import WHOLE_SUITE, Criterion, to_review, verdict_of
-from opik_verify_nb.gate.exact import fisher_fall, stratified_tails
+from opik_verify_nb.gate.exact import fisher_fall, run_tails
 from opik_verify_nb.gate.release.flips import unchanged_outputs
 from opik_verify_nb.gate.release.keys import Keys
 from opik_verify_nb.gate.release.losses import unless_lost, unless_tagged_unseen
@@ -108,12 +108,6 @@ def _newly_failing(comparison: Comparison) -> Mask:
 
 
 @memo
-def _runs_fell_p(comparison: Comparison) -> float:
-    before, after = comparison.sides
-    return stratified_tails((before.passed, after.passed), (before.scored, after.scored))[0]
-
-
-@memo
 def _stability(comparison: Comparison, policy: Keys) -> Criterion:
     before, after = comparison.sides
     slipped = comparison.pair.tagged(policy.safety_tags) & _newly_failing(comparison)
@@ -126,7 +120,7 @@ def _stability(comparison: Comparison, policy: Keys) -> Criterion:
     at = np.flatnonzero(fell & ~counted_regressions(comparison, policy))
     counts = (before.passed[at], after.passed[at]), (before.scored[at], after.scored[at])
     collapsed[at] = fisher_fall(*counts) <= UNSTABLE_P
-    p = _runs_fell_p(comparison) if comparison.repeated else None
+    p = run_tails(before, after)[0] if comparison.repeated else None
 
     findings, review = [], []
     for flagged, noun, event, why in (

@@ -150,7 +150,7 @@ def subgroups(comparison: Comparison, policy: Keys) -> Criterion:
     if not comparison.scored.any():
         return _nothing_scored(key)
     groupings = gated_groups(comparison.pair, policy)
-    table, observed = _group_table(comparison, *groupings)
+    table, observed = group_table(comparison, *groupings)
     falls = (table["regressions"] > table["fixes"]).to_numpy()
     gates = table["items"].to_numpy() >= policy.subgroup_min_items
     fell, small = table[falls & gates], table[falls & ~gates]
@@ -184,7 +184,7 @@ def subgroups(comparison: Comparison, policy: Keys) -> Criterion:
 
 
 @memo
-def _group_table(comparison: Comparison, *groupings: Groups) -> tuple[pd.DataFrame, dict]:
+def group_table(comparison: Comparison, *groupings: Groups) -> tuple[pd.DataFrame, dict]:
     """The groups, worst first and indexed within their `grouping`; and their rates by label."""
     table = pd.concat(
         group_rates(comparison, groups).assign(

@@ -101,7 +101,7 @@ class Policy(Keys):
 
     def _edit(self, content: bytes) -> str:
         document = policy_file.parse_document(content, "The policy file")
-        written, defaults = _keys_of(content).values, Keys().values
+        written, defaults = Keys(**known_keys(document)).values, Keys().values
         spellings = {str(key).strip().casefold(): key for key in document}
         changes, removed = {}, []
         for key, value in self.values.items():

@@ -12,7 +12,7 @@ from opik_verify_nb.sources.opik import assemble, traces
 from opik_verify_nb.sources.opik.columns import Side
 from opik_verify_nb.sources.opik.connection import Server
 from opik_verify_nb.sources.opik.links import Links
-from opik_verify_nb.sources.opik.versions import RESUME_KEY, Plan
+from opik_verify_nb.sources.opik.versions import Plan, config_of
 from opik_verify_nb.sources.opik.wire import Record, Row
 from opik_verify_nb.sources.values import as_text
 
@@ -105,7 +105,7 @@ class Reading:
 
     def _info(self, project_id: str | None, losses: dict[Loss, str], traceless: int) -> Info:
         record = self.record
-        config = {k: v for k, v in record.settings.items() if k not in ("verdict", RESUME_KEY)}
+        config = config_of(record)
         summary = record.dataset_version_summary
         notes = [f"{record.label}: Opik has no trace for {traceless:,} of the runs."]
         return Info(

@@ -15,7 +15,7 @@ from opik_verify_nb.sources.opik.wire import Page, Span, Trace
 
 JUDGE_TAG = "__opik_eval_internal__"
 SPANS_PER_REQUEST = 2000
-_SCORING_SPAN = "metrics_calculation"
+SCORING_SPAN = "metrics_calculation"
 _BULKY = ["input", "output", "metadata"]
 _MARGIN_SECONDS = 60
 
@@ -44,7 +44,12 @@ def judge_models(server: Server, project_id: str, trace_id: str) -> set[str]:
         "exclude": json.dumps(_BULKY),
     }
     page = server.glance("spans", Page[Span], params=params)
-    _, judging = split_spans(page.content if page else [])
+    return judges_of(page.content if page else [])
+
+
+def judges_of(spans: Sequence[Span]) -> set[str]:
+    """The models that answered in one trace's scoring spans."""
+    _, judging = split_spans(spans)
     # A call that failed and was retried has the name asked for, not the one that answered.
     return {span.model for span in judging if span.model and not span.error_info}
 
@@ -55,7 +60,7 @@ def split_spans(spans: Sequence[Span]) -> tuple[list[Span], list[Span]]:
     for span in spans:
         children[span.parent_span_id].append(span)
     judging = [
-        span for span in spans if JUDGE_TAG in (span.tags or ()) or span.name == _SCORING_SPAN
+        span for span in spans if JUDGE_TAG in (span.tags or ()) or span.name == SCORING_SPAN
     ]
     for span in judging:  # grows as it is walked
         judging.extend(children.pop(span.id, ()))

@@ -46,6 +46,11 @@ class _Resume(msgspec.Struct):
     requires_local_checkpoint: bool = False
 
 
+def config_of(record: Record) -> dict[str, Any]:
+    """The user's own config, without what `record` and the SDK keep there."""
+    return {k: v for k, v in record.settings.items() if k not in ("verdict", RESUME_KEY)}
+
+
 def read_history(server: Server, record: Record) -> list[Version]:
     """The experiment's version of the suite, then every earlier one. Empty if they are gone."""
     if record.dataset_version_id is None:

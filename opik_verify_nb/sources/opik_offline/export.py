@@ -13,7 +13,7 @@ from msgspec import Raw, Struct
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment, Info, Lack, Loss
 from opik_verify_nb.sources.opik.reading import CRASHED
-from opik_verify_nb.sources.opik.versions import RESUME_KEY, Plan, plan_of
+from opik_verify_nb.sources.opik.versions import RESUME_KEY, Plan, config_of, plan_of
 from opik_verify_nb.sources.opik.wire import (
     TEST_SUITE,
     AssertionResult,
@@ -237,7 +237,7 @@ def _lost_figures(
 
 
 def _info(record: Record, traces: list[Traced | None]) -> Info:
-    config = {k: v for k, v in record.settings.items() if k not in ("verdict", RESUME_KEY)}
+    config = config_of(record)
     judges = sorted({model for trace in traces if trace for model in trace.judges})
     version = None
     with suppress(KeyError, TypeError, ValueError):

@@ -13,7 +13,7 @@ from msgspec import Raw, Struct
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.sources.limits import MAX_BYTES, check_limit
-from opik_verify_nb.sources.opik.traces import error_text, split_spans, task_figures
+from opik_verify_nb.sources.opik.traces import SCORING_SPAN, error_text, judges_of, task_figures
 from opik_verify_nb.sources.opik.wire import ErrorInfo, Span, Trace
 from opik_verify_nb.sources.opik_offline.mend import mended_json
 
@@ -118,20 +118,18 @@ def _from_csv(content: bytes) -> _File:
 def _traced(file: _File, task_only: bool) -> Traced:
     whole = file.trace.duration, file.trace.total_estimated_cost or None
     duration, cost = task_figures(file.spans) if task_only else whole
-    # A call that failed names its model in another way than one that was answered.
-    judging = [span for span in split_spans(file.spans)[1] if not span.error_info]
     return Traced(
         duration_ms=duration,
         cost=cost,
         error=error_text(file.trace),
-        judges=frozenset(span.model for span in judging if span.model),
+        judges=frozenset(judges_of(file.spans)),
         scoring=_scoring(file.spans),
     )
 
 
 def _scoring(spans: list[_Span]) -> Scoring | None:
     for span in spans:
-        if span.name == "metrics_calculation":
+        if span.name == SCORING_SPAN:
             # Other versions of the SDK may log something else, which is then a loss.
             with suppress(msgspec.DecodeError):
                 return msgspec.json.decode(span.output, type=_Logged).output

@@ -7,7 +7,7 @@ from typing import Any
 from opik_verify_nb.analysis import spreads
 from opik_verify_nb.analysis.keys import is_check, shown_fields
 from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.gate.release.budgets import Budget
+from opik_verify_nb.gate.release.budgets import BUDGETS, Budget
 from opik_verify_nb.gate.release.keys import MAX_INCREASE, Keys
 from opik_verify_nb.gate.wording import count, increase
 from opik_verify_nb.views.plain import one_line
@@ -15,7 +15,7 @@ from opik_verify_nb.views.plain import one_line
 Control = dict[str, Any]
 
 _MOST_CHOICES = 16
-_OFF = {"pass_rate": "not_below_baseline"} | {b.key: None for b in spreads.BUDGETS.values()}
+_OFF = {"pass_rate": "not_below_baseline"} | {b.key: None for b in BUDGETS}
 
 
 class Controls:
@@ -52,7 +52,7 @@ class Controls:
                 self._toggles("subgroup_key", values),
                 _slider("subgroup_min_items", 1, min(items, 100)),
             ],
-            "Latency and cost": [self._budget(b, values) for b in spreads.BUDGETS.values()],
+            "Latency and cost": [self._budget(b, values) for b in BUDGETS],
             "Evidence": [
                 _slider("min_items", 0, items + max(10, items // 5)),
                 _slider("max_missing", 0, max(10, missing + 2)),

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from opik_verify_nb.analysis import charts
-from opik_verify_nb.analysis.keys import shown_fields
+from opik_verify_nb.analysis.keys import gated_fields, shown_fields
 from opik_verify_nb.evidence.arrays import Ints, Mask
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.views.item_detail import item_detail
@@ -68,7 +67,7 @@ class State:
         self.search, self.sort, self.descending = "", "change", False
         self.first_row, self.opened = 0, -1
         self.fields = (*shown_fields(decision)[:1], "", "")[:2]
-        if len(gated := charts.gated_fields(decision)) == 2:
+        if len(gated := gated_fields(decision)) == 2:
             self.fields = tuple(gated)
         self.pages = {"groups": 0, "scores": 0}
         self.loaded: dict[str, Any] = {}

@@ -7,16 +7,17 @@ from typing import Any
 from opik_verify_nb.analysis import charts, spreads
 from opik_verify_nb.analysis.charts import Chart
 from opik_verify_nb.analysis.configs import config_differences
-from opik_verify_nb.analysis.keys import shown_fields
+from opik_verify_nb.analysis.keys import gated_fields, shown_fields
 from opik_verify_nb.analysis.margins import NONE_FOUND, margins
 from opik_verify_nb.analysis.noise import evidence
 from opik_verify_nb.gate.decision import Decision
+from opik_verify_nb.gate.release.budgets import BUDGETS
 from opik_verify_nb.gate.release.outcomes import pass_rule
 from opik_verify_nb.gate.wording import count, p_value, percent
 from opik_verify_nb.views import figures
 from opik_verify_nb.views.chart_style import points
 from opik_verify_nb.views.figure_parts import Spec
-from opik_verify_nb.views.names import NONE_ALLOWED, has_case_policy
+from opik_verify_nb.views.names import has_case_policy
 from opik_verify_nb.views.plain import apart, clip, one_line
 from opik_verify_nb.views.report import criterion_line
 from opik_verify_nb.views.section import Section, fitted
@@ -42,7 +43,7 @@ def overview(decision: Decision) -> Tab:
     criteria = [criterion_line(decision, name) for name in decision.criteria]
     tab = Tab({"criteria": criteria, "figures": [], "ledger": [], **_configs(decision)})
     tab.values["margins"] = {
-        row.name: one_line(NONE_ALLOWED if row.margin == NONE_FOUND else row.margin, _WIDTH)
+        row.name: one_line("none allowed" if row.margin == NONE_FOUND else row.margin, _WIDTH)
         for row in margins(decision).itertuples()
         if row.margin != decision.criteria[row.name].finding
     }
@@ -51,8 +52,8 @@ def overview(decision: Decision) -> Tab:
         from opik_verify_nb.views.ledger import ledger
 
         tab.values["ledger"] = [fitted(section, _ROWS, _WIDTH) for section in ledger(decision)]
-    if charts.drawable(decision):
-        changes = charts.rate_changes(decision, charts.gated_fields(decision), _OVERVIEW_GROUPS)
+    if decision.aggregable:
+        changes = charts.rate_changes(decision, gated_fields(decision), _OVERVIEW_GROUPS)
         tab.plot("flips", charts.flips(decision), figures.flips)
         tab.plot("pass_rate", changes, figures.rate_changes)
         tab.values["figures"] = _headline_figures(decision)
@@ -105,7 +106,9 @@ def flakiness(decision: Decision) -> Tab:
 
 
 def budgets(decision: Decision) -> Tab:
-    gates = {n: n in decision.criteria and criterion_line(decision, n) for n in spreads.BUDGETS}
+    gates = {
+        b.name: b.name in decision.criteria and criterion_line(decision, b.name) for b in BUDGETS
+    }
     return Tab({"budgets": gates}, figures.budget_plots(decision))
 
 
