@@ -15,7 +15,7 @@ import opik_verify_nb as ov
 from benchmarks.calibration import FIELDS, experiments
 from benchmarks.server_pages import prepared_server
 from benchmarks.tables import fastest
-from opik_verify_nb.evidence.experiment import TEXT
+from opik_verify_nb.evidence.schema import TEXT
 
 RUNS = 3
 POLICY = {"judge_validated": True, "subgroup_key": "topic"}

@@ -19,8 +19,10 @@ from opik_verify_nb.analysis.statistics import ALPHA, tango_interval
 from opik_verify_nb.analysis.unchanged import unchanged
 from opik_verify_nb.evidence.build import build_experiment
 from opik_verify_nb.evidence.comparison import Scoring, compare
-from opik_verify_nb.evidence.experiment import TEXT, Experiment, Info
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.evidence.pair import pair_up
+from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.gate.decision import Decision, decide
 from opik_verify_nb.gate.release.policy import Policy
 

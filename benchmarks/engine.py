@@ -17,7 +17,8 @@ from scipy import signal, stats
 import opik_verify_nb as ov
 from benchmarks.tables import fastest
 from opik_verify_nb.evidence.build import build_experiment
-from opik_verify_nb.evidence.experiment import TEXT, Info
+from opik_verify_nb.evidence.info import Info
+from opik_verify_nb.evidence.schema import TEXT
 
 REPEATS = 3
 POLICY = {"judge_validated": True, "subgroup_key": "category", "max_missing": 5}

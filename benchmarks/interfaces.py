@@ -19,7 +19,7 @@ import pandas as pd
 import opik_verify_nb as ov
 from benchmarks.engine import POLICY, sides
 from benchmarks.server import peak_mb
-from opik_verify_nb.evidence.experiment import TEXT
+from opik_verify_nb.evidence.schema import TEXT
 
 SIZES = (100, 10_000, 100_000, 1_000_000)
 SHAPES = {

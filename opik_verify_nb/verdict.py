@@ -74,11 +74,11 @@ class Verdict:
 
     @property
     def baseline(self) -> Experiment | None:
-        return None if self._decision.pair is None else self._decision.pair.baseline
+        return None if self._decision.pair is None else self._decision.pair.baseline.keyed
 
     @property
     def candidate(self) -> Experiment | None:
-        return None if self._decision.pair is None else self._decision.pair.candidate
+        return None if self._decision.pair is None else self._decision.pair.candidate.keyed
 
     @cached_property
     def evidence(self) -> dict[str, Any]:

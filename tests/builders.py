@@ -11,7 +11,9 @@ import pandas as pd
 
 import opik_verify_nb as ov
 from opik_verify_nb.evidence.build import build_experiment
-from opik_verify_nb.evidence.experiment import ITEM_COLUMNS, RUN_COLUMNS, Info
+from opik_verify_nb.evidence.gaps import Fact, Gap
+from opik_verify_nb.evidence.info import Info
+from opik_verify_nb.evidence.schema import ITEM_COLUMNS, RUN_COLUMNS
 
 LETTERS = {
     "P": {"checks": {"correct": True}},
@@ -49,16 +51,22 @@ def suite(special=None, *, size=12, rest="P", **fields):
     ]
 
 
+def gaps(sentences):
+    """Gaps from their facts' names and next steps."""
+    return tuple(Gap.from_sentence(Fact(fact), text) for fact, text in sentences.items())
+
+
 def experiment(rows, name="experiment", **info):
     """The rows as an Experiment. `info` is any field of `Info`."""
     items = {row["item_id"]: row for row in rows}
-    place = {key: position for position, key in enumerate(items)}
+    if losses := info.pop("losses", None):
+        info["gaps"] = gaps(losses)
 
     def frame(records, columns):
         present = [name for name in columns if any(name in record for record in records)]
         return pd.DataFrame(list(records), columns=present, dtype=object)
 
-    checks = []
+    checks, none = [], pd.DataFrame(columns=["item_id"])
     for number, row in enumerate(rows):
         reason = row.get("reason")
         for check, passed in row.get("checks", {}).items():
@@ -68,15 +76,15 @@ def experiment(rows, name="experiment", **info):
             checks.append((number, check, True, None, value, None))
     return build_experiment(
         Info(name=name, **{"source": "table"} | info),
-        items=frame(items.values(), ITEM_COLUMNS),
-        runs=frame(rows, ["run", *RUN_COLUMNS]).assign(item=[place[r["item_id"]] for r in rows]),
+        items=frame(items.values(), ["item_id", *ITEM_COLUMNS]) if rows else none,
+        runs=frame(rows, ["item_id", "run", *RUN_COLUMNS]) if rows else none,
         checks=pd.DataFrame(
             checks, columns=["row", "check", "is_score", "passed", "value", "reason"]
         ),
         data=pd.DataFrame([row.get("data") or {} for row in items.values()]),
         tags=pd.DataFrame(
-            [(place[row["item_id"]], row["tags"]) for row in rows if row.get("tags")],
-            columns=["item", "tags"],
+            [(row["item_id"], row["tags"]) for row in rows if row.get("tags")],
+            columns=["item_id", "tags"],
         ),
     )
 

@@ -30,5 +30,6 @@ def shared():
     """The folder of public evaluation runs, which is not part of the repository."""
     folder = Path(__file__).parents[2] / "shared"
     if not folder.is_dir():
-        pytest.skip("the public evaluation runs are not beside this checkout")
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop("the public evaluation runs are not beside this checkout")
     return folder

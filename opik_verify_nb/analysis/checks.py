@@ -7,9 +7,9 @@ import pandas as pd
 
 from opik_verify_nb.evidence.arrays import Ints, Mask, distinct
 from opik_verify_nb.evidence.comparison import Comparison, Side, item_outcomes
-from opik_verify_nb.evidence.experiment import TEXT
 from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.evidence.results import FAIL, PASS, SHOWN
+from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.gate.findings import CRASH
 
 

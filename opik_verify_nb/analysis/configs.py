@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from opik_verify_nb.evidence.experiment import TEXT
+from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.evidence.secrets import SECRET, without_secrets
 from opik_verify_nb.gate.decision import Decision
 

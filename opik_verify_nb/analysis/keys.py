@@ -11,11 +11,11 @@ from pandas.api.types import is_bool_dtype, is_float_dtype, is_integer_dtype, is
 
 from opik_verify_nb.analysis.checks import gating_checks
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import TEXT
 from opik_verify_nb.evidence.frames import items_frame
 from opik_verify_nb.evidence.groups import Groups, find_key, group_by, group_values, usable_keys
 from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.evidence.pair import Pair
+from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.wording import digits_apart, listing, nearest
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from opik_verify_nb.analysis.statistics import ALPHA, Z_95
 from opik_verify_nb.evidence.comparison import Comparison
-from opik_verify_nb.evidence.experiment import TEXT
+from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.exact import fisher_fall
 

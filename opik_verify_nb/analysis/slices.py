@@ -11,8 +11,8 @@ from opik_verify_nb.analysis.keys import key_groups, shown_fields, slice_fields
 from opik_verify_nb.analysis.noise import items_fell
 from opik_verify_nb.analysis.statistics import ALPHA
 from opik_verify_nb.evidence.arrays import Floats, Ints, Mask
-from opik_verify_nb.evidence.experiment import TEXT
 from opik_verify_nb.evidence.memo import memo
+from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.wording import count, listing
 

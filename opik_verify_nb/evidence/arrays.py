@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from opik_verify_nb.evidence.experiment import TEXT
+from opik_verify_nb.evidence.schema import TEXT
 
 Mask = NDArray[np.bool_]
 Ints = NDArray[np.int64]
@@ -15,6 +15,9 @@ Floats = NDArray[np.float64]
 
 def arrow(text: pd.Series) -> pa.ChunkedArray:
     """A text column as Arrow, without a copy where it is Arrow already."""
+    if isinstance(text.dtype, pd.CategoricalDtype):
+        known = text.cat.categories.astype(TEXT).array
+        text = pd.Series(known.take(text.array.codes, allow_fill=True))
     return text.astype(TEXT).array.__arrow_array__().cast(pa.large_string())
 
 
@@ -25,6 +28,9 @@ def text_column(values: pa.Array | pa.ChunkedArray) -> pd.Series:
 
 def positions(values: pd.Series, among: pd.Series) -> Ints:
     """Where each text value stands in `among`; -1 where it is absent."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        found = positions(pd.Series(values.cat.categories), among)
+        return np.append(found, -1)[values.array.codes]
     found = pc.index_in(arrow(values), value_set=arrow(among).combine_chunks())
     return found.fill_null(-1).to_numpy().astype(np.int64)
 

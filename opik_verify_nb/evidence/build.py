@@ -2,27 +2,30 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pandas.api.extensions import ExtensionArray
+from pandas.api.types import is_integer_dtype
 
-from opik_verify_nb.evidence.arrays import Ints, arrow, truth
-from opik_verify_nb.evidence.copies import drop_copies
+from opik_verify_nb.evidence.arrays import arrow, positions, truth
+from opik_verify_nb.evidence.copies import find_copies
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import (
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.info import Info
+from opik_verify_nb.evidence.keyed import as_lists
+from opik_verify_nb.evidence.schema import (
     CHECK_COLUMNS,
+    DATA,
     ITEM_COLUMNS,
+    KEYS,
+    LATEST,
     RUN_COLUMNS,
     TEXT,
-    Experiment,
-    Info,
 )
-from opik_verify_nb.evidence.tags import tidy_tags
+from opik_verify_nb.evidence.tags import tag_rows
 
 # How the Opik SDK's judge begins a reason when it could not judge.
 JUDGE_FAILURES = (
@@ -41,64 +44,83 @@ def build_experiment(
     runs: pd.DataFrame,
     checks: pd.DataFrame | None = None,
     data: pd.DataFrame | None = None,
+    latest: pd.DataFrame | None = None,
     tags: pd.DataFrame | None = None,
     declared: pd.DataFrame | None = None,
 ) -> Experiment:
     """Assemble an Experiment. Columns that a source leaves out become missing values.
 
+    `item_id` may be text or categorical in any frame.
+
     Args:
         info: The experiment's identity.
-        items: A row per item, in any order, with a unique `item_id`.
-        runs: A row per run, with `item`, a position in `items`. Rows that share an item and a
-            `run` label or a `trace_id` are copies. Without `run`, an item's rows are numbered.
-        checks: A row per result, with `row`, a position in `runs`, and `check`.
-        data: Data fields, aligned with `items`.
-        tags: Any number of rows per `item`, with `tags` as delimited text or a list in JSON.
-        declared: Rows of `item` (-1 for every item) and `check`.
+        items: A row per item, in any order, with a unique `item_id`. Without a `repeats` column,
+            every item's rows are repeats.
+        runs: A row per run, with its `item_id`. Rows that share an item and a `run` label or a
+            `trace_id` are copies. Rows without a label are numbered.
+        checks: A row per result, with `check`. A run has no key until it is numbered, so `row`
+            says which of `runs` the result belongs to.
+        data: Data fields, a row for each of `items`.
+        latest: Likewise, any fields and `tags` as the suite's latest version has them.
+        tags: Any number of rows per `item_id`, with `tags` as delimited text or a list in JSON.
+        declared: Rows of `item_id` (missing for every item) and `check`.
 
     Raises:
         VerifyError: Copies of a run disagree, a pass threshold is below 1, or a duration or
             cost is above `MAX_FIGURE`.
     """
+    runs, tags, declared = (_by_id(frame, items) for frame in (runs, tags, declared))
     order = pc.sort_indices(arrow(items["item_id"]).combine_chunks()).to_numpy().astype(np.int64)
-    # The extra slot keeps -1, "every item", as it is.
-    moved = np.full(len(order) + 1, -1)
-    moved[order] = np.arange(len(order))
-    columns = {name: column.take(order) for name, column in _conform(items, ITEM_COLUMNS).items()}
+    ids = pd.CategoricalDtype(pd.Index(items["item_id"].astype(TEXT).array.take(order)))
+    columns = _conform(items if "repeats" in items else items.assign(repeats=True), ITEM_COLUMNS)
     if (columns["pass_threshold"] < 1).any():
         raise VerifyError(
             "unreadable_source",
             f"{info.name} has a pass threshold below 1, which would pass an item with no run.",
             "Set the pass threshold to 1 or more.",
         )
-
-    runs, checks, copies = drop_copies(
-        info.name, _tidy_runs(info.name, runs, columns["item_id"], moved), _tidy_checks(checks)
+    declared = _texts(declared, "check", ids)
+    common = declared["check"][declared["item_id"].isna()].tolist()
+    info = replace(info, declared_checks=tuple(sorted({*info.declared_checks, *common})))
+    items = _frame(
+        {"item_id": pd.Categorical.from_codes(np.arange(len(order)), dtype=ids)}
+        | {name: column.take(order) for name, column in columns.items()}
+        | {"tags": as_lists(tag_rows(_texts(tags, "tags", ids)), "tag")}
+        | {"declared_checks": as_lists(declared, "check")}
+        | {
+            f"{prefix}{name}": column.array.take(order)
+            for prefix, fields in ((DATA, data), (LATEST, latest))
+            for name, column in (() if fields is None else fields.items())
+        }
     )
-    if copies:
-        note = f"{info.name}: exact copies of a run were counted once ({copies:,} left out)."
-        info = info.noted(note)
-    if "run" not in runs:
-        runs.insert(2, "run", _number_runs(runs["item"].to_numpy()))
 
-    index = pd.RangeIndex(len(order))
-    fields = {} if data is None else {name: data[name].array.take(order) for name in data}
-    return Experiment(
-        info=info,
-        items=_frame(columns),
-        data=pd.DataFrame(fields or None, index=index, copy=False),
-        tags=tidy_tags(*_by_item(tags, "tags", moved)),
-        runs=runs,
-        checks=checks,
-        declared=_tidy_declared(*_by_item(declared, "check", moved)),
-    )
+    runs, checks = _tidy_runs(info.name, runs, ids), _tidy_checks(checks)
+    copies = find_copies(info.name, runs, checks)
+    if copies.any():
+        note = f"{info.name}: exact copies of a run were counted once ({copies.sum():,} left out)."
+        info = info.with_notes(note)
+        runs, checks = runs[~copies], checks[~checks["row"].isin(runs.index[copies])]
+    labels = _run_labels(runs)
+    runs = runs.drop(columns="run", errors="ignore")
+    runs.insert(1, "run", labels)
+    rows = runs.index.get_indexer(checks["row"])
+    keys = {key: runs[key].array.take(rows) for key in KEYS[:2]}
+    checks = _frame(keys | {name: checks[name].array for name in ("check", *CHECK_COLUMNS)})
+    runs.index = pd.RangeIndex(len(runs))
+    return Experiment(info=info, items=items, runs=runs, checks=checks)
 
 
 def rename_checks(experiment: Experiment, names: Mapping[str, str]) -> Experiment:
     """The experiment with some of its results under new names, which it does not use yet."""
-    checks = experiment.checks
-    renamed = checks.assign(check=checks["check"].cat.rename_categories(names))
-    return replace(experiment, checks=_tidy_checks(renamed))
+    renamed = _names(experiment.checks["check"].cat.rename_categories(names))
+    return replace(experiment, checks=experiment.checks.assign(check=renamed))
+
+
+def _by_id(frame: Any, items: pd.DataFrame) -> Any:
+    if frame is None or "item" not in frame or "item_id" in frame:
+        return frame
+    ids = pd.Categorical.from_codes(frame["item"].astype(int), items["item_id"].astype(TEXT))
+    return frame.drop(columns="item").assign(item_id=ids)
 
 
 def _conform(frame: pd.DataFrame | None, columns: Mapping[str, Any]) -> dict[str, Any]:
@@ -123,35 +145,43 @@ def _frame(columns: Mapping[str, Any]) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False)
 
 
-def _by_item(frame: pd.DataFrame | None, text: str, moved: Ints) -> tuple[Ints, ExtensionArray]:
-    columns = _conform(frame, {"item": "int64", text: TEXT})
-    return moved[columns["item"]], columns[text]
+def _as_ids(column: pd.Series, ids: pd.CategoricalDtype) -> pd.Categorical:
+    return pd.Categorical.from_codes(positions(column, pd.Series(ids.categories)), dtype=ids)
 
 
-def _number_runs(item: Ints) -> Ints:
-    """Each row's position among the rows of its item."""
-    order, counts = np.argsort(item, kind="stable"), np.bincount(item)
-    numbers = np.empty_like(item)
-    numbers[order] = np.arange(len(item)) - np.repeat(np.cumsum(counts) - counts, counts)
-    return numbers
+def _texts(frame: pd.DataFrame | None, name: str, ids: pd.CategoricalDtype) -> pd.DataFrame:
+    columns = _conform(frame, {"item_id": TEXT, name: TEXT})
+    return _frame(columns | {"item_id": _as_ids(pd.Series(columns["item_id"]), ids)})
 
 
-def _tidy_declared(item: Ints, checks: ExtensionArray) -> pd.DataFrame:
-    codes, names = pd.factorize(checks, sort=True)
-    item, codes = np.divmod(np.unique(item * len(names) + codes), max(len(names), 1))
-    return _frame({"item": item, "check": names.take(codes)})
+def _names(column: pd.Series) -> pd.Categorical:
+    """Names of checks, with those in use as sorted categories."""
+    names = column.astype("category").array
+    used = names.categories[np.bincount(names.codes, minlength=len(names.categories)) > 0]
+    return names.set_categories(pd.Index(sorted(used), dtype=TEXT))
 
 
-def _tidy_runs(label: str, runs: pd.DataFrame, ids: ExtensionArray, moved: Ints) -> pd.DataFrame:
-    item = moved[runs["item"].to_numpy(np.int64)]
-    columns = {"item": item, "item_id": ids.take(item)}
-    if "run" in runs:
-        columns["run"] = runs["run"].array.copy()
-    columns |= _conform(runs, RUN_COLUMNS)
+def _run_labels(runs: pd.DataFrame) -> pd.Categorical:
+    """The source's labels. Rows without one get their number within the item."""
+    labels = runs.get("run")
+    if labels is None or labels.hasnans:
+        numbers = runs.groupby(runs["item_id"].array.codes).cumcount()
+        if labels is None or labels.isna().all():
+            labels = numbers
+        elif is_integer_dtype(labels):
+            labels = labels.fillna(numbers + labels.max() + 1)
+        else:
+            labels = labels.astype(TEXT).fillna("(row " + (numbers + 1).astype(TEXT) + ")")
+    codes, known = pd.factorize(labels.astype(int if is_integer_dtype(labels) else TEXT), sort=True)
+    return pd.Categorical.from_codes(codes, known, ordered=True)
+
+
+def _tidy_runs(label: str, runs: pd.DataFrame, ids: pd.CategoricalDtype) -> pd.DataFrame:
+    columns = {"item_id": _as_ids(runs["item_id"], ids)} | _conform(runs, RUN_COLUMNS)
     if "error" in runs:
         errors = pd.Series(columns["error"])
         columns["error"] = errors.mask(truth(errors.str.strip() == "")).array
-    for figure in ("duration_ms", "cost"):
+    for figure in ("duration_ms", "duration", "cost"):
         values = columns[figure]
         values[(values < 0) | (values == np.inf)] = np.nan
         values[values < MIN_FIGURE] = 0
@@ -165,22 +195,16 @@ def _tidy_runs(label: str, runs: pd.DataFrame, ids: ExtensionArray, moved: Ints)
 
 
 def _tidy_checks(checks: pd.DataFrame | None) -> pd.DataFrame:
-    columns = _conform(checks, CHECK_COLUMNS)
-    codes, names = columns["check"].codes, columns["check"].categories.tolist()
-    used = sorted(compress(names, np.bincount(codes, minlength=len(names))))
-    places = {name: place for place, name in enumerate(used)}
-    codes = np.array([places.get(name, -1) for name in names], np.int64)[codes]
-    columns["check"] = pd.Categorical.from_codes(codes, pd.Index(used, dtype=TEXT), validate=False)
-
-    errored = np.zeros(len(codes), bool)
+    columns = _conform(checks, {"row": "int64", **CHECK_COLUMNS})
+    columns["check"] = _names(pd.Series([], dtype=TEXT) if checks is None else checks["check"])
+    errored = np.zeros(len(columns["row"]), bool)
     reasons = arrow(pd.Series(columns["reason"]))
     if reasons.null_count < len(reasons):
         for beginning in JUDGE_FAILURES:
             errored |= pc.starts_with(reasons, beginning).fill_null(False).to_numpy()
     columns["passed"][errored] = pd.NA
     columns["value"][np.isinf(columns["value"]) | errored] = np.nan
-
-    key = columns["row"] * len(used) + codes
+    key = columns["row"] * len(columns["check"].categories) + columns["check"].codes
     if (key[1:] >= key[:-1]).all():
         return _frame(columns)
     order = np.argsort(key, kind="stable")

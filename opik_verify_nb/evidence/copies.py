@@ -1,57 +1,46 @@
 """Runs that arrived more than once."""
 
-import numpy as np
 import pandas as pd
 from pandas.util import hash_pandas_object
 
-from opik_verify_nb.evidence.arrays import Mask
 from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.schema import TEXT
 
 
-def drop_copies(
-    name: str, runs: pd.DataFrame, checks: pd.DataFrame
-) -> tuple[pd.DataFrame, pd.DataFrame, int]:
-    """Keep one of each run that shares an item and a run label or trace id with another.
+def find_copies(name: str, runs: pd.DataFrame, checks: pd.DataFrame) -> pd.Series:
+    """Whether each run shares an item, and a run label or trace id, with an earlier one.
 
-    Returns:
-        The runs, their checks, and how many copies were left out.
+    Args:
+        name: The experiment's.
+        runs: Its runs as they were read.
+        checks: Their results, each with the index of its run as `row`.
 
     Raises:
-        VerifyError: Two such rows differ, so that neither can be trusted.
+        VerifyError: Two such runs differ, so that neither can be trusted.
     """
-    copy = np.zeros(len(runs), bool)
+    copy = pd.Series(False, runs.index)
     for label in ("run", "trace_id"):
-        if label in runs and runs[label].notna().any():
-            copy |= _copies(name, runs, checks, label)
-    if not copy.any():
-        return runs, checks, 0
-    kept = checks[~copy[checks["row"]]].reset_index(drop=True)
-    kept["row"] = (np.cumsum(~copy) - 1)[kept["row"]]
-    return runs[~copy].reset_index(drop=True), kept, int(copy.sum())
+        if label not in runs or runs[label].isna().all():
+            continue
+        keys = ["item_id", label]
+        shared = runs.duplicated(keys, keep=False) & runs[label].notna()
+        if shared.any():
+            _check_agree(name, runs[shared], checks, keys)
+            copy |= shared & runs.duplicated(keys)
+    return copy
 
 
-def _copies(name: str, runs: pd.DataFrame, checks: pd.DataFrame, label: str) -> Mask:
-    codes, labels = pd.factorize(runs[label])
-    keys = (runs["item"].to_numpy() * len(labels) + codes)[codes >= 0]
-    copy = np.zeros(len(runs), bool)
-    if np.diff(np.sort(keys)).all():
-        return copy
-    key = pd.Series(keys, index=np.flatnonzero(codes >= 0))
-    key = key[key.duplicated(keep=False)]
-    content = hash_pandas_object(
-        runs.loc[key.index].drop(columns="run", errors="ignore"), index=False
-    )
-    results = checks[checks["row"].isin(key.index)]
+def _check_agree(name: str, runs: pd.DataFrame, checks: pd.DataFrame, keys: list[str]) -> None:
+    content = hash_pandas_object(runs.drop(columns="run", errors="ignore"), index=False)
+    results = checks[checks["row"].isin(runs.index)]
     outcome = hash_pandas_object(results.drop(columns="row"), index=False)
-    content += outcome.groupby(results["row"]).sum().reindex(key.index, fill_value=0)
-    disagree = content.groupby(key).transform("nunique") > 1
+    content += outcome.groupby(results["row"]).sum().reindex(runs.index, fill_value=0)
+    disagree = content.groupby([runs[key] for key in keys], observed=True).transform("nunique") > 1
     if disagree.any():
-        item = runs.loc[key.index[disagree], "item_id"].min()
+        item = runs["item_id"][disagree].astype(TEXT).min()
         raise VerifyError(
             "conflicting_copies",
             f"{name} holds copies of one run of item {item!r} that disagree.",
             "Remove the wrong copy, or give each run its own number.",
             redacted=f"{name} holds copies of one run that disagree.",
         )
-    copy[key.index[key.duplicated()]] = True
-    return copy

@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from opik_verify_nb.evidence.arrays import Ints, arrow
-from opik_verify_nb.evidence.experiment import TEXT, Experiment
+from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.evidence.pair import Pair
+from opik_verify_nb.evidence.schema import TEXT
 
 Words = NDArray[np.integer]  # unsigned, 64 bits
 # Spreadsheets and CSV parsers disagree on the last digits of a duration or a cost.

@@ -6,9 +6,9 @@ import pyarrow as pa
 
 from opik_verify_nb.evidence.arrays import Ints, Mask, arrow, take
 from opik_verify_nb.evidence.comparison import Comparison
-from opik_verify_nb.evidence.experiment import TEXT
 from opik_verify_nb.evidence.pair import SIDES, Pair
 from opik_verify_nb.evidence.results import FAIL, PASS, SHOWN, Outcomes
+from opik_verify_nb.evidence.schema import TEXT
 
 _RUN_FACTS = ["error", "duration_ms", "cost", "output", "trace_url"]
 RUNS = ["side", "item_id", "run", "passed", *_RUN_FACTS]

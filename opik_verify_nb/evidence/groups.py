@@ -7,10 +7,10 @@ import pandas as pd
 
 from opik_verify_nb.evidence.arrays import Ints, Mask
 from opik_verify_nb.evidence.comparison import Comparison
-from opik_verify_nb.evidence.experiment import TEXT
 from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.results import PASS
+from opik_verify_nb.evidence.schema import TEXT
 
 NO_VALUE = "(none)"
 

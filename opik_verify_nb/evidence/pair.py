@@ -10,8 +10,10 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from opik_verify_nb.evidence.arrays import Ints, Mask, arrow, positions, take, truth
-from opik_verify_nb.evidence.experiment import TEXT, Experiment
+from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.memo import memo
+from opik_verify_nb.evidence.positional import Positional, by_position
+from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.evidence.tags import split_tags
 
 SIDES = ("baseline", "candidate")
@@ -186,6 +188,7 @@ def pair_up(
     redact: bool = False,
 ) -> Pair:
     """Line two experiments up, and each with its reruns."""
+    baseline, candidate = by_position(baseline), by_position(candidate)
     ids, theirs = baseline.items["item_id"], candidate.items["item_id"]
     if arrow(ids).equals(arrow(theirs)):
         places = np.arange(len(ids)), np.arange(len(ids))
@@ -220,7 +223,8 @@ def _without(experiment: Experiment, ids: Sequence[str]) -> Experiment:
     keep = ~truth(experiment.items["item_id"].isin(ids))
     total = experiment.info.items_total
     total = total and total - int((~keep).sum())
-    return Experiment(
+    return Positional(
+        keyed=experiment.keyed,
         info=replace(experiment.info, suite_version=None, items_total=total),
         items=experiment.items[keep].reset_index(drop=True),
         data=experiment.data[keep].reset_index(drop=True),

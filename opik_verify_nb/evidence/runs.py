@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.arrays import Ints, Mask, distinct
-from opik_verify_nb.evidence.experiment import TEXT, Experiment
+from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.results import FAIL, MISSING, PASS, SHOWN, Evaluator, Outcomes, grade
+from opik_verify_nb.evidence.schema import TEXT
 
 # The Opik SDK files a judge's crash under this name. It is no check of the item's other runs.
 _JUDGE_CRASH = "llm_judge"

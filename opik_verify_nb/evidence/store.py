@@ -1,13 +1,15 @@
-"""An Experiment as one Parquet file.
+"""An experiment's info and frames as one Parquet file.
 
 Each column of each frame is a Parquet column named `frame.column`. The frames differ in length,
-so a Parquet row holds a list with the next `BATCH` values of each. The file's metadata has the
-format version, the `Info`, every column's pandas type, and a digest of the whole file.
+so a Parquet row holds a list with the next `BATCH` values of each. A categorical column holds
+codes, and its categories are a column of their own. The file's metadata has the format version,
+the `Info`, every column's pandas type, and a digest of the whole file.
 """
 
 import hashlib
 import json
-from dataclasses import fields
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,20 +21,22 @@ import pyarrow.parquet as pq
 
 from opik_verify_nb.evidence.arrays import text_column
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import TEXT, Experiment, Info
 from opik_verify_nb.evidence.files import user_path, write_whole, writing
+from opik_verify_nb.evidence.info import Info
+from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.evidence.secrets import without_secrets
 
-FORMAT = 1
+FORMAT = 2
 BATCH = 1000
-FRAMES = ("items", "data", "tags", "runs", "checks", "declared")
 
 _MANIFEST = b"opik_verify_nb"
 _DIGEST = b"opik_verify_nb.sha256"
 _BLANK_DIGEST = b"?" * 64
 
+Frames = Mapping[str, pd.DataFrame]
 
-def save_experiment(experiment: Experiment, path: Path) -> Path:
+
+def write_saved(info: Info, frames: Frames, path: Path) -> Path:
     """Write the file whole or not at all. Only an earlier saved experiment is overwritten.
 
     Raises:
@@ -46,16 +50,16 @@ def save_experiment(experiment: Experiment, path: Path) -> Path:
                 f"{path} exists and is not a saved experiment.",
                 "Choose another file name, or remove it first.",
             )
-    return write_whole(path, _encode(experiment))
+    return write_whole(path, _encode(info, frames))
 
 
 def is_saved(metadata: pq.FileMetaData) -> bool:
-    """Whether `save_experiment` wrote this Parquet file."""
+    """Whether `write_saved` wrote this Parquet file."""
     return bool({_MANIFEST, _DIGEST} & set(metadata.metadata or ()))
 
 
-def restore_experiment(content: bytes, path: Path) -> Experiment:
-    """The experiment in a saved file. Its `Info.path` is now that file's.
+def read_saved(content: bytes, path: Path) -> tuple[int, dict[str, Any], Frames]:
+    """A saved file's format, its info as JSON values, and its frames.
 
     Raises:
         VerifyError: The file was changed after it was saved, or is of a later format.
@@ -76,17 +80,21 @@ def restore_experiment(content: bytes, path: Path) -> Experiment:
             f"{path.name} is in format {manifest['format']}; this version reads up to {FORMAT}.",
             "Upgrade opik-verify-nb.",
         )
-    stored = iter(file.read().columns)
+    stored = file.read()
+    columns = {name: pc.list_flatten(stored[name]) for name in stored.column_names}
+    types: dict[str, pd.CategoricalDtype] = {}
     frames = {
         name: pd.DataFrame(
-            {column["name"]: _restore(next(stored), column) for column in frame["columns"]},
+            {
+                column["name"]: _restore(columns, f"{name}.{column['name']}", column, types)
+                for column in frame["columns"]
+            },
             index=pd.RangeIndex(frame["rows"]),
             copy=False,
         )
         for name, frame in manifest["frames"].items()
     }
-    info = manifest["info"] | {"path": str(path.resolve())}
-    return Experiment(info=Info(**info | {"notes": tuple(info["notes"])}), **frames)
+    return manifest["format"], manifest["info"] | {"path": str(path.resolve())}, frames
 
 
 def _replaceable(path: Path) -> bool:
@@ -96,25 +104,22 @@ def _replaceable(path: Path) -> bool:
         return False
 
 
-def _encode(experiment: Experiment) -> bytearray:
-    frames = {name: getattr(experiment, name) for name in FRAMES}
-    info = {field.name: getattr(experiment.info, field.name) for field in fields(Info)}
-    manifest = {
-        "format": FORMAT,
-        "info": info | {"path": None, "config": without_secrets(experiment.info.config)},
-        "frames": {
-            name: {"rows": len(frame), "columns": [_describe(frame[column]) for column in frame]}
-            for name, frame in frames.items()
-        },
+def _encode(info: Info, frames: Frames) -> bytearray:
+    columns: dict[str, pa.Array] = {}
+    described = {
+        name: {
+            "rows": len(frame),
+            "columns": [_store(columns, f"{name}.{key}", frame[key]) for key in frame],
+        }
+        for name, frame in frames.items()
     }
-    edges = np.arange(0, max(map(len, frames.values())) + BATCH + 1, BATCH)
+    shareable = replace(info, path=None, config=without_secrets(info.config))
+    manifest = {"format": FORMAT, "info": asdict(shareable), "frames": described}
+    edges = np.arange(0, max(map(len, columns.values())) + BATCH + 1, BATCH)
     table = pa.table(
         {
-            f"{name}.{column}": pa.LargeListArray.from_arrays(
-                np.minimum(edges, len(frame)), _values(frame[column])
-            )
-            for name, frame in frames.items()
-            for column in frame
+            name: pa.LargeListArray.from_arrays(np.minimum(edges, len(values)), values)
+            for name, values in columns.items()
         }
     )
     sink = pa.BufferOutputStream()
@@ -137,26 +142,44 @@ def _digest(content: bytes | bytearray, place: int) -> bytes:
     return digest.hexdigest().encode()
 
 
-def _describe(column: pd.Series) -> dict[str, Any]:
-    if column.dtype == "category":
-        return {"name": column.name, "categories": column.cat.categories.tolist()}
-    text = isinstance(column.dtype, pd.StringDtype)
-    return {"name": column.name, "dtype": "text" if text else str(column.dtype)}
+def _store(columns: dict[str, pa.Array], name: str, column: pd.Series) -> dict[str, Any]:
+    """Add a column's values to `columns`, and say how to restore them."""
+    description: dict[str, Any] = {"name": column.name, "dtype": str(column.dtype)}
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        # The frames share their keys' categories.
+        shared = f"categories.{column.name if column.name in ('item_id', 'run') else name}"
+        categories = _store(columns, shared, pd.Series(column.cat.categories, name=shared))
+        description |= {"categories": categories, "ordered": bool(column.cat.ordered)}
+        column = column.cat.codes
+    elif isinstance(column.dtype, pd.StringDtype):
+        description["dtype"] = "text"
+    elif isinstance(column.dtype, pd.ArrowDtype):
+        description["dtype"] = "arrow"
+    values = pa.array(column)
+    columns[name] = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    return description
 
 
-def _values(column: pd.Series) -> pa.Array:
-    values = pa.array(column.cat.codes if column.dtype == "category" else column)
-    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
-
-
-def _restore(batches: pa.ChunkedArray, column: dict[str, Any]) -> pd.Series:
-    values = pc.list_flatten(batches)
-    if "categories" in column:
-        categories = pd.Index(column["categories"], dtype=TEXT)
-        return pd.Series(pd.Categorical.from_codes(values.to_numpy(), categories))
-    if column["dtype"] == "text":
+def _restore(
+    columns: Mapping[str, pa.ChunkedArray],
+    name: str,
+    description: Mapping[str, Any],
+    types: dict[str, pd.CategoricalDtype],
+) -> pd.Series:
+    values, categories = columns[name], description.get("categories")
+    if isinstance(categories, list):  # format 1 lists them in the metadata
+        known = pd.Index(categories, dtype=TEXT)
+        return pd.Series(pd.Categorical.from_codes(values.to_numpy(), known))
+    if categories:
+        if (shared := categories["name"]) not in types:
+            known = pd.Index(_restore(columns, shared, categories, types))
+            types[shared] = pd.CategoricalDtype(known, description["ordered"])
+        return pd.Series(pd.Categorical.from_codes(values.to_numpy(), dtype=types[shared]))
+    if description["dtype"] == "text":
         return text_column(values)
-    dtype = pd.api.types.pandas_dtype(column["dtype"])
+    if description["dtype"] == "arrow":
+        return pd.Series(pd.arrays.ArrowExtensionArray(values))
+    dtype = pd.api.types.pandas_dtype(description["dtype"])
     if isinstance(dtype, np.dtype):
         return pd.Series(values.to_numpy(), dtype=dtype, copy=True)
     return pd.Series(dtype.__from_arrow__(values))

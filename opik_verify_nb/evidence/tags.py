@@ -2,12 +2,9 @@
 
 import re
 
-import numpy as np
 import pandas as pd
-from pandas.api.extensions import ExtensionArray
 
-from opik_verify_nb.evidence.arrays import Ints, distinct
-from opik_verify_nb.evidence.experiment import TEXT
+from opik_verify_nb.evidence.schema import TEXT
 
 # Two quotes and a space are how numpy prints an array of text: ['a' 'b']. A colon after a quote
 # is in a mapping, whose keys and values are all tags, but for entries that are turned off.
@@ -23,18 +20,12 @@ def split_tags(text: str) -> list[str]:
     return sorted({part for part in parts if part})
 
 
-def tidy_tags(item: Ints, written: ExtensionArray) -> pd.DataFrame:
-    """One row per `item` and `tag`, from any number of texts for each item."""
-    spelling, spellings = pd.factorize(written)
-    split = [split_tags(text) for text in spellings.tolist()]
-    # The extra, empty list is that of a missing text, whose code is -1.
-    sizes = np.array([*map(len, split), 0])
-    flat = pd.array([tag for tags in split for tag in tags], dtype=TEXT)
-    codes, names = pd.factorize(flat, sort=True)
-
-    counts = sizes[spelling]
-    item = np.repeat(item, counts)
-    shift = np.cumsum(sizes)[spelling] - np.cumsum(counts)
-    tag = codes[np.arange(len(item)) + np.repeat(shift, counts)]
-    item, tag = np.divmod(distinct(item * len(names) + tag), max(len(names), 1))
-    return pd.DataFrame({"item": item, "tag": names.take(tag)}, copy=False)
+def tag_rows(written: pd.DataFrame) -> pd.DataFrame:
+    """One row per `item_id` and `tag`, from any number of texts in `tags` for each item."""
+    if written.empty:
+        return written.rename(columns={"tags": "tag"})
+    spelling, spellings = pd.factorize(written["tags"].astype(TEXT))
+    # Each spelling is split once, however many items share it.
+    split = [(n, tag) for n, text in enumerate(spellings.tolist()) for tag in split_tags(text)]
+    tags = pd.DataFrame(split, columns=["spelling", "tag"]).astype({"spelling": int, "tag": TEXT})
+    return written[["item_id"]].assign(spelling=spelling).merge(tags)[["item_id", "tag"]]

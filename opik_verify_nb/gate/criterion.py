@@ -10,8 +10,8 @@ import pandas as pd
 
 from opik_verify_nb.evidence.arrays import Ints, Mask
 from opik_verify_nb.evidence.comparison import Comparison, Scoring
-from opik_verify_nb.evidence.experiment import TEXT
 from opik_verify_nb.evidence.pair import Pair
+from opik_verify_nb.evidence.schema import TEXT
 
 # `reported` is for a figure that is shown among the criteria and never gates.
 State = Literal["passed", "failed", "not_applicable", "not_evaluated", "reported"]

@@ -7,10 +7,10 @@ import pandas as pd
 
 from opik_verify_nb.evidence.arrays import Ints, Mask, distinct, take
 from opik_verify_nb.evidence.comparison import Comparison, Side
-from opik_verify_nb.evidence.experiment import TEXT
 from opik_verify_nb.evidence.frames import run_tally
 from opik_verify_nb.evidence.pair import SIDES, Pair
 from opik_verify_nb.evidence.results import FAIL, MISSING
+from opik_verify_nb.evidence.schema import TEXT
 
 CRASH = "(the task crashed)"
 _TALLIES = ["baseline_runs", "candidate_runs"]

@@ -9,7 +9,8 @@ import pandas as pd
 from opik_verify_nb.evidence.arrays import truth
 from opik_verify_nb.evidence.content import content_sha256
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import TEXT, Experiment
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.sources.opik.content import AS_STORED
 
 # These hash the original values themselves, so a hash that they lack stays missing.

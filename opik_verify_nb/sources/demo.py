@@ -11,7 +11,8 @@ import pandas as pd
 
 from opik_verify_nb.evidence.build import build_experiment
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import Experiment, Info
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.sources.values import data_frame
 
 RUNS = 3

@@ -95,7 +95,7 @@ def _open_folder(path: Path, task_only: bool) -> Experiments:
         found.sort(key=_date)
         first = found[0].info
         note = f"The folder's experiments are listed by date; {first.name} is the oldest."
-        found[0] = replace(found[0], info=first.noted(note))
+        found[0] = replace(found[0], info=first.with_notes(note))
     return tuple(found)
 
 

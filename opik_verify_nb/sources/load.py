@@ -8,6 +8,7 @@ from typing import Any, Literal
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.files import user_path
+from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
 from opik_verify_nb.sources.forms import read_form
 from opik_verify_nb.sources.opik import links as opik_links
 from opik_verify_nb.sources.opik_offline.recognise import is_sdk, is_suite, result_files
@@ -202,7 +203,8 @@ def _read_items(data: Any, columns: Mapping[str, str], client: Any) -> Experimen
         if "data.tags" not in sheet.frame or "tags" in sheet.frame:
             return items
         # What a suite's `to_json()` writes, which is the items' data alone.
-        return replace(items, info=replace(items.info, lacks={"item_tags": "Add a tags column."}))
+        gap = Gap(Fact.ITEM_TAGS, Remedy.ADD_TAGS_COLUMN, lost=False)
+        return replace(items, info=items.info.with_gaps(gap))
 
     found = _read_stored(data, client, False) or read_form(_as_path(data), columns, read_items)
     return found[0] if len(found) == 1 else pick(found, None, None)

@@ -11,7 +11,7 @@ import pandas as pd
 from opik_verify_nb.evidence.arrays import Ints, positions
 from opik_verify_nb.evidence.build import build_experiment
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import TEXT, Experiment, Info
+from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.files import user_path
 from opik_verify_nb.evidence.guardian.document import parse_json
 from opik_verify_nb.evidence.guardian.held import MAX_BYTES, MAX_EVALUATIONS, MAX_ROWS, held
@@ -24,7 +24,9 @@ from opik_verify_nb.evidence.guardian.values import (
     stored,
     stored_column,
 )
+from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.evidence.results import Evaluator, compare_scores
+from opik_verify_nb.evidence.schema import TEXT
 
 ReceiptSource = str | os.PathLike[str] | bytes | IO[Any]
 

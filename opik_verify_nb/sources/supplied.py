@@ -5,12 +5,15 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.arrays import positions, take, truth
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import TEXT, Experiment, Info, Loss
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.gaps import Fact
+from opik_verify_nb.evidence.info import Info
+from opik_verify_nb.evidence.keyed import as_lists
+from opik_verify_nb.evidence.schema import DATA, TEXT
 
 
 def with_threshold(experiment: Experiment, threshold: int) -> Experiment:
@@ -26,7 +29,7 @@ def with_threshold(experiment: Experiment, threshold: int) -> Experiment:
     return replace(
         experiment,
         items=experiment.items.assign(pass_threshold=thresholds),
-        info=_recovered(experiment.info, "thresholds"),
+        info=experiment.info.without_gaps(Fact.THRESHOLDS),
     )
 
 
@@ -71,32 +74,29 @@ def with_data(experiment: Experiment, suite: Experiment) -> Experiment:
         for column in ("input", "expected")
     }
 
-    places = pd.DataFrame({"item": np.arange(len(rows)), "row": rows})
-    joined = places.merge(suite.tags.rename(columns={"item": "row"}))[["item", "tag"]]
-    tags = pd.concat([experiment.tags, joined]).drop_duplicates()
+    joined = suite.tags.astype({"item_id": TEXT})
+    joined = joined[joined["item_id"].isin(experiment.items["item_id"].astype(TEXT))]
+    tags = pd.concat(
+        [experiment.tags, joined.astype({"item_id": experiment.items["item_id"].dtype})]
+    )
 
     info = experiment.info
     if absent:
         note = f"{info.name}: the data that was joined lacks {absent:,} of {len(rows):,} items."
-        info = info.noted(note)
-    elif "tags" not in suite.info.losses:
-        info = _recovered(info, "tags")
-        if "item_tags" not in suite.info.lacks:
-            info = replace(
-                info, lacks={k: how for k, how in info.lacks.items() if k != "item_tags"}
-            )
-    elif "tags" in info.losses:
+        info = info.with_notes(note)
+    elif not suite.info.gap(Fact.TAGS):
+        info = info.without_gaps(Fact.TAGS)
+        if not suite.info.gap(Fact.ITEM_TAGS):
+            info = info.without_gaps(Fact.ITEM_TAGS)
+    elif info.gap(Fact.TAGS):
         note = (
             f"{info.name}: the data that was joined shows no tags; add a tags column, even empty."
         )
-        info = info.noted(note)
-    return replace(
-        experiment,
-        info=info,
-        items=experiment.items.assign(**content),
-        data=pd.DataFrame(dict(sorted(data.items())), index=experiment.items.index),
-        tags=tags.sort_values(["item", "tag"], ignore_index=True),
-    )
+        info = info.with_notes(note)
+    items = experiment.items.drop(columns=experiment.data.add_prefix(DATA).columns)
+    fields = pd.DataFrame(dict(sorted(data.items())), index=items.index).add_prefix(DATA)
+    items = items.assign(**content, tags=as_lists(tags, "tag")).join(fields)
+    return replace(experiment, info=info, items=items)
 
 
 def _filled(own: pd.Series, joined: pd.Series) -> pd.Series:
@@ -109,10 +109,6 @@ def _filled(own: pd.Series, joined: pd.Series) -> pd.Series:
         numeric = own.dtype.kind in "if" and joined.dtype.kind in "if"
         own, joined = (column.astype("Float64" if numeric else TEXT) for column in (own, joined))
     return own.mask(gaps, joined)
-
-
-def _recovered(info: Info, loss: Loss) -> Info:
-    return replace(info, losses={key: how for key, how in info.losses.items() if key != loss})
 
 
 def _check_agrees(info: Info, what: str, recorded: str | None, given: str) -> None:

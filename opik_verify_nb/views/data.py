@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from opik_verify_nb.analysis.noise import evidence
-from opik_verify_nb.evidence.experiment import Info
+from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.evidence.pair import SIDES
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.views.redaction import shown

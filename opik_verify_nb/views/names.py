@@ -2,7 +2,7 @@
 
 from pathlib import PurePath
 
-from opik_verify_nb.evidence.experiment import Info
+from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.gate.decision import Decision
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.arrays import positions
-from opik_verify_nb.evidence.experiment import TEXT
+from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.gate.decision import Decision
 
 CONTENT = ("input", "expected", "output", "reason", "error")

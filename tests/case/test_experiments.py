@@ -10,6 +10,7 @@ from click.testing import CliRunner
 import opik_verify_nb as ov
 from opik_verify_nb.cli import main
 from opik_verify_nb.gate.policies import read_policy
+from tests.builders import gaps
 from tests.case.receipts import IDENTITY, PRESERVE, evaluator, receipt, sha
 
 REVIEW = {"baseline_run_id": "old", "baseline_review_ref": "review-1"}
@@ -96,7 +97,7 @@ def test_no_receipt_is_written_that_could_not_be_verified(tmp_path):
 
 @pytest.mark.parametrize(
     "facts",
-    [{"losses": {loss: "Supply it."}} for loss in ("runs", "items", "checks")]
+    [{"gaps": gaps({loss: "Supply it."})} for loss in ("runs", "items", "checks")]
     + [{"export_complete": False}, {"status": "running"}],
 )
 def test_a_loss_never_reads_as_a_pass(facts):
@@ -108,9 +109,9 @@ def test_a_loss_never_reads_as_a_pass(facts):
 def test_lost_tags_and_thresholds_are_nothing_to_a_case_policy():
     clean = CANDIDATES["clean"][0]
     losses = {"tags": "Add tags.", "thresholds": "Add thresholds."}
-    lossy = replace(clean, info=replace(clean.info, losses=losses))
+    lossy = replace(clean, info=replace(clean.info, gaps=gaps(losses)))
     assert ov.verify(OLD, lossy, reviewed(OLD)).status == "pass"
-    worse = replace(clean, info=replace(clean.info, losses=losses | {"runs": "Add runs."}))
+    worse = replace(clean, info=replace(clean.info, gaps=gaps(losses | {"runs": "Add runs."})))
     assert ov.verify(OLD, worse, reviewed(OLD)).next_step == "Add runs."
 
 

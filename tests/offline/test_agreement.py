@@ -33,7 +33,7 @@ def assert_agrees(live, other, unlike, frames=("items", "data", "tags", "runs", 
 def test_a_suite_run_has_the_live_frames(made, form):
     policy = ["runs_per_item", "pass_threshold"] if form.startswith("ui") else []
     experiment = ov.load(made.worse[form])
-    assert_agrees(made.worse["live"], experiment, UNLIKE[form] + policy)
+    assert_agrees(made.worse["live"], experiment, [*UNLIKE[form], *policy, "declared_checks"])
     assert sorted(tag for _, tag in tags_of(experiment)) == ["core", "core", "safety", "safety"]
 
 
@@ -48,7 +48,7 @@ def test_the_suite_restores_policy_and_declared_checks(made, form):
 @pytest.mark.parametrize("form", ["result", "report", "export"])
 def test_repeated_runs_have_the_live_frames(made, form):
     experiment = ov.load(made.slipping[form], data=made.repeated if form == "report" else None)
-    assert_agrees(made.slipping["live"], experiment, UNLIKE[form])
+    assert_agrees(made.slipping["live"], experiment, [*UNLIKE[form], "declared_checks"])
     assert experiment.items["pass_threshold"].tolist() == [2, 2]
 
 

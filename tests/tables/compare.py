@@ -1,10 +1,8 @@
 import pandas as pd
 
-from opik_verify_nb.evidence.store import FRAMES
-
 
 def assert_same_frames(first, second):
-    for name in FRAMES:
+    for name in ("items", "runs", "checks"):
         pd.testing.assert_frame_equal(
             getattr(first, name), getattr(second, name), check_exact=True, obj=name
         )
@@ -16,5 +14,4 @@ def values(column):
 
 
 def tags_of(experiment):
-    ids = experiment.items["item_id"]
-    return [(ids[item], tag) for item, tag in experiment.tags.itertuples(index=False)]
+    return list(experiment.tags.itertuples(index=False, name=None))

@@ -150,7 +150,7 @@ def test_a_judge_failure_is_a_missing_result(read):
 
 
 def test_runs_are_numbers_where_they_can_be(read):
-    assert read("id,run,passed\na,1.0,1\na,2.0,1\n").runs["run"].dtype == "int64"
+    assert read("id,run,passed\na,1.0,1\na,2.0,1\n").runs["run"].cat.categories.dtype == "int64"
     assert values(read("id,run,passed\na,mon,1\na,tue,1\n").runs["run"]) == ["mon", "tue"]
     assert values(read("id,passed\na,1\nb,1\na,0\n").runs["run"]) == [0, 0, 1]
 

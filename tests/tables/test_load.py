@@ -6,6 +6,7 @@ import pytest
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.sources import load as loading
 from opik_verify_nb.sources.load import load
+from tests.builders import gaps
 from tests.tables.compare import tags_of, values
 
 
@@ -14,7 +15,7 @@ def lossy():
     table = pd.DataFrame({"id": ["a", "b"], "passed": True, "plan": ["plus", None], "tags": "old"})
     experiment = load(table)
     losses = {"tags": "Pass data.", "thresholds": "Pass pass_threshold."}
-    return replace(experiment, info=replace(experiment.info, losses=losses, suite_id="s1"))
+    return replace(experiment, info=replace(experiment.info, gaps=gaps(losses), suite_id="s1"))
 
 
 def test_an_experiment_with_no_options_is_returned_as_it_is(lossy):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from opik_verify_nb.evidence import store
 from opik_verify_nb.evidence.build import MAX_FIGURE, build_experiment
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import Info
+from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.sources.demo import demo_inputs
 from opik_verify_nb.sources.load import load
 from opik_verify_nb.sources.values import data_frame
@@ -91,7 +91,7 @@ def test_a_file_of_format_1_still_opens():
     assert values(experiment.checks["check"]) == ["Is polite", "f1", "Is polite"]
     assert values(experiment.checks["passed"]) == [True, None, False]
     assert values(experiment.checks["exact"]) == [None, "0.79999999999999999", None]
-    assert experiment.declared.values.tolist() == [[-1, "Is polite"]]
+    assert experiment.info.declared_checks == ("Is polite",)
     assert experiment.info.config == {"model": "demo-model", "stop": ["\n"]}
     assert experiment.info.losses == {"runs": "Read it from the server."}
 

@@ -9,10 +9,11 @@ import pandas as pd
 
 from opik_verify_nb.evidence.arrays import Ints, Mask, positions, take, truth
 from opik_verify_nb.evidence.comparison import Comparison, Side
-from opik_verify_nb.evidence.experiment import TEXT, Info
+from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.evidence.pair import SIDES, Pair
 from opik_verify_nb.evidence.results import FAIL, MISSING
+from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.gate.case.codes import CODES, IDENTITY_CODES, Code
 from opik_verify_nb.gate.case.manifest import PRESERVE, Manifest
 from opik_verify_nb.gate.release.blockers import same_experiment

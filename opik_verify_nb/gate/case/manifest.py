@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.arrays import positions
-from opik_verify_nb.evidence.experiment import TEXT
 from opik_verify_nb.evidence.guardian.held import MAX_EVALUATORS, MAX_ROWS, held
 from opik_verify_nb.evidence.guardian.values import (
     Rows,
@@ -19,6 +18,7 @@ from opik_verify_nb.evidence.guardian.values import (
     stored_column,
 )
 from opik_verify_nb.evidence.results import Evaluator
+from opik_verify_nb.evidence.schema import TEXT
 
 ALL_REQUIRED, PRESERVE = MODES = ("all-required", "preserve-baseline-passes")
 IDENTITIES = (

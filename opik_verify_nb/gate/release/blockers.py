@@ -41,7 +41,7 @@ def same_experiment(first: Experiment, second: Experiment) -> bool:
     """By id, path or object. Equal content is two experiments that agree."""
     if first.experiment_id and second.experiment_id and first.experiment_id == second.experiment_id:
         return True
-    return first.runs is second.runs or bool(
+    return first.keyed.runs is second.keyed.runs or bool(
         first.info.path
         and first.info.path == second.info.path
         # A report that is overwritten on each run holds a new id each time.

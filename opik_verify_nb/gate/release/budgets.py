@@ -100,7 +100,9 @@ def _measure(pair: Pair, budget: Budget) -> tuple[list[float | None], list[Fract
 def _evaluate(budget: Budget, comparison: Comparison, limit: float | None) -> Criterion:
     experiments = comparison.pair.experiments
     (before, after), shares = _measure(comparison.pair, budget)
-    step = next(filter(None, (e.info.lacks.get(budget.name) for e in experiments)), None)
+    step = next(
+        (g.next_step for e in experiments for g in e.info.gaps if g.fact == budget.name), None
+    )
     if not before and not after:
         note = f"There is no {budget.name} data on either side."
         if any(shares):

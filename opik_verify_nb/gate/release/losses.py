@@ -6,7 +6,7 @@ import numpy as np
 
 from opik_verify_nb.evidence.arrays import Mask
 from opik_verify_nb.evidence.comparison import Comparison
-from opik_verify_nb.evidence.experiment import Experiment, Loss
+from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.gate.criterion import Criterion, to_review
 from opik_verify_nb.gate.wording import item_phrase
@@ -23,7 +23,7 @@ _LOST = {
 }
 
 
-def unless_lost(criterion: Criterion, comparison: Comparison, *needs: Loss) -> Criterion:
+def unless_lost(criterion: Criterion, comparison: Comparison, *needs: str) -> Criterion:
     """The criterion, not evaluated if a fact that it needs was lost. A failure still stands."""
     losses = _losses(comparison)
     lost = next((need for need in needs if need in losses), None)
@@ -35,7 +35,7 @@ def unless_lost(criterion: Criterion, comparison: Comparison, *needs: Loss) -> C
 def unless_tagged_unseen(criterion: Criterion, comparison: Comparison, items: Mask) -> Criterion:
     """The criterion, not evaluated if a tag that only Opik shows on `items` could fail it."""
     pair = comparison.pair
-    steps = [e.info.lacks.get("item_tags") for e in pair.experiments]
+    steps = [(gap := e.info.gap("item_tags")) and gap.next_step for e in pair.experiments]
     step = steps[1] or steps[0]
     seen = any(_has_tags(e) and not s for e, s in zip(pair.experiments, steps, strict=True))
     if not step or seen or not items.any() or criterion.state in ("failed", "not_evaluated"):
@@ -67,7 +67,7 @@ def _has_tags(experiment: Experiment) -> bool:
 
 
 @memo
-def _losses(comparison: Comparison) -> dict[Loss, str]:
+def _losses(comparison: Comparison) -> dict[str, str]:
     pair = comparison.pair
     losses = {**pair.baseline.info.losses, **pair.candidate.info.losses}
     if not all(e.info.export_complete for e in pair.experiments):

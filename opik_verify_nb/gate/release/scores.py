@@ -6,6 +6,7 @@ from dataclasses import replace
 from opik_verify_nb.evidence.build import rename_checks
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.pair import Pair
+from opik_verify_nb.evidence.positional import by_position
 
 
 def with_score_names(pair: Pair, names: Sequence[str]) -> Pair:
@@ -33,4 +34,4 @@ def _respelled(experiment: Experiment, clear: Sequence[str], names: Sequence[str
         for own in _alike(experiment, name)
         if own not in names and checks["is_score"][checks["check"] == own].all()
     }
-    return rename_checks(experiment, renamed) if renamed else experiment
+    return by_position(rename_checks(experiment.keyed, renamed)) if renamed else experiment

@@ -15,7 +15,8 @@ import pandas as pd
 from opik_verify_nb.evidence.build import build_experiment
 from opik_verify_nb.evidence.content import case_id, content_sha256
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import Experiment, Info
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.sources.langfuse import links
 from opik_verify_nb.sources.values import as_text, data_frame
 

@@ -8,7 +8,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import Experiment, Info
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
+from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.sources.http import public_address
 from opik_verify_nb.sources.langfuse.identity import fingerprint, local_ids, short_hash
 from opik_verify_nb.sources.langfuse.records import (
@@ -21,10 +23,7 @@ from opik_verify_nb.sources.langfuse.records import (
 )
 from opik_verify_nb.sources.langfuse.tracking import Call, recorded_calls, recorded_failures
 
-_NO_DATASET = (
-    "Langfuse leaves out of a result each item whose task failed. Supply the items that should "
-    "have run: ov.load(result, data=dataset)."
-)
+_NO_DATASET = Gap(Fact.ITEMS, Remedy.SUPPLY_DATASET)
 
 
 def read_result(result: Any, *, dataset: Any = None) -> Experiment:
@@ -91,7 +90,7 @@ def read_result(result: Any, *, dataset: Any = None) -> Experiment:
     )
     if dataset is None:
         items = [replace(item, runs=None) for item in items]
-        info = replace(info, items_total=None, export_complete=False, losses={"items": _NO_DATASET})
+        info = replace(info, items_total=None, export_complete=False, gaps=(_NO_DATASET,))
     notes = []
     if dropped := len(listed) - len(runs):
         notes.append(

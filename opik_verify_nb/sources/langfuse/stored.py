@@ -8,7 +8,9 @@ from functools import cache, partial
 from typing import Any
 
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import Experiment, Info
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
+from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.sources.langfuse import links, routes
 from opik_verify_nb.sources.langfuse.identity import local_ids
 from opik_verify_nb.sources.langfuse.records import Item, Run, assemble, parsed, timestamp
@@ -16,10 +18,7 @@ from opik_verify_nb.sources.langfuse.routes import DatasetItem, Summary, Task
 from opik_verify_nb.sources.langfuse.server import Server, connect
 from opik_verify_nb.sources.langfuse.traces import read_runs, zero_or_one
 
-_NO_DATASET = (
-    "No Langfuse dataset shows which items should have run. Run the experiment on a dataset, "
-    "or load the result of run_experiment with ov.load(result, data=items)."
-)
+_NO_DATASET = Gap(Fact.ITEMS, Remedy.RUN_ON_DATASET)
 
 
 def read_experiments(references: Sequence[str], *, client: Any = None) -> list[Experiment]:
@@ -109,7 +108,7 @@ def _read(
         for item_id, task in zip(item_ids, tasks, strict=True)
     ]
     if info.suite_name is None:
-        info = replace(info, export_complete=False, losses={"items": _NO_DATASET})
+        info = replace(info, export_complete=False, gaps=(_NO_DATASET,))
     else:
         listed = dataset_items(info.suite_name, version or summary.start_time)
         info, items = _reconcile(info, items, listed)
@@ -194,11 +193,8 @@ def _reconcile(
         )
     info = replace(info, items_total=len(items), notes=tuple(notes))
     if strangers:
-        loss = (
-            f"The dataset lacks {strangers:,} of the items that ran, so it does not show which "
-            "should have. Run the experiment on get_dataset(name, version=...)."
-        )
-        info = replace(info, export_complete=False, losses={"items": loss})
+        gap = Gap(Fact.ITEMS, Remedy.RUN_ON_PINNED_DATASET, {"count": strangers})
+        info = replace(info, export_complete=False, gaps=(gap,))
     return info, list(items.values())
 
 

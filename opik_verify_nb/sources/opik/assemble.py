@@ -8,7 +8,7 @@ import pandas as pd
 
 from opik_verify_nb.evidence.arrays import Ints
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import TEXT
+from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.sources.opik.content import AS_STORED, item_content
 from opik_verify_nb.sources.opik.versions import Plan
 from opik_verify_nb.sources.opik.wire import Row, assertion_texts

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from opik_verify_nb.evidence.arrays import Ints
-from opik_verify_nb.evidence.experiment import TEXT
+from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.sources.http import decode
 from opik_verify_nb.sources.opik.content import AS_STORED, answer_text, task_input
 from opik_verify_nb.sources.opik.wire import (

@@ -7,7 +7,10 @@ import pandas as pd
 
 from opik_verify_nb.evidence.arrays import Mask
 from opik_verify_nb.evidence.build import build_experiment
-from opik_verify_nb.evidence.experiment import TEXT, Experiment, Info, Loss
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
+from opik_verify_nb.evidence.info import Info
+from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.sources.opik import assemble, traces
 from opik_verify_nb.sources.opik.columns import Side
 from opik_verify_nb.sources.opik.connection import Server
@@ -55,7 +58,7 @@ class Reading:
         for field in assemble.POLICY_FIELDS:
             del runs[field]
         return build_experiment(
-            self._info(project_id, self._losses(items), int(runs["state_unknown"].sum())),
+            self._info(project_id, self._gaps(items), int(runs["state_unknown"].sum())),
             items=item_columns,
             runs=runs,
             checks=checks,
@@ -94,16 +97,15 @@ class Reading:
                 errors[row] = traces.error_text(asked[id].result()) or errors[row]
         return pd.Series(errors, dtype=TEXT)
 
-    def _losses(self, items: assemble.Items) -> dict[Loss, str]:
-        name, again = self.record.label, "Run both sides again on the suite's current version."
-        losses: dict[Loss, str] = {}
+    def _gaps(self, items: assemble.Items) -> tuple[Gap, ...]:
+        named, gaps = {"name": self.record.label}, []
         if self.plan.assertions is None:
-            losses["checks"] = f"Opik does not have the suite version that {name} ran on. {again}"
+            gaps.append(Gap(Fact.CHECKS, Remedy.RUN_CURRENT_VERSION, named))
         if not all(row.data for row in items.rows):
-            losses["tags"] = f"Opik does not have the data of every item that {name} ran. {again}"
-        return losses
+            gaps.append(Gap(Fact.TAGS, Remedy.RUN_WITH_ITEM_DATA, named))
+        return tuple(gaps)
 
-    def _info(self, project_id: str | None, losses: dict[Loss, str], traceless: int) -> Info:
+    def _info(self, project_id: str | None, gaps: tuple[Gap, ...], traceless: int) -> Info:
         record = self.record
         config = config_of(record)
         summary = record.dataset_version_summary
@@ -128,6 +130,6 @@ class Reading:
             config=config,
             measured="task" if self.task_only else "trace",
             data_is_content=True,
-            losses=losses,
+            gaps=gaps,
             notes=tuple(notes if traceless else ()),
         )

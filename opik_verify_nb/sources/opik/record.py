@@ -4,7 +4,7 @@ from typing import Any
 from urllib.parse import quote
 
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import Info
+from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.sources.opik.connection import connect
 
 

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from itertools import islice, takewhile
 from typing import Any
 
-import numpy as np
-
 from opik_verify_nb.evidence.arrays import truth
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
@@ -174,11 +172,15 @@ def _fault(experiment: Experiment) -> str | None:
         return "it has no runs"
     if total and len(items) < total:
         return f"it is unfinished ({len(items):,} of {total:,} items were run)"
-    counts = np.bincount(runs["item"], minlength=len(items))
+    counts = runs["item_id"].value_counts(sort=False).to_numpy()
     if short := truth(items["runs_per_item"] > counts).sum():
         return f"it is unfinished (runs are missing for {short:,} of {len(items):,} items)"
     decided = checks["passed"].notna().any()
-    scored = experiment.declared.empty and checks["value"].notna().any()
+    scored = (
+        experiment.declared.empty
+        and not experiment.info.declared_checks
+        and checks["value"].notna().any()
+    )
     if runs["output"].notna().any() and not (decided or scored):
         return "it has outputs but no results, so its judge failed"
     return None

@@ -11,7 +11,9 @@ import msgspec
 from msgspec import Raw, Struct
 
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import Experiment, Info, Lack, Loss
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
+from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.sources.opik.reading import CRASHED
 from opik_verify_nb.sources.opik.versions import RESUME_KEY, Plan, config_of, plan_of
 from opik_verify_nb.sources.opik.wire import (
@@ -28,7 +30,6 @@ from opik_verify_nb.sources.opik.wire import (
 from opik_verify_nb.sources.opik_offline.result import SDK_RUN_CAP
 from opik_verify_nb.sources.opik_offline.rows import (
     OWN,
-    WITH_SUITE,
     rows_experiment,
     shaped,
     without_id,
@@ -37,10 +38,6 @@ from opik_verify_nb.sources.opik_offline.trace_files import Traced, read_trace
 from opik_verify_nb.sources.values import as_text
 
 _UNKNOWN_SIZE = 2**31
-_WITH_TRACES = (
-    "Pass the export's whole folder, with a trace file for every run, "
-    "or verify the experiments by their ids."
-)
 
 
 class _Entry(Struct, gc=False):
@@ -108,16 +105,15 @@ def read_export(document: dict[str, Any], path: Path, task_only: bool) -> Experi
         entry.trace_id not in errors and not (trace and trace.scoring)
         for entry, trace in zip(entries, traces, strict=True)
     ]
-    losses = _losses(record, entries, plan, checks_lost=is_suite and any(unscored))
-    losses |= _lost_figures(record, entries, traces)
+    gaps = _gaps(record, entries, plan, checks_lost=is_suite and any(unscored))
+    gaps += _lost_figures(record, entries, traces)
     info = replace(
-        _info(record, traces),
+        _info(record, traces).with_gaps(*gaps),
         path=str(path.resolve()),
         project_id=project.id if (project := _side_file(home / "project.json", Named)) else None,
         suite_id=dataset.id if dataset else None,
-        items_total=None if "items" in losses else plan.items_total,
+        items_total=None if any(gap.fact is Fact.ITEMS for gap in gaps) else plan.items_total,
         measured="task" if task_only else "trace",
-        losses=losses,
     )
     return rows_experiment(
         info, _merged(rows), plan=plan, errors=errors, inputs_seen=not any(unscored)
@@ -201,39 +197,37 @@ def _plan(record: Record, entries: list[_Entry], dataset: _Dataset | None) -> tu
     return plan_of(told, []), is_suite
 
 
-def _losses(
-    record: Record, entries: list[_Entry], plan: Plan, *, checks_lost: bool
-) -> dict[Loss, str]:
-    losses: dict[Loss, str] = {}
+def _gaps(record: Record, entries: list[_Entry], plan: Plan, *, checks_lost: bool) -> list[Gap]:
+    gaps = []
     counted = record.trace_count or 0
     if len(entries) < counted or (len(entries) == SDK_RUN_CAP != counted):
-        losses["items"] = losses["runs"] = (
-            f"The export holds only {len(entries):,} runs of {record.label}, and `opik export` "
-            f"stops at {SDK_RUN_CAP:,}. Load it by its id, and `save` it for use offline."
-        )
+        values: dict[str, str | int] = {
+            "name": record.label,
+            "count": len(entries),
+            "cap": SDK_RUN_CAP,
+        }
+        gaps += [Gap(fact, Remedy.LOAD_BY_ID, values) for fact in (Fact.ITEMS, Fact.RUNS)]
     elif plan.items_total not in (None, len({entry.dataset_item_id for entry in entries})):
         # The dataset file may be of another version, so its size alone proves no gap.
-        losses["items"] = WITH_SUITE
+        gaps.append(Gap(Fact.ITEMS, Remedy.SUPPLY_SUITE))
     if checks_lost:
-        losses["checks"] = WITH_SUITE
+        gaps.append(Gap(Fact.CHECKS, Remedy.SUPPLY_SUITE))
     if not all(without_id(entry.dataset_item_data) for entry in entries):
-        losses["tags"] = WITH_SUITE
-    return losses
+        gaps.append(Gap(Fact.TAGS, Remedy.SUPPLY_SUITE))
+    return gaps
 
 
-def _lost_figures(
-    record: _Header, entries: list[_Entry], traces: list[Traced | None]
-) -> dict[Loss, str]:
+def _lost_figures(record: _Header, entries: list[_Entry], traces: list[Traced | None]) -> list[Gap]:
     """What was measured and left behind. A run with an output has a trace on the server."""
     untraced = (entry for entry, trace in zip(entries, traces, strict=True) if trace is None)
     if all(entry.evaluation_task_output is None for entry in untraced):
-        return {}
+        return []
     costs = [record.total_estimated_cost, record.total_estimated_cost_avg]
-    measured: dict[Loss, bool] = {
-        "latency": record.duration is not None or any(traces),
-        "cost": any(costs) or any(trace and trace.cost for trace in traces),
+    measured = {
+        Fact.LATENCY: record.duration is not None or any(traces),
+        Fact.COST: any(costs) or any(trace and trace.cost for trace in traces),
     }
-    return {figure: _WITH_TRACES for figure, was in measured.items() if was}
+    return [Gap(figure, Remedy.EXPORT_TRACES) for figure, was in measured.items() if was]
 
 
 def _info(record: Record, traces: list[Traced | None]) -> Info:
@@ -242,7 +236,7 @@ def _info(record: Record, traces: list[Traced | None]) -> Info:
     version = None
     with suppress(KeyError, TypeError, ValueError):
         version = as_text(json.loads(record.settings[RESUME_KEY])["dataset_version_name"])
-    figures: tuple[Lack, ...] = () if any(traces) else ("latency", "cost")
+    figures = () if any(traces) else (Fact.LATENCY, Fact.COST)
     note = (
         f"{record.label}: {traces.count(None):,} of {len(traces):,} runs have no trace file, "
         "so their duration, cost and any crash are not known."
@@ -258,6 +252,6 @@ def _info(record: Record, traces: list[Traced | None]) -> Info:
         judge_model=as_text(config.get("judge_model") or ", ".join(judges) or None),
         config=config,
         data_is_content=True,
-        lacks=dict.fromkeys(figures, _WITH_TRACES),
+        gaps=tuple(Gap(figure, Remedy.EXPORT_TRACES, lost=False) for figure in figures),
         notes=(note,) if None in traces else (),
     )

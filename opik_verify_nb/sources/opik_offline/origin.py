@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 
 import pandas as pd
 
-from opik_verify_nb.evidence.experiment import Info
+from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.sources.opik.links import Links
 
 _PAGE = re.compile(

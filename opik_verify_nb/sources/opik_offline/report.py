@@ -9,13 +9,14 @@ import pandas as pd
 from msgspec import Struct
 
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import TEXT, Experiment, Info
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
+from opik_verify_nb.evidence.info import Info
+from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.sources.opik.wire import AssertionResult, ExecutionPolicy, Row, Run
 from opik_verify_nb.sources.opik_offline.origin import located, trace_links
 from opik_verify_nb.sources.opik_offline.rows import (
-    BY_IDS,
     OWN,
-    WITH_SUITE,
     rows_experiment,
     shaped,
     without_id,
@@ -88,9 +89,10 @@ def read_report(document: dict[str, Any], path: Path | None) -> Experiment:
         items_total=report.items_total,
         measured="task",
         data_is_content=in_order and all(echoes),
-        losses={"tags": WITH_SUITE} if tagless else {},
-        lacks={"cost": BY_IDS},
-        notes=(f"{name}: a report records no cost, suite version or judge model.",),
+        gaps=(
+            *([Gap(Fact.TAGS, Remedy.SUPPLY_SUITE)] if tagless else []),
+            Gap(Fact.COST, Remedy.VERIFY_BY_IDS, lost=False),
+        ),
     )
     info = located(info, report.experiment_url)
     experiment = rows_experiment(info, rows, trace_url=trace_links(info))

@@ -8,20 +8,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from opik_verify_nb.evidence.arrays import Ints, positions, take, truth
+from opik_verify_nb.evidence.arrays import positions, take, truth
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import TEXT, Experiment, Loss
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
 from opik_verify_nb.evidence.pair import EXECUTION, SIDES, pair_up
+from opik_verify_nb.evidence.schema import DATA, TEXT
 from opik_verify_nb.sources.opik.content import AS_STORED, task_input
 from opik_verify_nb.sources.opik_offline import report, result, ui
-from opik_verify_nb.sources.opik_offline.rows import BY_IDS, WITH_SUITE
 from opik_verify_nb.sources.opik_offline.suite import SOURCE as SUITE
 from opik_verify_nb.sources.opik_offline.ui_values import as_cells
 from opik_verify_nb.sources.supplied import with_data
 
-_OF_THAT_DAY = (
-    'Pass the version that was run, as in `data=suite.get_version_view("v3")`, '
-    "or verify the experiments by their ids."
+_ASK_FOR_SUITE = (
+    Remedy.SUPPLY_SUITE,
+    Remedy.SUPPLY_SUITE_BY_SIDE,
+    Remedy.SUPPLY_SUITE_OR_THRESHOLD,
+    Remedy.SUPPLY_SUITE_OBJECT,
 )
 _FROM_OPIK = ("opik", SUITE)
 # These hold an item as the task left it, with any reply appended to its messages.
@@ -34,7 +37,7 @@ def with_suite(experiment: Experiment, suite: Experiment) -> Experiment:
     if not info.source.startswith("opik_"):
         return with_data(experiment, suite)
     rows = positions(experiment.items["item_id"], suite.items["item_id"])
-    if (rows < 0).all() and info.losses.get("runs", "").startswith(ui.SHOW_IDS):
+    if (rows < 0).all() and any(gap.remedy is Remedy.SHOW_IDS for gap in info.gaps):
         raise VerifyError(
             "bad_option", f"{info.name} has no item ids to join data by.", ui.SHOW_IDS
         )
@@ -46,9 +49,8 @@ def with_suite(experiment: Experiment, suite: Experiment) -> Experiment:
         blank = dict.fromkeys(
             ("input", "expected"), pd.Series(index=experiment.items.index, dtype=TEXT)
         )
-        experiment = replace(
-            experiment, items=experiment.items.assign(**blank), data=experiment.data[[]]
-        )
+        items = experiment.items.drop(columns=experiment.data.add_prefix(DATA).columns)
+        experiment = replace(experiment, items=items.assign(**blank))
     joined = with_data(experiment, suite)
     # `evaluate` ignores a suite's policy and assertions, and each call sets its own trials.
     evaluated = len(joined.checks) > 0 and joined.checks["is_score"].all()
@@ -57,10 +59,14 @@ def with_suite(experiment: Experiment, suite: Experiment) -> Experiment:
         joined = replace(joined, items=joined.items.assign(**policies))
     if (rows < 0).any():
         return joined
-    declares = from_opik and "checks" not in suite.info.losses and not _status_only(joined)
+    declares = from_opik and not suite.info.gap(Fact.CHECKS) and not _status_only(joined)
     if from_opik and not evaluated and not _status_only(joined):
-        joined = replace(joined, declared=_declared(suite, rows))
-    return replace(joined, info=replace(joined.info, losses=_still_lost(joined, suite, declares)))
+        joined = replace(
+            joined,
+            info=replace(joined.info, declared_checks=suite.info.declared_checks),
+            items=joined.items.assign(declared_checks=take(suite.items["declared_checks"], rows)),
+        )
+    return replace(joined, info=replace(joined.info, gaps=_still_open(joined, suite, declares)))
 
 
 def _status_only(experiment: Experiment) -> bool:
@@ -95,48 +101,38 @@ def _decoded(text: str) -> Any:
 def _with_tags_only(experiment: Experiment, suite: Experiment) -> Experiment:
     """More tags can only guard more items. Nothing else is taken, and no loss is made good."""
     info = experiment.info
-    losses = {
-        loss: _OF_THAT_DAY if "data=suite" in how else how for loss, how in info.losses.items()
-    }
+    asked = [gap.fact for gap in info.gaps if gap.remedy in _ASK_FOR_SUITE]
     if not info.data_is_content:
         # Nothing else would show that an item was edited between the two runs.
-        losses["version"] = _OF_THAT_DAY
+        asked.append(Fact.VERSION)
     note = f"{info.name}: data is not the version of the suite that was run; only its tags count."
-    tags = with_data(experiment, suite).tags
-    return replace(experiment, tags=tags, info=replace(info, losses=losses).noted(note))
+    items = experiment.items.assign(tags=with_data(experiment, suite).items["tags"])
+    info = info.with_gaps(*(Gap(fact, Remedy.SUPPLY_VERSION_RUN) for fact in asked))
+    return replace(experiment, items=items, info=info.with_notes(note))
 
 
-def _declared(suite: Experiment, rows: Ints) -> pd.DataFrame:
-    # The extra slot keeps -1, "every item", as it is; -2 marks an item that was not run.
-    own = np.append(np.full(len(suite.items), -2), -1)
-    own[rows] = np.arange(len(rows))
-    declared = suite.declared.assign(item=own[suite.declared["item"].to_numpy()])
-    return declared[declared["item"] > -2].sort_values(["item", "check"], ignore_index=True)
-
-
-def _still_lost(joined: Experiment, suite: Experiment, declares: bool) -> dict[Loss, str]:
-    items, losses = joined.items, joined.info.losses
-    present = np.bincount(joined.runs["item"], minlength=len(items))
+def _still_open(joined: Experiment, suite: Experiment, declares: bool) -> tuple[Gap, ...]:
+    items = joined.items
+    present = joined.runs["item_id"].value_counts(sort=False).to_numpy()
     extra = max(len(suite.items), suite.info.items_total or 0) - len(items)
-    known: dict[Loss, bool] = {
-        "items": not extra and "items" not in suite.info.losses,
-        "runs": bool(truth(items["runs_per_item"] <= np.maximum(present, 1)).all()),
-        "thresholds": not items["pass_threshold"].hasnans,
-        "checks": declares,
-        "version": suite.info.source in _FROM_OPIK,
+    known = {
+        Fact.ITEMS: not extra and not suite.info.gap(Fact.ITEMS),
+        Fact.RUNS: bool(truth(items["runs_per_item"] <= np.maximum(present, 1)).all()),
+        Fact.THRESHOLDS: not items["pass_threshold"].hasnans,
+        Fact.CHECKS: declares,
+        Fact.VERSION: suite.info.source in _FROM_OPIK,
     }
-    steps: dict[Loss, str] = {
-        "checks": f"The export has no assertion columns. {BY_IDS}"
-        if _status_only(joined)
-        else f"{WITH_SUITE} A list or a table lacks the suite's own assertions.",
-        "runs": "Verify the experiments by their ids: this form holds fewer runs than were made."
-        if items["runs_per_item"].notna().all()
-        else "Pass as `data` a table of the items with `runs_per_item`, or the test suite itself "
-        "if `run_tests` ran it.",
-    }
+    counted = items["runs_per_item"].notna().all()
+    checks = (
+        Remedy.VERIFY_BY_IDS_FOR_ASSERTIONS if _status_only(joined) else Remedy.SUPPLY_SUITE_OBJECT
+    )
+    nearer = [
+        Gap(Fact.CHECKS, checks),
+        Gap(Fact.RUNS, Remedy.VERIFY_BY_IDS_FOR_RUNS if counted else Remedy.SUPPLY_RUN_COUNTS),
+    ]
     if extra:
-        steps["items"] = (
-            f"{joined.name} lacks {extra:,} of the suite's items. Export every row, "
-            "or verify the experiments by their ids."
+        nearer.append(
+            Gap(Fact.ITEMS, Remedy.EXPORT_EVERY_ROW, {"name": joined.name, "count": extra})
         )
-    return {loss: steps.get(loss, how) for loss, how in losses.items() if not known.get(loss)}
+    info = joined.info.with_gaps(*(gap for gap in nearer if joined.info.gap(gap.fact)))
+    return tuple(gap for gap in info.gaps if not known.get(gap.fact))

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opik_verify_nb.evidence.experiment import Experiment, Info, Loss
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
+from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.sources.opik.wire import Row
 from opik_verify_nb.sources.opik_offline.mend import mending
 from opik_verify_nb.sources.opik_offline.origin import located, trace_links
 from opik_verify_nb.sources.opik_offline.rows import (
-    BY_IDS,
     OWN,
     rows_experiment,
     shaped,
@@ -42,9 +43,7 @@ def read_result(result: Any) -> Experiment:
         items_total=result.items_total if is_suite else None,
         measured="task",
         data_is_content=True,
-        losses=_losses(tests),
-        lacks={"cost": BY_IDS},
-        notes=(f"{name}: a result in memory records no cost, suite version or judge model.",),
+        gaps=(*_gaps(tests), Gap(Fact.COST, Remedy.VERIFY_BY_IDS, lost=False)),
     )
     info = located(info, getattr(result, "experiment_url", None))
 
@@ -115,7 +114,8 @@ def _number(value: Any) -> float | None:
         return None
 
 
-def _losses(tests: Sequence[Any]) -> dict[Loss, str]:
+def _gaps(tests: Sequence[Any]) -> list[Gap]:
     """A result that was rescored from the server has no items of its own."""
     rescored = not all(test.test_case.dataset_item for test in tests)
-    return {"items": BY_IDS, "runs": BY_IDS} if rescored and len(tests) >= SDK_RUN_CAP else {}
+    cut = rescored and len(tests) >= SDK_RUN_CAP
+    return [Gap(fact, Remedy.VERIFY_BY_IDS) for fact in (Fact.ITEMS, Fact.RUNS) if cut]

@@ -1,7 +1,6 @@
 """Rows into an Experiment by the live reader's own steps, so that every form agrees with it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import msgspec
@@ -10,7 +9,10 @@ import pandas as pd
 
 from opik_verify_nb.evidence.build import build_experiment
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import TEXT, Experiment, Info
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
+from opik_verify_nb.evidence.info import Info
+from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.sources.opik import assemble
 from opik_verify_nb.sources.opik.columns import Columns
 from opik_verify_nb.sources.opik.versions import Plan
@@ -19,13 +21,6 @@ from opik_verify_nb.sources.opik.wire import Row
 T = TypeVar("T")
 
 OWN = ""  # the `experiment_id` of every run, since the rows hold one experiment
-WITH_SUITE = "Pass the suite as it was run, as in `ov.load(source, data=suite)`."
-BY_IDS = "Verify the experiments by their ids."
-_WITH_THRESHOLDS = f"{WITH_SUITE} Or give `pass_threshold=`."
-_WITH_ITEM_TAGS = (
-    "Verify the experiments by their ids, or load one with `data=` an experiment that was read "
-    "from the server, or a table of every item's id and tags."
-)
 
 
 def rows_experiment(
@@ -71,10 +66,10 @@ def rows_experiment(
         item_ids = pd.Series(content["item_id"].array.take(runs["item"].to_numpy()))
         runs["error"] = runs["trace_id"].fillna(item_ids).map(errors).astype(TEXT)
     runs["state_unknown"] = ~runs.pop("has_trace").to_numpy()
-    if content["pass_threshold"].hasnans:
-        info = replace(info, losses={"thresholds": _WITH_THRESHOLDS, **info.losses})
+    if content["pass_threshold"].hasnans and not info.gap(Fact.THRESHOLDS):
+        info = info.with_gaps(Gap(Fact.THRESHOLDS, Remedy.SUPPLY_SUITE_OR_THRESHOLD))
     return build_experiment(
-        replace(info, lacks={**info.lacks, "item_tags": _WITH_ITEM_TAGS}),
+        info.with_gaps(Gap(Fact.ITEM_TAGS, Remedy.SUPPLY_ITEM_TAGS, lost=False)),
         items=content,
         runs=runs.drop(columns=list(assemble.POLICY_FIELDS)),
         checks=checks,

@@ -6,11 +6,13 @@ from typing import Any
 import pandas as pd
 
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import Experiment, Info, Loss
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
+from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.sources.opik.versions import Plan
 from opik_verify_nb.sources.opik.wire import ExecutionPolicy, Row
 from opik_verify_nb.sources.opik_offline.mend import mending
-from opik_verify_nb.sources.opik_offline.rows import WITH_SUITE, rows_experiment, shaped, without_id
+from opik_verify_nb.sources.opik_offline.rows import rows_experiment, shaped, without_id
 from opik_verify_nb.sources.values import as_text
 
 SOURCE = "opik_suite"
@@ -34,8 +36,8 @@ def read_suite(source: Any) -> Experiment:
                 f"The SDK could not fetch the items of the suite ({type(error).__name__}).",
                 "Check the connection to Opik, or pass the items as a list or a table.",
             ) from error
-    losses: dict[Loss, str] = {"checks": WITH_SUITE} if plan.assertions is None else {}
-    info = replace(info, items_total=len(items), losses=losses)
+    gaps = (Gap(Fact.CHECKS, Remedy.SUPPLY_SUITE),) if plan.assertions is None else ()
+    info = replace(info, items_total=len(items), gaps=gaps)
 
     def read(plain: Any) -> Experiment:
         rows = shaped([_row(item) for item in plain], list[Row[Any]], "data")

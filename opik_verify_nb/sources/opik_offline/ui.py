@@ -15,12 +15,15 @@ import pandas as pd
 
 from opik_verify_nb.evidence.arrays import truth
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import TEXT, Experiment, Info, Lack, Loss
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
+from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.evidence.runs import UNSEEN_FAILURE
+from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.sources.opik.content import INPUT_FIELDS
 from opik_verify_nb.sources.opik.reading import CRASHED
 from opik_verify_nb.sources.opik.wire import AssertionResult, Row, Run, Score
-from opik_verify_nb.sources.opik_offline.rows import OWN, WITH_SUITE, rows_experiment
+from opik_verify_nb.sources.opik_offline.rows import OWN, rows_experiment
 from opik_verify_nb.sources.opik_offline.ui_headers import Headers
 from opik_verify_nb.sources.opik_offline.ui_values import from_cells, from_records, listed, shown
 from opik_verify_nb.sources.tables import cells
@@ -35,7 +38,7 @@ STATUS = "status"  # the check that stands for assertions that are not shown
 # With truncation on, the server cuts item data at this length and replaces images.
 _CUT_DATA = 10_001
 _NAMED_ID = re.compile(r"(.*)\(([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\)")
-_FIGURES: dict[str, Lack] = {"duration": "latency", "total_estimated_cost": "cost"}
+_FIGURES = {"duration": Fact.LATENCY, "total_estimated_cost": Fact.COST}
 
 
 def read_ui_export(
@@ -183,20 +186,21 @@ def _info(sheet: Sheet, headers: Headers, name: str) -> Info:
     side, with_id = headers.sides[name], _NAMED_ID.fullmatch(name)
     path = str(sheet.path.resolve()) if sheet.path else None
     label = name or (sheet.path.stem if sheet.path else "export")
-    supply = WITH_SUITE
+    supply = Remedy.SUPPLY_SUITE
     if name:
-        supply = (
-            "Load each side with the suite as it was run, as in "
-            "`ov.load(source, name=..., data=suite)`, and verify them baseline first."
-        )
+        supply = Remedy.SUPPLY_SUITE_BY_SIDE
     if not headers.id:
-        supply = f"{SHOW_IDS} {supply}"
-    lost: list[Loss] = ["items", "thresholds"]
+        supply = Remedy.SHOW_IDS
+    lost = [Fact.ITEMS, Fact.THRESHOLDS, Fact.RUNS]
     if any(key.startswith(("status", "assertion_")) for key in side):
-        lost.append("checks")
+        lost.append(Fact.CHECKS)
     if not any(field.partition(".")[0] == "tags" for field in headers.data):
-        lost.append("tags")
-    repeats = "Where items were repeated, verify the experiments by their ids."
+        lost.append(Fact.TAGS)
+    hidden = [
+        Gap(figure, Remedy.SHOW_COLUMN, {"column": key}, lost=False)
+        for key, figure in _FIGURES.items()
+        if key not in side
+    ]
     return Info(
         name=label,
         source=SOURCE,
@@ -205,12 +209,7 @@ def _info(sheet: Sheet, headers: Headers, name: str) -> Info:
         path=f"{path}#{name}" if path and name else path,
         measured="trace",
         data_is_content=True,
-        losses={**dict.fromkeys(lost, supply), "runs": f"{supply} {repeats}"},
-        lacks={
-            figure: f"Show the {key} column in Opik and export again."
-            for key, figure in _FIGURES.items()
-            if key not in side
-        },
+        gaps=(*(Gap(fact, supply) for fact in lost), *hidden),
     )
 
 
@@ -234,5 +233,7 @@ def _comparable(experiment: Experiment, headers: Headers) -> Experiment:
         content["input"] = content["input"].mask(np.ones(len(data), bool))
     info = experiment.info
     if cut:
-        info = info.noted(f"{info.name}: values that Opik cut short were left out ({cut:,}).")
-    return replace(experiment, info=info, items=experiment.items.assign(**content), data=data)
+        info = info.with_notes(f"{info.name}: values that Opik cut short were left out ({cut:,}).")
+    return replace(
+        experiment, info=info, items=experiment.items.assign(**content, **data.add_prefix("data."))
+    )

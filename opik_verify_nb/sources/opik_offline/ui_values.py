@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from opik_verify_nb.evidence.experiment import TEXT
+from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.sources.limits import MAX_DEPTH, check_limit
 from opik_verify_nb.sources.opik.content import EXPECTED_FIELDS, INPUT_FIELDS
 from opik_verify_nb.sources.tables import cells

@@ -8,7 +8,8 @@ import pyarrow.parquet as pq
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
-from opik_verify_nb.evidence.store import is_saved, restore_experiment
+from opik_verify_nb.evidence.restore import restore_experiment
+from opik_verify_nb.evidence.store import is_saved
 from opik_verify_nb.sources.limits import MAX_BYTES, MAX_ROWS, check_limit
 from opik_verify_nb.sources.tables.sheet import Sheet, frame_sheet
 

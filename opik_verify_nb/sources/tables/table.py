@@ -10,7 +10,10 @@ import pyarrow.compute as pc
 from opik_verify_nb.evidence.arrays import Ints, Mask, arrow, take, truth
 from opik_verify_nb.evidence.build import build_experiment
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import RUN_COLUMNS, TEXT, Experiment, Info
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
+from opik_verify_nb.evidence.info import Info
+from opik_verify_nb.evidence.schema import RUN_COLUMNS, TEXT
 from opik_verify_nb.sources.tables import cells
 from opik_verify_nb.sources.tables.columns import Layout, check_results, find_layout
 from opik_verify_nb.sources.tables.sheet import Sheet
@@ -59,7 +62,7 @@ def read_item_table(sheet: Sheet, columns: Mapping[str, str]) -> Experiment:
     items = _experiment(sheet, layout)
     if _tag_headers(layout):
         return items
-    return replace(items, info=replace(items.info, losses={"tags": "Add a tags column."}))
+    return replace(items, info=items.info.with_gaps(Gap(Fact.TAGS, Remedy.ADD_TAGS_COLUMN)))
 
 
 def _tag_headers(layout: Layout) -> list[str]:

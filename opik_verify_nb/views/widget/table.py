@@ -13,9 +13,9 @@ from opik_verify_nb.analysis import spreads
 from opik_verify_nb.analysis.checks import gating_checks
 from opik_verify_nb.analysis.keys import shown_fields
 from opik_verify_nb.evidence.arrays import Floats, Ints, Mask, arrow
-from opik_verify_nb.evidence.experiment import TEXT
 from opik_verify_nb.evidence.pair import SIDES
 from opik_verify_nb.evidence.results import FAIL
+from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.gate import findings
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.release.budgets import Budget

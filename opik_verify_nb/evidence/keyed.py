@@ -1,0 +1,58 @@
+"""Joins on the categorical keys, for frames that share their categories."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from opik_verify_nb.evidence.arrays import arrow, take, text_column
+from opik_verify_nb.evidence.schema import TEXT, TEXT_LIST
+
+
+def id_type(ids: pd.Series) -> pd.CategoricalDtype:
+    """The type of `item_id` for some unique ids. Its categories are sorted."""
+    return pd.CategoricalDtype(pd.Index(ids.astype(TEXT).sort_values().array))
+
+
+def key_of(frame: pd.DataFrame, keys: Sequence[str]) -> pd.Series:
+    """Several categorical keys as one number that sorts as they do, and groups much faster."""
+    key = frame[keys[0]].array.codes.astype("int64")
+    for name in keys[1:]:
+        column = frame[name].array
+        key = key * len(column.categories) + column.codes
+    return pd.Series(key, frame.index, copy=False)
+
+
+def in_key_order(frame: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
+    """The frame sorted by `keys`, with no copy if it is already."""
+    key = key_of(frame, keys)
+    if key.is_monotonic_increasing:
+        return frame
+    return frame.take(key.to_numpy().argsort(kind="stable")).reset_index(drop=True)
+
+
+def lookup(table: pd.DataFrame, column: str, rows: pd.DataFrame, on: Sequence[str]) -> pd.Series:
+    """For each of `rows`, the `column` of its one row in `table`: a left join of one column."""
+    found = pd.Index(key_of(table, on)).get_indexer(key_of(rows, on))
+    return take(table[column], found).set_axis(rows.index)
+
+
+def as_lists(rows: pd.DataFrame, column: str) -> pd.Series:
+    """For each category of `item_id`, the sorted, distinct values of a text column as a list."""
+    if rows.empty:
+        sizes, values = pa.repeat(0, len(rows["item_id"].cat.categories)), pd.Series([], dtype=TEXT)
+    else:
+        rows = rows[["item_id", column]].dropna().astype({column: "category"})
+        rows = in_key_order(rows[~key_of(rows, list(rows)).duplicated()], list(rows))
+        sizes, values = pa.array(rows["item_id"].value_counts(sort=False).to_numpy()), rows[column]
+    ends = pa.concat_arrays([pa.array([0]), pc.cumulative_sum(sizes)])
+    lists = pa.LargeListArray.from_arrays(ends, arrow(values).combine_chunks())
+    return pd.Series(pd.arrays.ArrowExtensionArray(lists), dtype=TEXT_LIST)
+
+
+def as_rows(items: pd.DataFrame, column: str, name: str) -> pd.DataFrame:
+    """A list column as one row per `item_id` and element, which is called `name`."""
+    lists = pa.array(items[column].array)
+    ids = items["item_id"].array.take(pc.list_parent_indices(lists).to_numpy())
+    return pd.DataFrame({"item_id": ids, name: text_column(pc.list_flatten(lists))}, copy=False)

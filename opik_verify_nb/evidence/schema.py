@@ -1,0 +1,49 @@
+"""The columns of an experiment's frames, and their types."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+TEXT = pd.StringDtype("pyarrow")
+TEXT_LIST = pd.ArrowDtype(pa.large_list(pa.large_string()))
+
+SIDES = ("baseline", "candidate")
+# Categorical columns. `item_id` has the same categories in all frames of one experiment.
+KEYS = ("item_id", "run", "check")
+# Prefixes in `items`: a data field as it was run, and as the suite's latest version has it.
+DATA, LATEST = "data.", "latest."
+
+ITEM_COLUMNS: Mapping[str, Any] = {
+    "input": TEXT,
+    "expected": TEXT,
+    "task_input": TEXT,  # what the task was really given, where the source records it apart
+    "content_sha256": TEXT,  # the case policy's content hash
+    "runs_per_item": "Int64",  # as declared; missing where nothing was declared
+    "pass_threshold": "Int64",
+    # Whether the item's rows are repeats. False for parts, such as turns, whose inputs differ.
+    # Missing where the source does not say: they are parts unless a threshold or count is given.
+    "repeats": "boolean",
+}
+ITEM_LISTS = ("tags", "declared_checks")  # sorted; tags are in lower case
+RUN_COLUMNS: Mapping[str, Any] = {
+    "error": TEXT,  # any text means that the task crashed
+    "state_unknown": "bool",  # nothing recorded whether the task ended well
+    "duration_ms": "float64",
+    "duration": "float64",  # in a unit that the source does not give; see `Info.duration_header`
+    "cost": "float64",
+    "cached": "bool",  # the source says that a cache gave the answer
+    "unpriced": "bool",  # a model call used tokens and has no price, so `cost` is too low
+    "output": TEXT,
+    "trace_id": TEXT,
+    "trace_url": TEXT,
+}
+CHECK_COLUMNS: Mapping[str, Any] = {
+    "is_score": "bool",  # a score has a `value` or a `label`; an assertion has `passed`
+    "passed": "boolean",
+    "value": "float64",
+    "exact": TEXT,  # the score's decimal text, only where `repr(value)` would not give it
+    "label": TEXT,  # a categorical score, such as `harmful`
+    "reason": TEXT,
+}
