@@ -28,7 +28,7 @@ _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def read_form(
-    source: Any, columns: Columns, plain: TableReader = read_table, *, task_only: bool = False
+    source: Any, columns: Columns, plain: TableReader = read_table, *, task_only: bool | None = None
 ) -> Experiments:
     """Every experiment in a path or an object. `plain` reads a table that is no other form."""
     try:
@@ -54,7 +54,7 @@ def _open_object(source: Any) -> Experiments | Sheet:
     )
 
 
-def _open_path(path: Path, columns: Columns, task_only: bool) -> Experiments | Sheet:
+def _open_path(path: Path, columns: Columns, task_only: bool | None) -> Experiments | Sheet:
     try:
         if path.is_dir():
             return _open_folder(path, task_only)
@@ -80,7 +80,7 @@ def _open_path(path: Path, columns: Columns, task_only: bool) -> Experiments | S
         ) from None
 
 
-def _open_folder(path: Path, task_only: bool) -> Experiments:
+def _open_folder(path: Path, task_only: bool | None) -> Experiments:
     """The reports or exported experiments in a folder, oldest first."""
     opened = (_open_path(file, {}, task_only) for file in opik_forms.result_files(path))
     read = (e for each in opened if not isinstance(each, Sheet) for e in each)
@@ -111,7 +111,7 @@ def _date(experiment: Experiment) -> pd.Timestamp:
 
 
 def _open_file(
-    content: bytes, path: Path, columns: Columns, task_only: bool
+    content: bytes, path: Path, columns: Columns, task_only: bool | None
 ) -> Experiments | Sheet:
     if content.startswith(b"PAR1"):
         from opik_verify_nb.sources.tables.parquet import open_parquet
@@ -131,7 +131,7 @@ def _open_file(
 
 @without_collection()
 def _open_json(
-    content: bytes, path: Path, columns: Columns, task_only: bool
+    content: bytes, path: Path, columns: Columns, task_only: bool | None
 ) -> Experiments | Sheet:
     values = json_values(content, path)
     return opik_forms.from_json(values, path, columns, task_only) or records_sheet(values, path)

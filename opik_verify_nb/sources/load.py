@@ -26,7 +26,7 @@ def load(
     *,
     data: Any = None,
     client: Any = None,
-    task_only: bool = False,
+    task_only: bool | None = None,
     name: str | None = None,
     experiment_id: str | None = None,
     application_ref: str | None = None,
@@ -47,7 +47,8 @@ def load(
         data: A table, file or Experiment whose item data and tags are joined by item id; or an
             Opik suite or dataset, or its `get_items()`. For a Langfuse result, its dataset.
         client: The SDK client whose server and key to use.
-        task_only: Measure duration and cost without the judge. For Opik's server and exports.
+        task_only: What duration and cost cover in Opik. By default the task, without the judge,
+            where the source shows it. True insists on that; False takes whole traces.
         name: What reports call the experiment. Of a folder or comparison, the one to read.
         experiment_id: The experiment's id. It too picks one of several.
         application_ref: The version of the application that ran, such as a commit.
@@ -90,7 +91,7 @@ def read(
     *,
     columns: Mapping[str, str] | None = None,
     client: Any = None,
-    task_only: bool = False,
+    task_only: bool | None = None,
 ) -> tuple[Experiment, ...]:
     """Every experiment that a source holds: two for a compare URL or a comparison's export.
 
@@ -154,7 +155,7 @@ def is_one_opik_experiment(source: Any) -> bool:
     return text_kind(source) == "opik" and len(opik_links.experiment_ids(source) or ()) == 1
 
 
-def _read_stored(source: Any, client: Any, task_only: bool) -> tuple[Experiment, ...]:
+def _read_stored(source: Any, client: Any, task_only: bool | None) -> tuple[Experiment, ...]:
     """The experiments on a server that `source` names; none if it is no id or link."""
     kind = text_kind(source)
     if kind == "langfuse":

@@ -16,6 +16,8 @@ class Selection:
     Attributes:
         notes: How they were chosen, and each experiment that was skipped, with the reason.
         unverified: The name of a skipped experiment, trials aside, newer than the candidate.
+        unapproved: Why nobody has approved the baseline, and the next step that ends that.
+        by_date: Whether dates alone chose which of the two is the baseline.
         swapped: Whether the source listed them the other way round.
     """
 
@@ -23,6 +25,8 @@ class Selection:
     candidate: Experiment
     notes: tuple[str, ...] = ()
     unverified: str | None = None
+    unapproved: tuple[str, str] | None = None
+    by_date: bool = False
     swapped: bool = False
 
     @property

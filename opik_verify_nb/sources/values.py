@@ -1,5 +1,7 @@
 """JSON values as frame columns, the same way for every source."""
 
+import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
@@ -8,18 +10,77 @@ from typing import Any
 import msgspec
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api.extensions import ExtensionArray
 
+from opik_verify_nb.evidence.arrays import arrow
 from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.text import storable
 
 MAX_FIELDS = 1000
 
 _encode = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 
+# How PNG, JPEG, GIF and WebP files begin in base64. Some APIs send them with no `data:` prefix.
+_IMAGE_STARTS = ("iVBORw0KGg", "/9j/", "R0lGOD", "UklGR")
+_SHORTEST_IMAGE = 80
+_IMAGE_MARK = "|".join(("data:image/", *_IMAGE_STARTS))
+_IMAGE = re.compile(
+    rf"(?:data:image/[\w.+-]{{1,40}};base64,|(?<![\w+/,])(?={'|'.join(_IMAGE_STARTS)}))"
+    rf"([A-Za-z0-9+/]{{{_SHORTEST_IMAGE},}})={{0,2}}"
+)
+
 
 def as_text(value: Any) -> str | None:
     """Text as it is; anything else as JSON with sorted keys, so equal values give equal text."""
-    return value if value is None or isinstance(value, str) else _encode(value).decode()
+    if value is None or isinstance(value, str):
+        return storable(value)
+    try:
+        return _encode(value).decode()
+    except UnicodeEncodeError:
+        return _encode(storable(value)).decode()
+
+
+def content_text(value: Any) -> str | None:
+    """An input, an expected answer or an output as text: whole, but for inline images."""
+    text = as_text(value)
+    if text is None or len(text) < _SHORTEST_IMAGE:
+        return text
+    if ";base64," not in text and not any(map(text.__contains__, _IMAGE_STARTS)):
+        return text
+    return _IMAGE.sub(_image_label, text)
+
+
+def output_text(output: Any) -> str | None:
+    """What a task returned, without the `input` that an SDK stores beside it.
+
+    A mapping with one filled field gives that field. With more, such as text and tool calls, it
+    is kept whole. Only a run with no output at all gives None; an empty answer gives "".
+    """
+    if not isinstance(output, dict):
+        return content_text(output)
+    fields = {
+        name: value
+        for name, value in output.items()
+        if name != "input" and value is not None and not (isinstance(value, list) and not value)
+    }
+    return content_text(fields if len(fields) > 1 else next(iter(fields.values()), "")) or ""
+
+
+def without_images(texts: pd.Series) -> pd.Series:
+    """A text column with its inline images named as `content_text` names them."""
+    marked = pc.match_substring_regex(arrow(texts), _IMAGE_MARK).fill_null(False).to_numpy()
+    if not marked.any():
+        return texts
+    texts = texts.copy()
+    texts[marked] = [_IMAGE.sub(_image_label, text) for text in texts[marked]]
+    return texts
+
+
+def _image_label(image: re.Match[str]) -> str:
+    """The size, and a digest so that two images of one size still differ."""
+    kilobytes = max(1, round(len(image[1]) * 3 / 4 / 1000))
+    return f"[image, {kilobytes:,} KB]#{hashlib.sha256(image[1].encode()).hexdigest()[:12]}"
 
 
 def data_frame(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
@@ -35,7 +96,7 @@ def data_frame(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
         rows = [dict(_leaves(record, "", whole)) for record in records] if nested else records
         names = sorted(set(chain.from_iterable(rows)), key=str)
         if len(names) <= MAX_FIELDS:
-            columns = {str(name): _column([row.get(name) for row in rows]) for name in names}
+            columns = {storable(str(n)): _column([row.get(n) for row in rows]) for n in names}
             return pd.DataFrame(columns, index=pd.RangeIndex(len(rows)), copy=False)
         widths = Counter(str(name).partition(".")[0] for name in names)
         wide = {name for name, width in widths.items() if width > len(names) / len(widths)}
@@ -60,7 +121,10 @@ def _leaves(record: Mapping[str, Any], prefix: str, whole: set[str]) -> Iterator
 
 def text_array(texts: Sequence[str | None]) -> ExtensionArray:
     """Texts as a column. Arrow converts them several times faster than pandas."""
-    return pd.arrays.ArrowStringArray(pa.array(texts, pa.large_string()))
+    try:
+        return pd.arrays.ArrowStringArray(pa.array(texts, pa.large_string()))
+    except UnicodeEncodeError:
+        return text_array(storable(list(texts)))
 
 
 def _column(values: list[Any]) -> ExtensionArray:
