@@ -1,15 +1,19 @@
 """Where a policy file is, and its YAML in and out."""
 
-import io
+import codecs
+import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.files import write_whole
+from opik_verify_nb.evidence.files import write_whole, writing
+from opik_verify_nb.gate.yaml_edit import edit_yaml
 
 FILE_NAME = "opik-release-policy.yaml"
 MAX_BYTES = 128 * 2**20
+BOM = "\ufeff"
+_UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 def repository_root() -> Path:
@@ -59,71 +63,39 @@ def parse_document(content: bytes, name: str) -> Any:
     return {} if document is None else document
 
 
-def to_yaml(document: Mapping[str, Any], like: str = "") -> str:
-    """A document as YAML, with lists indented as they are in `like`."""
-    from ruamel.yaml import YAML
+def edit_document(
+    content: bytes, changes: Mapping[str, Any], removed: Collection[str], *, as_json: bool = False
+) -> str:
+    """A document with some top-level keys set or removed, and all else as it was written.
 
-    yaml, text = YAML(), io.StringIO()
-    yaml.width = 4096
-    yaml.representer.ignore_aliases = lambda _: True
-    yaml.representer.add_representer(
-        type(None), lambda writer, _: writer.represent_scalar("tag:yaml.org,2002:null", "null")
-    )
-    dashes = [line.index("-") for line in like.splitlines() if line.lstrip().startswith("- ")]
-    offset = dashes[0] if dashes else 2
-    yaml.indent(mapping=2, sequence=offset + 2, offset=offset)
-    yaml.dump(document, text)
-    return text.getvalue()
-
-
-def edit_document(content: bytes, changes: Mapping[str, Any], removed: Collection[str]) -> str:
-    """A document with some top-level keys set or removed, and its comments and order kept.
-
-    The parser ties a comment to the value above it, and loses it with that value. So the lines
-    of each changed key are replaced in the text, which is first put in the writer's own layout.
+    Comments, line ends and a byte order mark stay, as does any part of a changed value that is
+    still equal. A document that is JSON stays JSON; `as_json` makes JSON of one that is not.
     """
-    source = content.decode("utf-8-sig", errors="replace")
-    document = parse_document(content, "The policy file")
-    if not document:
-        # A file of comments alone parses to nothing, so they are carried over as text.
-        heading = "".join(f"{line}\n" for line in source.splitlines() if line.startswith("#"))
-        return heading + to_yaml(changes)
-    text = to_yaml(_key_by_key(document), like=source)
-    lines, document = text.splitlines(), parse_document(text.encode(), "The policy file")
-    starts = [document.lc.key(key)[0] for key in document]
-    parts = lines[: starts[0]]
-    for key, start, end in zip(document, starts, [*starts[1:], len(lines)], strict=True):
-        if key not in changes and key not in removed:
-            parts += lines[start:end]
-            continue
-        if key in changes:
-            first, *rest = to_yaml({key: changes[key]}, like=source).splitlines()
-            parts += [first + _remark(document, key, lines[start]), *rest]
-        parts += [line for line in lines[start + 1 : end] if line.lstrip()[:1] in ("", "#")]
-    added = {key: value for key, value in changes.items() if key not in document}
-    return "".join(f"{line}\n" for line in parts) + (to_yaml(added, like=source) if added else "")
+    old = parse_document(content, "The policy file")
+    kept = {key: value for key, value in old.items() if key not in removed}
+    new = json.loads(json.dumps(kept | dict(changes)))
+    source = content.decode(_UTF_16.get(content[:2], "utf-8"))
+    text = source.removeprefix(BOM)
+    is_json = bool(old) and _is_json(text)
+    if as_json and not is_json:
+        return json.dumps(new, indent=2, ensure_ascii=False) + "\n"
+    edited = source.removesuffix(text) + edit_yaml(text, old, new, as_json=is_json)
+    if parse_document(edited.encode(), "The edited policy") != new:
+        message = "The policy file uses YAML that cannot be edited without changing its meaning."
+        raise VerifyError("bad_policy", message, "Make this change in the file by hand.")
+    return edited
 
 
-def _key_by_key(document: Any) -> Any:
-    """The document in a style in which each key has lines of its own and refers to no other."""
-    document.fa.set_block_style()
-    for value in document.values():
-        if hasattr(value, "yaml_set_anchor"):
-            value.yaml_set_anchor(None)
-    return dict(document) if document.merge else document
-
-
-def _remark(document: Any, key: str, line: str) -> str:
-    """The comment at the end of a key's line, with the space before it."""
-    token = document.ca.items.get(key, [None] * 4)[2]
-    if token is None or not token.value.startswith("#"):
-        return ""
-    return line[len(line[: token.column].rstrip()) :]
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True
 
 
 def write_document(path: Path, text: str, overwrite: bool) -> Path:
-    """Write a policy whole or not at all."""
-    if path.exists() and not overwrite:
-        message = f"{path} exists already."
-        raise VerifyError("file_exists", message, "Pass `overwrite=True` to replace it.")
-    return write_whole(path, text.encode())
+    """Write a policy whole or not at all. An edit of a UTF-16 file is UTF-16 again."""
+    with writing(path):
+        mark = read_document(path)[:2] if text.startswith(BOM) and path.is_file() else b""
+    return write_whole(path, text.encode(_UTF_16.get(mark, "utf-8")), overwrite)

@@ -57,7 +57,8 @@ def test_encodings_and_line_ends_read_and_save_alike(repository, encoding, newli
     expected = policy_of(repository, WRITTEN)
     policy = policy_of(repository, WRITTEN.replace("\n", newline).encode(encoding))
     assert policy == expected
-    assert policy.changed(min_items=5).to_yaml() == WRITTEN + "min_items: 5\n"
+    saved = policy.changed(min_items=5).save(overwrite=True).read_bytes()
+    assert saved == (WRITTEN + "min_items: 5\n").replace("\n", newline).encode(encoding)
 
 
 @pytest.mark.parametrize("text", ["", "# nothing yet\n", "---\n", "{}"])
