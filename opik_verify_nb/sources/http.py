@@ -3,9 +3,9 @@
 No message quotes a reply or an underlying exception: either may hold the key.
 """
 
+import json
 import time
-import zlib
-from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -14,6 +14,8 @@ import msgspec
 import tenacity
 
 from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.text import storable
+from opik_verify_nb.sources import waiting
 from opik_verify_nb.sources.limits import check_limit
 
 ATTEMPTS = 3
@@ -30,14 +32,28 @@ _PASSING_FAULTS = {408, 429, 500, 502, 503, 504}
 T = TypeVar("T")
 
 
-class NotFound(VerifyError):
+class Rejected(VerifyError):
+    """A status that asking again would not change. A caller may know better what it means."""
+
+    status: int
+
+
+class NotFound(Rejected):
     """A 404, for the caller to explain."""
 
 
+class Overloaded(VerifyError):
+    """A time-out or a 5xx, as a request for too much gives. Asking for less may work."""
+
+
 class _Transient(Exception):
-    def __init__(self, what: str, asked_wait: str = ""):
-        self.what = what
+    def __init__(self, what: str, status: int | None = None, asked_wait: str = ""):
+        self.what, self.status = what, status
         self.asked_wait = int(asked_wait) if asked_wait.isdecimal() else 0
+
+    @property
+    def is_overload(self) -> bool:
+        return self.status not in (None, 429)
 
 
 def public_address(url: str) -> str:
@@ -52,108 +68,116 @@ def fetch(
     *,
     product: str,
     method: str = "GET",
-    patient: bool = True,
+    can_ask_less: bool = False,
     **request: Any,
 ) -> bytes:
-    """The body of a successful reply.
+    """The body of a successful reply. A wait for a rate limit is shown on stderr.
 
     Args:
         client: Carries the key and the TLS settings.
         url: An address on the configured server.
         product: `Opik` or `Langfuse`, for messages and their codes.
         method: Only requests that are safe to repeat belong here.
-        patient: False for a look-up that may be given up: one short try.
+        can_ask_less: Raise `Overloaded` at the first try, as the caller has a smaller request.
         **request: `params`, `json` and the like, as httpx takes them.
 
     Raises:
-        VerifyError: `<product>_unreachable`, `<product>_refused` or `unreadable_source`; for a
-            404, its subclass `NotFound`.
+        VerifyError: `<product>_unreachable`, `<product>_refused` or `unreadable_source`, as one
+            of the subclasses above where it fits.
     """
-    silence = SILENCE_SECONDS if patient else min(SILENCE_SECONDS, CONNECT_SECONDS)
+
+    def gives_up(state: tenacity.RetryCallState) -> bool:
+        fault = _fault_of(state)
+        late = fault.status != 429 and (state.seconds_since_start or 0) >= MAX_WAIT_SECONDS
+        return state.attempt_number >= ATTEMPTS or late or (can_ask_less and fault.is_overload)
+
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(_Transient),
-        stop=tenacity.stop_after_attempt(ATTEMPTS if patient else 1)
-        | tenacity.stop_after_delay(MAX_WAIT_SECONDS),
+        stop=gives_up,
         wait=_wait,
+        sleep=lambda seconds: waiting.pause(
+            seconds, f"Waiting {seconds:.0f} s for {product}'s rate limit"
+        ),
         reraise=True,
     )
     server = f"{product} at {public_address(str(httpx.URL(url).copy_with(raw_path=b'/')))}"
     try:
-        status, body = retrying(_attempt, client, method, url, silence, request)
+        status, body = retrying(_attempt, client, method, url, request)
     except _Transient as fault:
-        raise VerifyError(
+        raise (Overloaded if fault.is_overload else VerifyError)(
             f"{product.lower()}_unreachable",
             f"{server} {fault.what}.",
-            f"Check that {product} is running at that address, then try again.",
+            "Try again in a minute, when other programs are not using up the limit."
+            if fault.status == 429
+            else f"Check that {product} is running at that address, then try again.",
         ) from None
-    if status in (401, 403):
-        raise VerifyError(
-            f"{product.lower()}_refused",
-            f"{server} refused the credentials (HTTP {status}).",
-            f"Configure a {product} key that has access to these experiments.",
-        )
     if status >= 300:
-        raise (NotFound if status == 404 else VerifyError)(
-            "unreadable_source",
-            f"{server} answered a request with HTTP {status}.",
-            f"Check that the configured address is that of {product}'s API.",
-        )
+        raise _rejection(product, server, status)
     return body
 
 
 def decode(body: bytes | msgspec.Raw, shape: type[T], *, product: str) -> T:
     """A JSON reply as `shape`. Raises a `VerifyError` where it is cut or is something else."""
-    try:
-        return msgspec.json.decode(body, type=shape, strict=False)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        raise VerifyError(
+    with suppress(ValueError, msgspec.MsgspecError, RecursionError):
+        try:
+            return msgspec.json.decode(body, type=shape, strict=False)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:  # msgspec refuses half an emoji
+            valid = msgspec.json.encode(storable(json.loads(bytes(body))))
+            return msgspec.json.decode(valid, type=shape, strict=False)
+    raise VerifyError(
+        "unreadable_source",
+        f"{product} sent a reply that is broken, or is not from its API.",
+        f"Check that the configured address is that of {product}'s API, then try again.",
+    )
+
+
+def _rejection(product: str, server: str, status: int) -> Rejected:
+    if status in (401, 403):
+        error = Rejected(
+            f"{product.lower()}_refused",
+            f"{server} refused the credentials (HTTP {status}).",
+            f"Configure a key that has access to these experiments in {product}.",
+        )
+    else:
+        error = (NotFound if status == 404 else Rejected)(
             "unreadable_source",
-            f"{product} sent a reply that is broken, or is not from its API.",
-            f"Check that the configured address is that of {product}'s API, then try again.",
-        ) from None
+            f"{server} answered a request with HTTP {status}.",
+            f"Check that the configured address is that of {product}'s API.",
+        )
+    error.status = status
+    return error
 
 
 def _attempt(
-    client: httpx.Client, method: str, url: str, silence: float, request: dict[str, Any]
+    client: httpx.Client, method: str, url: str, request: dict[str, Any]
 ) -> tuple[int, bytes]:
-    deadline = time.monotonic() + silence * SILENCES_PER_REPLY
-    timeout = httpx.Timeout(silence, connect=CONNECT_SECONDS)
+    deadline = time.monotonic() + SILENCE_SECONDS * SILENCES_PER_REPLY
+    timeout = httpx.Timeout(SILENCE_SECONDS, connect=CONNECT_SECONDS)
+    chunks, size = [], 0
     try:
         with client.stream(method, url, timeout=timeout, **request) as reply:
-            if reply.status_code in _PASSING_FAULTS:
+            if (status := reply.status_code) in _PASSING_FAULTS:
                 wait = reply.headers.get("Retry-After") or reply.headers.get("RateLimit-Reset", "")
-                raise _Transient(f"could not serve a request (HTTP {reply.status_code})", wait)
-            if reply.headers.get("Content-Encoding") != "gzip" or reply.is_stream_consumed:
-                return reply.status_code, _gather(reply.iter_bytes(), deadline)
-            return reply.status_code, _unzip(_gather(reply.iter_raw(), deadline))
-    except httpx.TimeoutException:
-        raise _Transient("did not answer in time") from None
-    except (httpx.HTTPError, zlib.error) as fault:
+                raise _Transient(f"could not serve a request (HTTP {status})", status, wait)
+            for chunk in reply.iter_bytes():
+                chunks.append(chunk)
+                size += len(chunk)
+                check_limit("One reply of the server", size, MAX_REPLY_BYTES, "bytes")
+                if time.monotonic() > deadline:
+                    raise httpx.ReadTimeout("")
+            return status, b"".join(chunks)
+    except httpx.ReadTimeout:
+        raise _Transient("did not answer in time", 408) from None
+    except httpx.HTTPError as fault:
         raise _Transient(f"could not be reached or read ({type(fault).__name__})") from None
 
 
-def _gather(arriving: Iterator[bytes], deadline: float) -> bytes:
-    chunks, size = [], 0
-    for chunk in arriving:
-        chunks.append(chunk)
-        size += len(chunk)
-        _check_size(size)
-        if time.monotonic() > deadline:
-            raise _Transient("did not answer in time")
-    return b"".join(chunks)
-
-
-def _unzip(zipped: bytes) -> bytes:
-    """In one call, which runs beside other threads. httpx would wait for them at every chunk."""
-    body = zipped and zlib.decompress(zipped, wbits=31, bufsize=8 * len(zipped))
-    _check_size(len(body))
-    return body
-
-
-def _check_size(size: int) -> None:
-    check_limit("One reply of the server", size, MAX_REPLY_BYTES, "bytes")
+def _fault_of(state: tenacity.RetryCallState) -> Any:
+    return state.outcome and state.outcome.exception()
 
 
 def _wait(state: tenacity.RetryCallState) -> float:
-    asked = getattr(state.outcome and state.outcome.exception(), "asked_wait", 0)
+    asked = _fault_of(state).asked_wait
     return min(max(asked, FIRST_WAIT_SECONDS * state.attempt_number), MAX_WAIT_SECONDS)

@@ -1,53 +1,90 @@
-"""The frames of one live experiment, from the columns of its comparison."""
+"""Opik's records as an Experiment. The server and every offline form go this one way."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
-from opik_verify_nb.evidence.arrays import Ints
+from opik_verify_nb.evidence.build import build_experiment
 from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.evidence.schema import TEXT
+from opik_verify_nb.sources.opik.collect import Collected
 from opik_verify_nb.sources.opik.content import AS_STORED, item_content
 from opik_verify_nb.sources.opik.versions import Plan
 from opik_verify_nb.sources.opik.wire import Row, assertion_texts
-from opik_verify_nb.sources.values import as_text, text_array
+from opik_verify_nb.sources.values import as_text, data_frame, text_array
 
-POLICY_FIELDS = ("runs_per_item", "pass_threshold")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Items:
-    """Some rows as frames. Experiments that ran the same rows share them."""
-
-    rows: Sequence[Row]
-    content: pd.DataFrame
-    data: pd.DataFrame
-    tags: pd.DataFrame
-    declared: list[tuple[int, str]]
+_POLICY = ["runs_per_item", "pass_threshold"]
 
 
-def item_frames(rows: Sequence[Row]) -> Items:
+def assemble(
+    info: Info,
+    collected: Collected,
+    plan: Plan,
+    *,
+    trace_url: Callable[[pd.Series], pd.Series] | None = None,
+    latest: Sequence[Row] = (),
+) -> Experiment:
+    """The Experiment that some records hold.
+
+    Args:
+        info: The experiment's identity.
+        collected: Its items, runs and results.
+        plan: What it set out to do.
+        trace_url: Makes links from trace ids.
+        latest: The items as the suite's latest version has them, where that is another.
+
+    Raises:
+        VerifyError: Runs contradict each other.
+    """
+    rows, runs, checks = collected.rows, collected.runs, collected.checks
+    ids = pd.Series(text_array([row.id for row in rows]))
     content, data = item_content([row.data or {} for row in rows])
-    tags = [
-        (item, as_text(written))
-        for item, row in enumerate(rows)
-        for written in (row.tags, row.data and row.data.get("tags"))
-        if written
-    ]
-    return Items(
-        rows=rows,
-        content=content.assign(item_id=pd.array([row.id for row in rows], dtype=TEXT)),
-        data=_described(data, rows),
-        tags=pd.DataFrame(tags, columns=["item", "tags"]),
-        declared=[
-            (item, text)
-            for item, row in enumerate(rows)
-            if row.evaluators
-            for text in assertion_texts(row.evaluators)
-        ],
+    items = content.assign(item_id=ids, **_policies(info.name, ids, rows, runs, plan))
+    if collected.task_inputs is not None:
+        given = ids.map(collected.task_inputs).astype(TEXT).fillna(AS_STORED)
+        traced = runs["has_trace"].groupby(runs["item_id"]).any()
+        items["task_input"] = given.where(traced.reindex(ids, fill_value=False).to_numpy())
+    if plan.resumable and (replayed := _replayed(items, runs)).any():
+        info = info.with_notes(
+            f"{info.name} was resumed: {replayed.sum():,} of its runs had crashed or not "
+            "finished, and the runs that replaced them are judged."
+        )
+        runs = runs[~replayed]
+        checks = checks.assign(row=runs.index.get_indexer(checks["row"])).query("row >= 0")
+        runs = runs.reset_index(drop=True)
+    runs = runs.assign(
+        state_unknown=~runs["has_trace"],
+        duration_ms=runs["duration_ms"].where(runs["has_trace"]),
+        trace_url=trace_url(runs["trace_id"]) if trace_url else None,
     )
+    return build_experiment(
+        replace(
+            info,
+            subset=info.subset or plan.subset,
+            declared_checks=(*info.declared_checks, *(plan.assertions or ())),
+        ),
+        items=items,
+        runs=runs.drop(columns=["has_trace", *_POLICY]),
+        checks=checks,
+        data=_described(data, rows),
+        latest=_latest_fields(rows, latest) if latest else None,
+        tags=pd.DataFrame(
+            [(row.id, tags) for row in rows for tags in _written_tags(row)],
+            columns=["item_id", "tags"],
+        ),
+        declared=pd.DataFrame(
+            [(row.id, text) for row in rows for text in assertion_texts(row.evaluators)],
+            columns=["item_id", "check"],
+        ),
+    )
+
+
+def _written_tags(row: Row) -> list[str | None]:
+    """Opik's own tags on an item, and those in its data."""
+    return [as_text(tags) for tags in (row.tags, row.data and row.data.get("tags")) if tags]
 
 
 def _described(data: pd.DataFrame, rows: Sequence[Row]) -> pd.DataFrame:
@@ -59,40 +96,53 @@ def _described(data: pd.DataFrame, rows: Sequence[Row]) -> pd.DataFrame:
     return data.assign(**{name: text_array(texts)}).sort_index(axis=1)
 
 
-def declared_checks(items: Items, plan: Plan) -> pd.DataFrame:
-    everywhere = [(-1, text) for text in plan.assertions or ()]
-    return pd.DataFrame(everywhere + items.declared, columns=["item", "check"])
+def _latest_fields(rows: Sequence[Row], latest: Sequence[Row]) -> pd.DataFrame:
+    """For each of `rows`, its data fields in the latest version, with all its tags as `tags`."""
+    by_id = {row.id: row for row in latest}
+    now = [by_id.get(row.id) or Row(row.id) for row in rows]
+    _, fields = item_content([row.data or {} for row in now])
+    written = [{"tags": _all_tags(row)} for row in now]
+    return fields.assign(tags=data_frame(written).get("tags"))
 
 
-def task_inputs(runs: pd.DataFrame, kept: Ints, differing: dict[int, str]) -> pd.Series:
-    """Each item's `task_input`; missing where none of its traces is left to show it."""
-    texts = np.full(len(kept), None)
-    texts[runs["item"].to_numpy()[runs["has_trace"].to_numpy()]] = AS_STORED
-    texts[np.searchsorted(kept, list(differing))] = list(differing.values())
-    return pd.Series(texts, dtype=TEXT)
+def _all_tags(row: Row) -> list[str] | None:
+    in_data = (row.data or {}).get("tags") or []
+    listed = in_data if isinstance(in_data, list) else [in_data]
+    return [str(as_text(tag)) for tag in (*(row.tags or ()), *listed)] or None
 
 
-def item_policies(name: str, items: Items, runs: pd.DataFrame, plan: Plan) -> dict[str, np.ndarray]:
+def _policies(
+    name: str, ids: pd.Series, rows: Sequence[Row], runs: pd.DataFrame, plan: Plan
+) -> dict[str, pd.Series]:
     """Each item's execution policy: as stored on its runs, else the item's, else the plan's.
+
+    A resumed run carries the number of runs that remained, so the largest is the item's.
 
     Raises:
         VerifyError: Runs of one item disagree, so that no threshold can be trusted.
     """
-    item, policies = runs["item"].to_numpy(), {}
-    for field in POLICY_FIELDS:
-        stored = runs[field].to_numpy(float)
-        known = ~np.isnan(stored)
-        values = np.full(len(items.rows), np.nan)
-        values[item[known]] = stored[known]
-        if len(mixed := item[known & (values[item] != stored)]):
-            first = min(items.rows[position].id for position in mixed)
-            raise VerifyError(
-                "unreadable_source",
-                f"In {name}, the runs of item {first} carry different execution policies.",
-                "Run the suite again as a new experiment.",
-            )
-        for position in np.flatnonzero(np.isnan(values)).tolist():
-            own = getattr(items.rows[position].execution_policy, field, None)
-            values[position] = own or getattr(plan.policy, field, None) or np.nan
-        policies[field] = values
-    return policies
+    stored = runs.groupby("item_id")[_POLICY]
+    most = stored.max()
+    mixed = most.index[(most > stored.min()).any(axis=1)]
+    if len(mixed) and not plan.resumable:
+        raise VerifyError(
+            "unreadable_source",
+            f"In {name}, the runs of item {mixed[0]} carry different execution policies.",
+            "Run the suite again as a new experiment.",
+        )
+    most = most.reindex(ids).reset_index(drop=True).astype("Int64")
+    for field in _POLICY:
+        if most[field].hasnans:
+            planned = getattr(plan.policy, field, None) or None
+            own = [getattr(row.execution_policy, field, None) or planned for row in rows]
+            most[field] = most[field].fillna(pd.Series(own, dtype="Int64"))
+    return dict(most.items())
+
+
+def _replayed(items: pd.DataFrame, runs: pd.DataFrame) -> pd.Series:
+    """The runs that `evaluate_resume` made up for: an item's first without an output, as many
+    as it has too many. A run that gave an answer is never replaced."""
+    declared = runs["item_id"].map(items.set_index("item_id")["runs_per_item"]).astype(float)
+    surplus = runs.groupby("item_id")["item_id"].transform("size").astype(float) - declared
+    unfinished = runs["output"].isna() & runs["has_trace"]
+    return unfinished & (unfinished.groupby(runs["item_id"]).cumsum() <= surplus)

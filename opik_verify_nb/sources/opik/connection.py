@@ -4,7 +4,6 @@ import configparser
 import os
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
@@ -18,6 +17,7 @@ from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.sources.http import NotFound, decode, fetch, public_address
 from opik_verify_nb.sources.opik.links import Links, pasted_place
 from opik_verify_nb.sources.opik.wire import Page, Record, Workspace
+from opik_verify_nb.sources.waiting import Background
 
 THREADS = 8
 LIST_SIZE = 100
@@ -41,7 +41,7 @@ class Server:
     workspace: str
     project: str
     has_key: bool
-    pool: ThreadPoolExecutor
+    pool: Background
     _url: str
     _http: httpx.Client
 
@@ -54,7 +54,7 @@ class Server:
     def glance(self, path: str, shape: type[T], **request: Any) -> T | None:
         """Like `read`, for what a verdict can do without: None on any fault."""
         with suppress(VerifyError):
-            return self.read(path, shape, patient=False, **request)
+            return self.read(path, shape, **request)
         return None
 
     def listing(self, path: str, shape: type[Page[T]], **params: Any) -> Iterator[T]:
@@ -115,15 +115,12 @@ def connect(client: Any = None) -> Iterator[Server]:
             stack.enter_context(http)
         if config.is_cloud_installation and not config.api_key:
             raise VerifyError("opik_not_configured", "Opik is not configured.", _CONFIGURE)
-        pool = ThreadPoolExecutor(THREADS, thread_name_prefix="opik-verify")
-        # After a fault or Ctrl-C, nobody waits for requests whose answers no longer matter.
-        stack.callback(pool.shutdown, wait=False, cancel_futures=True)
         yield Server(
             address=public_address(config.url_override),
             workspace=config.workspace,
             project=config.project_name,
             has_key=bool(config.api_key),
-            pool=pool,
+            pool=stack.enter_context(Background(THREADS)),
             _url=config.url_override.rstrip("/"),
             _http=http,
         )

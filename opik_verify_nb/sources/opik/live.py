@@ -9,8 +9,8 @@ from typing import Any
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
-from opik_verify_nb.sources.opik import assemble, traces
-from opik_verify_nb.sources.opik.columns import Columns
+from opik_verify_nb.sources.opik import traces
+from opik_verify_nb.sources.opik.collect import Collector
 from opik_verify_nb.sources.opik.connection import Server, connect, short_read
 from opik_verify_nb.sources.opik.links import Links, could_be_id, experiment_ids
 from opik_verify_nb.sources.opik.pages import Pages, still_running
@@ -97,25 +97,24 @@ def _read_group(
     pages = Pages(server, records)
     history = read_history(server, records[0])
     plans = {record.id: plan_of(record, history) for record in records}
-    columns = Columns(plans, compare_inputs=not all(p.version_is_sure for p in plans.values()))
+    collector = Collector(plans, compare_inputs=not all(p.version_is_sure for p in plans.values()))
     judges: dict[str, list[Future[set[str]]]] = {}
     for page in pages:
         for record in records:
             if not judges.get(record.id):
                 judges[record.id] = _ask_for_judges(server, record, page)
-        columns.add(page)
+        collector.add(page)
 
     # These answers arrive while the frames are built.
     afterwards = [server.pool.submit(server.record, record.id) for record in records]
-    shared: dict[bytes, assemble.Items] = {}
     read = {
         record.id: Reading(server, record, plans[record.id], links.result(), task_only).experiment(
-            columns.rows, columns.sides[record.id], shared
+            collector.collected(record.id)
         )
         for record in records
     }
     for record, after in zip(records, afterwards, strict=True):
-        _check_totals(record, after.result(), read[record.id], columns.repeated)
+        _check_totals(record, after.result(), read[record.id], collector.repeated)
         models = {model for asked in judges.get(record.id, ()) for model in asked.result()}
         if models:
             info = replace(read[record.id].info, judge_model=", ".join(sorted(models)))

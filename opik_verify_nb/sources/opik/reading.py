@@ -1,6 +1,6 @@
 """One live Experiment, once its pages are in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -11,16 +11,17 @@ from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
 from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.evidence.schema import TEXT
-from opik_verify_nb.sources.opik import assemble, traces
-from opik_verify_nb.sources.opik.columns import Side
+from opik_verify_nb.sources.opik import traces
+from opik_verify_nb.sources.opik.assemble import assemble
+from opik_verify_nb.sources.opik.collect import Collected
 from opik_verify_nb.sources.opik.connection import Server
+from opik_verify_nb.sources.opik.facts import CRASHED
 from opik_verify_nb.sources.opik.links import Links
 from opik_verify_nb.sources.opik.versions import Plan, config_of
 from opik_verify_nb.sources.opik.wire import Record, Row
 from opik_verify_nb.sources.values import as_text
 
 ERROR_LOOKUPS = 24
-CRASHED = "The task ended with no output."
 
 
 @dataclass(frozen=True)
@@ -33,38 +34,20 @@ class Reading:
     links: Links
     task_only: bool
 
-    def experiment(
-        self, rows: list[Row], side: Side, shared: dict[bytes, assemble.Items]
-    ) -> Experiment:
-        name = self.record.label
-        runs, checks = side.frames()
-        kept, runs["item"] = np.unique(runs["item"].to_numpy(), return_inverse=True)
-        if kept.tobytes() not in shared:
-            shared[kept.tobytes()] = assemble.item_frames([rows[position] for position in kept])
-        items = shared[kept.tobytes()]
-        item_columns = items.content.assign(
-            task_input=assemble.task_inputs(runs, kept, side.task_inputs),
-            **assemble.item_policies(name, items, runs, self.plan),
-        )
+    def experiment(self, collected: Collected) -> Experiment:
+        runs = collected.runs
         project_id = self._project_id(runs)
-        if project_id:
-            runs["trace_url"] = self.links.trace_prefix(project_id) + runs["trace_id"]
         if self.task_only:
-            runs = traces.with_task_figures(self.server, name, project_id, runs)
+            runs = traces.with_task_figures(self.server, self.record.label, project_id, runs)
         silent = runs["output"].isna().to_numpy() & runs["has_trace"].to_numpy()
         if silent.any():
-            runs["error"] = self._errors(runs, checks, silent)
-        runs["state_unknown"] = ~runs.pop("has_trace").to_numpy()
-        for field in assemble.POLICY_FIELDS:
-            del runs[field]
-        return build_experiment(
-            self._info(project_id, self._gaps(items), int(runs["state_unknown"].sum())),
-            items=item_columns,
-            runs=runs,
-            checks=checks,
-            data=items.data,
-            tags=items.tags,
-            declared=assemble.declared_checks(items, self.plan),
+            runs["error"] = self._errors(runs, collected.checks, silent)
+        prefix = self.links.trace_prefix(project_id) if project_id else None
+        return assemble(
+            self._info(project_id, self._gaps(collected), int((~runs["has_trace"]).sum())),
+            replace(collected, runs=runs),
+            self.plan,
+            trace_url=(lambda ids: prefix + ids) if prefix else None,
         )
 
     def _project_id(self, runs: pd.DataFrame) -> str | None:
@@ -97,7 +80,7 @@ class Reading:
                 errors[row] = traces.error_text(asked[id].result()) or errors[row]
         return pd.Series(errors, dtype=TEXT)
 
-    def _gaps(self, items: assemble.Items) -> tuple[Gap, ...]:
+    def _gaps(self, items: Collected) -> tuple[Gap, ...]:
         named, gaps = {"name": self.record.label}, []
         if self.plan.assertions is None:
             gaps.append(Gap(Fact.CHECKS, Remedy.RUN_CURRENT_VERSION, named))

@@ -29,12 +29,16 @@ class Plan:
         items_total: How many items, unless it ran a subset of unknown size.
         assertions: The suite-level assertions; None where they could not be read.
         policy: For runs that carry no policy of their own.
+        resumable: Whether `evaluate_resume` may have made up for runs that did not finish.
+        subset: Whether it records that it ran chosen items only.
         version_is_sure: False where the items may have read otherwise when they were run.
     """
 
     items_total: int | None = None
     assertions: tuple[str, ...] | None = ()
     policy: ExecutionPolicy | None = None
+    resumable: bool = False
+    subset: bool = False
     version_is_sure: bool = False
 
 
@@ -81,6 +85,8 @@ def plan_of(record: Record, history: list[Version]) -> Plan:
     return Plan(
         items_total=total and min(total, resume.nb_samples or total),
         policy=ExecutionPolicy(resume.default_runs_per_item, resume.default_runs_per_item),
+        resumable=resume.resumable,
+        subset=bool(subset or resume.nb_samples),
         version_is_sure=record.dataset_version_id is not None,
     )
 

@@ -126,6 +126,9 @@ class Run(Struct, Generic[T], gc=False):
     execution_policy: ExecutionPolicy | None = None
     assertion_results: tuple[AssertionResult, ...] | None = None
     feedback_scores: tuple[Score, ...] | None = None
+    # Not in Opik's rows. A reader that has the run's trace at hand fills them in.
+    crash: str | None = None
+    unpriced: bool = False
 
 
 class Row(Struct, Generic[T], gc=False):
@@ -146,8 +149,15 @@ class ErrorInfo(Struct):
 
 
 class Trace(Struct):
+    name: str | None = None
+    duration: float | None = None
+    total_estimated_cost: float | None = None
     project_id: str | None = None
     error_info: ErrorInfo | None = None
+
+
+class Usage(Struct, gc=False):
+    total_tokens: float | None = None
 
 
 class Span(Struct, gc=False):
@@ -158,5 +168,6 @@ class Span(Struct, gc=False):
     tags: tuple[str, ...] | None = None
     error_info: ErrorInfo | None = None
     model: str | None = None
+    usage: Usage | None = None
     duration: float | None = None
     total_estimated_cost: float | None = None

@@ -1,7 +1,7 @@
 """Pages of rows into Arrow columns, so that no Python object per run outlives its page."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from operator import attrgetter
 from typing import Any
@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from opik_verify_nb.evidence.arrays import Ints
 from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.sources.http import decode
 from opik_verify_nb.sources.opik.content import AS_STORED, answer_text, task_input
@@ -24,15 +23,19 @@ from opik_verify_nb.sources.opik.wire import (
     Score,
 )
 
+OWN = ""  # the `experiment_id` of every run, where the rows hold one experiment
+
 _STRING = pa.large_string()
 _NO_POLICY = ExecutionPolicy()
 _RUNS = pa.schema(
     {
-        "item": pa.int64(),
+        "item_id": _STRING,
         "trace_id": _STRING,
         "output": _STRING,
         "duration_ms": pa.float64(),
         "cost": pa.float64(),
+        "error": _STRING,
+        "unpriced": pa.bool_(),
         "has_trace": pa.bool_(),
         "runs_per_item": pa.int64(),
         "pass_threshold": pa.int64(),
@@ -50,66 +53,91 @@ _CHECKS = pa.schema(
 )
 
 
+@dataclass(frozen=True, kw_only=True)
+class Collected:
+    """One experiment's records, ready for `assemble`.
+
+    Attributes:
+        rows: The items, without their runs. One that no run names was not run.
+        runs: A row per run, with the columns of `_RUNS`. An item's runs are oldest first.
+        checks: A row per result. `row` is a label in the index of `runs`.
+        task_inputs: By item id, what a task was given that is not the item as stored. None if
+            the source does not show what tasks were given.
+    """
+
+    rows: Sequence[Row]
+    runs: pd.DataFrame
+    checks: pd.DataFrame
+    task_inputs: Mapping[str, str] | None
+
+
+def collect(rows: Sequence[Row], *, inputs_seen: bool = False) -> Collected:
+    """The rows of one experiment, whose `experiment_items` it empties.
+
+    Args:
+        rows: The items. Every run has `OWN` as its `experiment_id`, and "" for no trace id.
+        inputs_seen: Whether each run's `input` is what its task was really given.
+    """
+    collector = Collector([OWN], compare_inputs=inputs_seen)
+    collector.add(rows)
+    found = collector.collected(OWN)
+    task_inputs = found.task_inputs if inputs_seen else None
+    return replace(found, rows=list(collector.rows.values()), task_inputs=task_inputs)
+
+
 @dataclass
-class Side:
-    """One experiment's runs so far. `item` is a position in `Columns.rows`."""
+class _Tables:
+    """One experiment's runs so far."""
 
     runs: list[pa.Table] = field(default_factory=lambda: [_RUNS.empty_table()])
     checks: list[pa.Table] = field(default_factory=lambda: [_CHECKS.empty_table()])
     count: int = 0
-    task_inputs: dict[int, str] = field(default_factory=dict)  # only where not `AS_STORED`
-
-    def frames(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The runs, and their checks."""
-        runs, checks = (
-            pa.concat_tables(pages).to_pandas(types_mapper={_STRING: TEXT}.get, use_threads=False)
-            for pages in (self.runs, self.checks)
-        )
-        return runs, checks
+    task_inputs: dict[str, str] = field(default_factory=dict)
 
 
-class Columns:
-    """Collects the pages of one comparison.
+class Collector:
+    """Takes the pages of one comparison of any number of experiments.
 
     Attributes:
-        rows: The items, without their runs.
-        sides: The runs of each experiment, by its id.
+        rows: The items by id, without their runs.
         repeated: Whether an item came in more than one row.
     """
 
     def __init__(self, experiment_ids: Iterable[str], *, compare_inputs: bool):
-        self.rows: list[Row] = []
-        self.sides = {id: Side() for id in experiment_ids}
+        self.rows: dict[str, Row] = {}
         self.repeated = False
-        self._positions: dict[str, int] = {}
+        self._tables = {id: _Tables() for id in experiment_ids}
         self._compare_inputs = compare_inputs
 
     def add(self, page: Sequence[Row]) -> None:
-        positions = [self._place(row) for row in page]
-        if self._compare_inputs or not all(row.data for row in page):
-            for item, row in zip(positions, page, strict=True):
-                self._add_inputs(item, row)
+        for row in page:
+            self.repeated |= row.id in self.rows
+            self.rows.setdefault(row.id, row)
+            if self._compare_inputs or not row.data:
+                self._add_inputs(row)
         # Opik gives runs no order and no number. Trace ids begin with the time.
         runs = [run for row in page for run in sorted(row.experiment_items, key=_trace_id)]
-        items = np.repeat(positions, [len(row.experiment_items) for row in page])
-        for id, side in self.sides.items():
+        items = [row.id for row in page for _ in row.experiment_items]
+        for id, tables in self._tables.items():
             is_own = [run.experiment_id == id for run in runs]
             own = list(compress(runs, is_own))
-            side.runs.append(_run_table(items[np.array(is_own, bool)], own))
-            side.checks.extend(_check_tables(own, side.count))
-            side.count += len(own)
+            tables.runs.append(_run_table(list(compress(items, is_own)), own))
+            tables.checks.extend(_check_tables(own, tables.count))
+            tables.count += len(own)
         for row in page:
             row.experiment_items = ()
 
-    def _place(self, row: Row) -> int:
-        position = self._positions.setdefault(row.id, len(self.rows))
-        if position == len(self.rows):
-            self.rows.append(row)
-        else:
-            self.repeated = True
-        return position
+    def collected(self, experiment_id: str) -> Collected:
+        """One experiment's runs, and the items that it ran."""
+        tables = self._tables[experiment_id]
+        runs, checks = (
+            pa.concat_tables(pages).to_pandas(types_mapper={_STRING: TEXT}.get, use_threads=False)
+            for pages in (tables.runs, tables.checks)
+        )
+        rows = [self.rows[id] for id in runs["item_id"].unique().tolist()]
+        return Collected(rows=rows, runs=runs, checks=checks, task_inputs=tables.task_inputs)
 
-    def _add_inputs(self, item: int, row: Row) -> None:
+    def _add_inputs(self, row: Row) -> None:
         # Neighbours mostly have the same input, which is then looked at once.
         written, text = NO_INPUT, AS_STORED
         for run in (
@@ -124,8 +152,8 @@ class Columns:
                 # An item that is not in this version has no data, but its tags must still count.
                 row.data = row.data or {name: given[name] for name in given if name != "id"}
                 text = task_input(row.data, given)
-            if text != AS_STORED and (side := self.sides.get(run.experiment_id)):
-                side.task_inputs[item] = min(text, side.task_inputs.get(item, text))
+            if text != AS_STORED and (tables := self._tables.get(run.experiment_id)):
+                tables.task_inputs[row.id] = min(text, tables.task_inputs.get(row.id, text))
 
 
 _trace_id = attrgetter("trace_id")
@@ -136,20 +164,23 @@ def _table(schema: pa.Schema, *columns: Any) -> pa.Table:
     return pa.Table.from_arrays(arrays, schema=schema)
 
 
-def _run_table(items: Ints, runs: list[Run]) -> pa.Table:
+def _run_table(items: list[str], runs: list[Run]) -> pa.Table:
     policies = [run.execution_policy or _NO_POLICY for run in runs]
     return _table(
         _RUNS,
         items,
-        [run.trace_id for run in runs],
+        [run.trace_id or None for run in runs],
         [
             run.output.output if type(run.output) is Answer else answer_text(run.output)
             for run in runs
         ],
         [run.duration for run in runs],
         [run.total_estimated_cost for run in runs],
+        [run.crash for run in runs],
+        [run.unpriced for run in runs],
+        # Cached rows give a deleted trace a duration of 0.
         [
-            run.output is not None or run.duration is not None or run.input != NO_INPUT
+            run.output is not None or bool(run.duration or run.crash) or run.input != NO_INPUT
             for run in runs
         ],
         [policy.runs_per_item for policy in policies],
