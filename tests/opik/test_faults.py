@@ -51,7 +51,7 @@ def fault(id):
         (lambda page: Reply(200, json.dumps(page).encode()[:-40]), "unreadable_source"),
         (
             lambda page: Reply(200, gzip.compress(b"{}" * 99)[:-9], {"Content-Encoding": "gzip"}),
-            "opik_unreachable",
+            "unreadable_source",
         ),
         (lambda page: Reply(200, {}), "unreadable_source"),
         (lambda page: Reply(200, page | {"content": [{"id": 7}]}), "unreadable_source"),

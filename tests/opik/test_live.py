@@ -6,8 +6,8 @@ import pytest
 
 import opik_verify_nb as ov
 from opik_verify_nb.sources.opik import pages, reading, traces
-from opik_verify_nb.sources.opik.content import answer_text
 from opik_verify_nb.sources.opik.live import read_experiments
+from opik_verify_nb.sources.values import output_text
 from tests.standins.opik_store import evaluators
 
 
@@ -58,8 +58,9 @@ def test_an_item_keeps_all_its_content(server):
         2,
     ]
     assert list(read.data) == ["description", "meta.lang", "tags", "text"]
-    assert read.tags.to_numpy().tolist() == [[0, "billing"], [0, "safety"]]
-    assert read.declared.to_numpy().tolist() == [[-1, "Is correct"], [0, "Is short"]]
+    assert read.tags.to_numpy().tolist() == [[first["id"], "billing"], [first["id"], "safety"]]
+    assert read.declared.to_numpy().tolist() == [[first["id"], "Is short"]]
+    assert read.info.declared_checks == ("Is correct",)
     assert read.info.config == {"prompts": {"system": "Be kind"}, "model": "m"}
     assert (read.info.items_total, read.info.suite_version) == (2, "v1")
 
@@ -82,7 +83,7 @@ def test_the_output_is_the_answer_alone(server, output, text):
     id = server.add_suite(items=1).add_experiment("run", {0: "J"})
     server.traces_of(id)[0]["output"] = output
     (run,) = ov.load(id).runs.itertuples()
-    assert run.output == answer_text(output) == text
+    assert run.output == output_text(output) == text
     assert pd.isna(run.error)
 
 
@@ -91,7 +92,8 @@ def test_the_servers_order_of_runs_changes_nothing(server):
     first, second = ov.load(id), ov.load(id)
     pd.testing.assert_frame_equal(first.runs, second.runs)
     pd.testing.assert_frame_equal(first.checks, second.checks)
-    assert first.runs.query("item == 1 and output == 'A good answer'")["run"].tolist() == [2]
+    second_item = first.runs[first.runs["item_id"] == first.items["item_id"][1]]
+    assert second_item.query("output == 'A good answer'")["run"].tolist() == [2]
 
 
 @pytest.mark.parametrize("cap", [None, 40])

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.sources.http import decode
-from opik_verify_nb.sources.opik.content import AS_STORED, answer_text, task_input
+from opik_verify_nb.sources.opik.content import AS_STORED, task_input
 from opik_verify_nb.sources.opik.wire import (
     NO_INPUT,
     Answer,
@@ -22,6 +22,7 @@ from opik_verify_nb.sources.opik.wire import (
     Run,
     Score,
 )
+from opik_verify_nb.sources.values import content_text, output_text
 
 OWN = ""  # the `experiment_id` of every run, where the rows hold one experiment
 
@@ -171,7 +172,9 @@ def _run_table(items: list[str], runs: list[Run]) -> pa.Table:
         items,
         [run.trace_id or None for run in runs],
         [
-            run.output.output if type(run.output) is Answer else answer_text(run.output)
+            content_text(run.output.output)
+            if type(run.output) is Answer
+            else output_text(run.output)
             for run in runs
         ],
         [run.duration for run in runs],

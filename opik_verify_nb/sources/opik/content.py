@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from opik_verify_nb.sources.values import as_text, data_frame, text_array
+from opik_verify_nb.sources.values import content_text, data_frame, text_array
 
 INPUT_FIELDS = ("input", "question", "user_input", "query", "prompt")
 EXPECTED_FIELDS = ("expected_output", "expected", "expected_answer", "reference", "ground_truth")
@@ -22,7 +22,7 @@ def item_content(contents: Sequence[Mapping[str, Any]]) -> tuple[pd.DataFrame, p
         rest = dict(content)
         given = _take(rest, INPUT_FIELDS)
         expected.append(_take(rest, EXPECTED_FIELDS))
-        inputs.append(as_text(rest or None) if given is None else given)
+        inputs.append(content_text(rest or None) if given is None else given)
         others.append(rest)
     columns = {"input": text_array(inputs), "expected": text_array(expected)}
     return pd.DataFrame(columns, copy=False), data_frame(others)
@@ -31,23 +31,8 @@ def item_content(contents: Sequence[Mapping[str, Any]]) -> tuple[pd.DataFrame, p
 def _take(content: dict[str, Any], names: tuple[str, ...]) -> str | None:
     for name in names:
         if content.get(name) is not None:
-            return as_text(content.pop(name))
+            return content_text(content.pop(name))
     return None
-
-
-def answer_text(output: Any) -> str | None:
-    """The task's answer, without the input that the SDK stores beside it.
-
-    Only a run with no output at all gives None; a task that returned nothing gives "".
-    """
-    if not isinstance(output, dict):
-        return as_text(output)
-    if "output" in output:
-        answer = output["output"]
-    else:
-        rest = {name: value for name, value in output.items() if name != "input"}
-        answer = rest if len(rest) > 1 else next(iter(rest.values()), None)
-    return as_text(answer) or ""
 
 
 def task_input(stored: Mapping[str, Any], given: Any) -> str:
@@ -64,7 +49,7 @@ def task_input(stored: Mapping[str, Any], given: Any) -> str:
         for name, value in stored.items()
         if name not in _NOT_GIVEN and not _holds(given.get(name), value)
     }
-    return str(as_text(other)) if other else AS_STORED
+    return str(content_text(other)) if other else AS_STORED
 
 
 # The SDK keeps data fields with these names from the task.

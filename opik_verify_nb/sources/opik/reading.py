@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.arrays import Mask
-from opik_verify_nb.evidence.build import build_experiment
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
 from opik_verify_nb.evidence.info import Info
@@ -18,7 +17,7 @@ from opik_verify_nb.sources.opik.connection import Server
 from opik_verify_nb.sources.opik.facts import CRASHED
 from opik_verify_nb.sources.opik.links import Links
 from opik_verify_nb.sources.opik.versions import Plan, config_of
-from opik_verify_nb.sources.opik.wire import Record, Row
+from opik_verify_nb.sources.opik.wire import Record
 from opik_verify_nb.sources.values import as_text
 
 ERROR_LOOKUPS = 24

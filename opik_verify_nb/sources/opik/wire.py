@@ -110,10 +110,11 @@ class Score(Struct, gc=False):
     category_name: str | None = None
 
 
-class Answer(Struct, gc=False):
+class Answer(Struct, gc=False, forbid_unknown_fields=True):
     """The usual output. Decoding it as this skips the copy of the input beside it."""
 
     output: str
+    input: Raw = NO_INPUT
 
 
 class Run(Struct, Generic[T], gc=False):

@@ -1,20 +1,18 @@
 """Rows into an Experiment by the live reader's own steps, so that every form agrees with it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import msgspec
-import numpy as np
 import pandas as pd
 
-from opik_verify_nb.evidence.build import build_experiment
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
 from opik_verify_nb.evidence.info import Info
-from opik_verify_nb.evidence.schema import TEXT
-from opik_verify_nb.sources.opik import assemble
-from opik_verify_nb.sources.opik.columns import Columns
+from opik_verify_nb.sources.opik.assemble import assemble
+from opik_verify_nb.sources.opik.collect import collect
 from opik_verify_nb.sources.opik.versions import Plan
 from opik_verify_nb.sources.opik.wire import Row
 
@@ -49,34 +47,17 @@ def rows_experiment(
         raise VerifyError(
             "unreadable_source", f"{info.name} holds no item.", "Run or export it again."
         )
-    columns = Columns([OWN], compare_inputs=inputs_seen)
-    columns.add(sorted(rows, key=lambda row: row.id, reverse=True))  # the server's order
-    side = columns.sides[OWN]
-    runs, checks = side.frames()
-    items = assemble.item_frames(columns.rows)
-    content = items.content.assign(**assemble.item_policies(info.name, items, runs, plan or Plan()))
-    if inputs_seen:
-        content["task_input"] = assemble.task_inputs(
-            runs, np.arange(len(content)), side.task_inputs
-        )
-    runs["trace_id"] = runs["trace_id"].replace("", pd.NA)
-    if trace_url:
-        runs["trace_url"] = trace_url(runs["trace_id"])
-    if errors:
-        item_ids = pd.Series(content["item_id"].array.take(runs["item"].to_numpy()))
-        runs["error"] = runs["trace_id"].fillna(item_ids).map(errors).astype(TEXT)
-    runs["state_unknown"] = ~runs.pop("has_trace").to_numpy()
-    if content["pass_threshold"].hasnans and not info.gap(Fact.THRESHOLDS):
-        info = info.with_gaps(Gap(Fact.THRESHOLDS, Remedy.SUPPLY_SUITE_OR_THRESHOLD))
-    return build_experiment(
-        info.with_gaps(Gap(Fact.ITEM_TAGS, Remedy.SUPPLY_ITEM_TAGS, lost=False)),
-        items=content,
-        runs=runs.drop(columns=list(assemble.POLICY_FIELDS)),
-        checks=checks,
-        data=items.data,
-        tags=items.tags,
-        declared=assemble.declared_checks(items, plan or Plan()),
+    for row in rows:
+        for run in row.experiment_items:
+            run.crash = (errors or {}).get(run.trace_id or row.id)
+    experiment = assemble(
+        info, collect(rows, inputs_seen=inputs_seen), plan or Plan(), trace_url=trace_url
     )
+    info = experiment.info
+    if experiment.items["pass_threshold"].hasnans and not info.gap(Fact.THRESHOLDS):
+        info = info.with_gaps(Gap(Fact.THRESHOLDS, Remedy.SUPPLY_SUITE_OR_THRESHOLD))
+    gap = Gap(Fact.ITEM_TAGS, Remedy.SUPPLY_ITEM_TAGS, lost=False)
+    return replace(experiment, info=info.with_gaps(gap))
 
 
 def without_id(data: Mapping[str, Any] | None) -> dict[str, Any]:
