@@ -158,7 +158,7 @@ def _experiment(suite: list[dict[str, Any]], status: str, side: int) -> Experime
             trace_id = f"{experiment_id}-{len(runs):03}"
             runs.append(
                 {
-                    "item": position,
+                    "item_id": item["item_id"],
                     "run": run,
                     "output": output,
                     "duration_ms": round(duration * (story.slowdown if side else 1)),
@@ -171,15 +171,15 @@ def _experiment(suite: list[dict[str, Any]], status: str, side: int) -> Experime
     if side:
         items.loc[items["item_id"].isin(story.edited), "expected"] += " Plus members are exempt."
     fields = ("category", "channel", "plan")
-    declared = [(n, check) for n, item in enumerate(suite) for check in item["assertions"]]
+    declared = [(item["item_id"], check) for item in suite for check in item["assertions"]]
     return build_experiment(
         _info(experiment_id, side, len(suite)),
         items=items,
         runs=pd.DataFrame(runs),
         checks=pd.DataFrame(checks),
         data=data_frame([{name: item[name] for name in fields} for item in suite]),
-        tags=pd.DataFrame({"item": items.index, "tags": items["tags"]}),
-        declared=pd.DataFrame(declared, columns=["item", "check"]),
+        tags=items[["item_id", "tags"]],
+        declared=pd.DataFrame(declared, columns=["item_id", "check"]),
     )
 
 

@@ -1,27 +1,23 @@
-"""From whatever the user holds to Experiments."""
+"""From whatever the user holds to an Experiment."""
 
-import os
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
-from opik_verify_nb.evidence.files import user_path
-from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
-from opik_verify_nb.sources.forms import read_form
-from opik_verify_nb.sources.opik import links as opik_links
-from opik_verify_nb.sources.opik_offline.recognise import is_sdk, is_suite, result_files
+from opik_verify_nb.sources.item_data import with_data, with_unrun_items
+from opik_verify_nb.sources.item_ids import with_ids_from
+from opik_verify_nb.sources.options import Columns, Options
+from opik_verify_nb.sources.opik_offline.recognise import is_suite
+from opik_verify_nb.sources.overrides import with_identity, with_threshold
+from opik_verify_nb.sources.registry import is_folder, is_langfuse_object, read
 from opik_verify_nb.sources.selection import pick
-from opik_verify_nb.sources.supplied import with_identity, with_threshold
-from opik_verify_nb.sources.tables.table import read_item_table
-
-_FILE_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xls", ".xlsx")
 
 
 def load(
     source: Any,
-    columns: Mapping[str, str] | None = None,
+    columns: Columns | None = None,
     pass_threshold: int | None = None,
     *,
     data: Any = None,
@@ -43,9 +39,12 @@ def load(
         source: A file, a folder of `opik export`, a DataFrame, an Experiment, an experiment's id
             or URL, or an SDK's result.
         columns: A table's own headers by our names, such as `{"item_id": "question"}`.
+            `item_id` may be a list. On any other source it names `input`, `expected` or data
+            fields, which then identify the items.
         pass_threshold: How many runs of an item must pass; it replaces every item's own.
         data: A table, file or Experiment whose item data and tags are joined by item id; or an
             Opik suite or dataset, or its `get_items()`. For a Langfuse result, its dataset.
+            Items that it lists and a table lacks are missing results.
         client: The SDK client whose server and key to use.
         task_only: What duration and cost cover in Opik. By default the task, without the judge,
             where the source shows it. True insists on that; False takes whole traces.
@@ -60,19 +59,18 @@ def load(
     Raises:
         VerifyError: The source cannot be read, or holds more than one experiment.
     """
-    if _is_langfuse(source):
-        experiment = _read_langfuse(source, data)
-    else:
-        found = read(source, columns=columns, client=client, task_only=task_only)
-        # In a folder a name always picks, lest another experiment be read under that name.
-        picks = len(found) > 1 or (name is not None and _is_folder(source))
-        experiment = pick(found, name, experiment_id) if picks else found[0]
-        if data is not None:
-            from opik_verify_nb.sources.opik_offline.restore import with_suite
-
-            experiment = with_suite(experiment, _read_items(data, columns or {}, client))
-    if pass_threshold is not None:
-        experiment = with_threshold(experiment, pass_threshold)
+    options = Options(
+        columns=columns or {},
+        pass_threshold=pass_threshold,
+        data=data,
+        client=client,
+        task_only=task_only,
+    )
+    found = read(source, options)
+    # In a folder a name always picks, lest another experiment be read under that name.
+    picks = len(found) > 1 or (name is not None and is_folder(source))
+    experiment = pick(found, name, experiment_id) if picks else found[0]
+    experiment = apply_options(experiment, read_data(options) if joins_data(source) else None, options)
     if name is not None:
         experiment = replace(experiment, info=replace(experiment.info, name=name))
     return with_identity(
@@ -86,142 +84,44 @@ def load(
     )
 
 
-def read(
-    source: Any,
-    *,
-    columns: Mapping[str, str] | None = None,
-    client: Any = None,
-    task_only: bool | None = None,
-) -> tuple[Experiment, ...]:
-    """Every experiment that a source holds: two for a compare URL or a comparison's export.
-
-    Raises:
-        VerifyError: The source cannot be read.
-    """
-    if isinstance(source, Experiment):
-        return (source,)
-    if _is_langfuse(source):
-        return (_read_langfuse(source, None),)
-    if is_sdk(source, "Experiment"):
-        source = source.id
-    if stored := _read_stored(source, client, task_only):
-        return stored
-    if not isinstance(columns or {}, Mapping):
-        raise VerifyError(
-            "bad_option", "columns is not a mapping.", 'Write columns={"item_id": "question"}.'
-        )
-    mapped = {str(ours): str(theirs) for ours, theirs in (columns or {}).items()}
-    return read_form(_as_path(source), mapped, task_only=task_only)
+def joins_data(source: Any) -> bool:
+    """Whether `data=` is joined after reading. A Langfuse result's reader takes it itself."""
+    return not is_langfuse_object(source)
 
 
-def text_kind(source: Any) -> Literal["langfuse", "opik", "address", "name"] | None:
-    """What text that is no existing path stands for: a product's experiments, or anything else."""
-    # Unlike `Path.exists`, this answers for text that is too long to be a path.
-    if not isinstance(source, str) or os.path.exists(os.path.expanduser(source)):  # noqa: PTH110, PTH111
+def read_data(options: Options) -> Experiment | None:
+    """The items in `data=`, if it was given."""
+    data = options.data
+    if data is None:
         return None
-    from opik_verify_nb.sources.langfuse import links as langfuse_links
-
-    if langfuse_links.experiment_ids(source) is not None:
-        return "langfuse"
-    if opik_links.experiment_ids(source) is not None:
-        return "opik"
-    return "address" if "://" in source else "name"
-
-
-def is_suite_name(source: Any, in_project: bool = False) -> bool:
-    """Whether it is a suite's name, and not a file that is missing.
-
-    A suite often shares its name with a folder of code, which is no source of results. Where the
-    folder holds results, only `in_project` says that the suite is meant.
-    """
-    if not isinstance(source, str) or source.lower().endswith(_FILE_ENDINGS):
-        return False
-    if (kind := text_kind(source)) is not None:
-        return kind == "name"
-    path = user_path(source)
-    if path.name != source or not path.is_dir():
-        return False
-    tables = (file for file in path.glob("*") if file.suffix.lower() in _FILE_ENDINGS)
-    return in_project or not (any(tables) or result_files(path))
-
-
-def loads_in_parallel(source: Any) -> bool:
-    """Whether it is a file that Arrow parses, without the interpreter lock. JSON holds it."""
-    path = os.path.expanduser(source) if isinstance(source, str | os.PathLike) else ""  # noqa: PTH111
-    return os.path.isfile(path) and not path.lower().endswith((".json", ".jsonl"))  # noqa: PTH113
-
-
-def is_one_opik_experiment(source: Any) -> bool:
-    return text_kind(source) == "opik" and len(opik_links.experiment_ids(source) or ()) == 1
-
-
-def _read_stored(source: Any, client: Any, task_only: bool | None) -> tuple[Experiment, ...]:
-    """The experiments on a server that `source` names; none if it is no id or link."""
-    kind = text_kind(source)
-    if kind == "langfuse":
-        from opik_verify_nb.sources.langfuse import stored
-
-        return tuple(stored.read_experiments([source], client=client))
-    if kind == "opik":
-        from opik_verify_nb.sources.opik import live
-
-        return tuple(live.read_experiments([source], client=client, task_only=task_only))
-    if kind == "address":
-        # An address may hold a key, so it is not quoted.
-        raise VerifyError(
-            "unreadable_source",
-            "The address names no Opik or Langfuse experiment.",
-            "Copy the address of the experiment's own page, or pass a downloaded file's path.",
-        )
-    return ()
-
-
-def _is_langfuse(source: Any) -> bool:
-    return type(source).__module__.startswith("langfuse")
-
-
-def _read_langfuse(result: Any, dataset: Any) -> Experiment:
-    from opik_verify_nb.sources.langfuse.result import read_result
-
-    return read_result(result, dataset=dataset)
-
-
-def _read_items(data: Any, columns: Mapping[str, str], client: Any) -> Experiment:
-    if isinstance(data, Experiment):
-        return data
-    if _is_langfuse(data):
+    if is_langfuse_object(data):
         message = "A Langfuse dataset is `data` only for the result of `run_experiment`."
         raise VerifyError("bad_option", message, "Leave `data` out.")
     if is_suite(data):
         from opik_verify_nb.sources.opik_offline.suite import read_suite
 
         return read_suite(data)
-
-    def read_items(sheet: Any, _: Mapping[str, str]) -> Experiment:
-        # The mapping was written for the results; it applies here where it fits.
-        fitting = {ours: theirs for ours, theirs in columns.items() if theirs in sheet.frame}
-        items = read_item_table(sheet, fitting)
-        if "data.tags" not in sheet.frame or "tags" in sheet.frame:
-            return items
-        # What a suite's `to_json()` writes, which is the items' data alone.
-        gap = Gap(Fact.ITEM_TAGS, Remedy.ADD_TAGS_COLUMN, lost=False)
-        return replace(items, info=items.info.with_gaps(gap))
-
-    found = _read_stored(data, client, False) or read_form(_as_path(data), columns, read_items)
+    found = read(data, replace(options, data=None, task_only=False, items_only=True))
     return found[0] if len(found) == 1 else pick(found, None, None)
 
 
-def _is_folder(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike) and os.path.isdir(_as_path(source))  # noqa: PTH112
+def apply_options(experiment: Experiment, suite: Experiment | None, options: Options) -> Experiment:
+    """The experiment with `suite`, which is `data=` as read, and the caller's ids and threshold."""
+    fields = options.columns.get("item_id")
+    if suite is not None:
+        if experiment.info.private_ids or suite.info.private_ids:
+            # One of them no longer has the source's own ids to join by.
+            experiment, suite = with_ids_from(experiment, fields), with_ids_from(suite, fields)
+        experiment = _joined(experiment, suite)
+    experiment = with_ids_from(experiment, fields)
+    if options.pass_threshold is not None:
+        experiment = with_threshold(experiment, options.pass_threshold)
+    return experiment
 
 
-def _as_path(source: Any) -> Any:
-    if isinstance(source, str) and (not source.strip() or "\n" in source or "\0" in source):
-        raise VerifyError(
-            "unreadable_source",
-            "The source is text that is empty or is no path.",
-            "Pass the path of the file, not its content.",
-        )
-    if isinstance(source, str | os.PathLike):
-        return user_path(source)
-    return source
+def _joined(experiment: Experiment, suite: Experiment) -> Experiment:
+    if experiment.info.source == "table":
+        return with_data(with_unrun_items(experiment, suite), suite)
+    from opik_verify_nb.sources.opik_offline.restore import with_suite
+
+    return with_suite(experiment, suite)

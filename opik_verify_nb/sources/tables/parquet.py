@@ -14,12 +14,12 @@ from opik_verify_nb.sources.limits import MAX_BYTES, MAX_ROWS, check_limit
 from opik_verify_nb.sources.tables.sheet import Sheet, frame_sheet
 
 
-def open_parquet(content: bytes, path: Path) -> tuple[Experiment] | Sheet:
+def open_parquet(content: bytes, path: Path) -> Experiment | Sheet:
     """The experiment that `save` wrote, or else the file's cells."""
     try:
         file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
         if is_saved(file.metadata):
-            return (restore_experiment(content, path),)
+            return restore_experiment(content, path)
         check_limit(path.name, file.metadata.num_rows, MAX_ROWS, "rows")
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         size = sum(group.total_byte_size for group in groups)

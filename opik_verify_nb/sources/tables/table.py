@@ -58,8 +58,14 @@ def read_item_table(sheet: Sheet, columns: Mapping[str, str]) -> Experiment:
 
     Without a tags column it does not say that the items have none, so it has that loss.
     """
-    layout = find_layout(sheet.label, list(sheet.frame), columns)
+    # The mapping was written for the results; it applies here where it fits.
+    fitting = {ours: theirs for ours, theirs in columns.items() if theirs in sheet.frame}
+    layout = find_layout(sheet.label, list(sheet.frame), fitting)
     items = _experiment(sheet, layout)
+    if "data.tags" in sheet.frame and "tags" not in sheet.frame:
+        # What a suite's `to_json()` writes, which is the items' data alone.
+        gap = Gap(Fact.ITEM_TAGS, Remedy.ADD_TAGS_COLUMN, lost=False)
+        return replace(items, info=items.info.with_gaps(gap))
     if _tag_headers(layout):
         return items
     return replace(items, info=items.info.with_gaps(Gap(Fact.TAGS, Remedy.ADD_TAGS_COLUMN)))

@@ -1,9 +1,6 @@
-"""What the user supplies because the source does not record it."""
+"""What `data=` adds to an experiment: its items' data and tags, and the items that never ran."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Integral
-from typing import Any
 
 import pandas as pd
 
@@ -11,45 +8,8 @@ from opik_verify_nb.evidence.arrays import positions, take, truth
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.gaps import Fact
-from opik_verify_nb.evidence.info import Info
-from opik_verify_nb.evidence.keyed import as_lists
+from opik_verify_nb.evidence.keyed import as_lists, id_type
 from opik_verify_nb.evidence.schema import DATA, TEXT
-
-
-def with_threshold(experiment: Experiment, threshold: int) -> Experiment:
-    """The experiment with one pass threshold for every item."""
-    whole = isinstance(threshold, Integral) and not isinstance(threshold, bool)
-    if not whole or not 1 <= threshold < 2**31:
-        raise VerifyError(
-            "bad_option",
-            f"pass_threshold is {threshold!r}, but it counts the runs of an item that must pass.",
-            "Give a whole number, 1 or more; a score's pass mark goes in the policy's evaluators.",
-        )
-    thresholds = pd.Series(threshold, index=experiment.items.index, dtype="Int64")
-    return replace(
-        experiment,
-        items=experiment.items.assign(pass_threshold=thresholds),
-        info=experiment.info.without_gaps(Fact.THRESHOLDS),
-    )
-
-
-def with_identity(
-    experiment: Experiment, evaluator_versions: Mapping[str, str] | None, **facts: Any
-) -> Experiment:
-    """The experiment with the `Info` fields in `facts` filled in; the same object if none is."""
-    info = experiment.info
-    given: dict[str, Any] = {key: str(value) for key, value in facts.items() if value is not None}
-    for key, value in given.items():
-        _check_agrees(info, key.replace("suite", "dataset"), getattr(info, key), value)
-    if not isinstance(evaluator_versions or {}, Mapping):
-        step = 'Write evaluator_versions={"correct": "2"}.'
-        raise VerifyError("bad_option", "evaluator_versions is not a mapping.", step)
-    if evaluator_versions:
-        versions = {str(name): str(version) for name, version in evaluator_versions.items()}
-        for name, version in versions.items():
-            _check_agrees(info, f"version of {name!r}", info.evaluator_versions.get(name), version)
-        given["evaluator_versions"] = {**info.evaluator_versions, **versions}
-    return replace(experiment, info=replace(info, **given)) if given else experiment
 
 
 def with_data(experiment: Experiment, suite: Experiment) -> Experiment:
@@ -99,6 +59,32 @@ def with_data(experiment: Experiment, suite: Experiment) -> Experiment:
     return replace(experiment, info=info, items=items)
 
 
+def with_unrun_items(experiment: Experiment, suite: Experiment) -> Experiment:
+    """The experiment with each item of `suite` that it lacks, as an item with no runs.
+
+    A table holds only the items that ran, so nothing else shows that it was cut short.
+    """
+    own, listed = (each.items["item_id"].astype(TEXT) for each in (experiment, suite))
+    unrun = listed[positions(listed, own) < 0]
+    # With no id in common it is another suite, which `with_data` refuses.
+    if len(unrun) in (0, len(listed)):
+        return experiment
+    ids = id_type(pd.concat([own, unrun]))
+    every = pd.Series(ids.categories, dtype=ids)
+    rows = positions(every, own)
+    items = pd.DataFrame({name: take(column, rows) for name, column in experiment.items.items()})
+    return replace(
+        experiment,
+        items=items.assign(
+            item_id=every,
+            tags=as_lists(experiment.tags.astype({"item_id": ids}), "tag"),
+            declared_checks=as_lists(experiment.declared.astype({"item_id": ids}), "check"),
+        ),
+        runs=experiment.runs.astype({"item_id": ids}),
+        checks=experiment.checks.astype({"item_id": ids}),
+    )
+
+
 def _filled(own: pd.Series, joined: pd.Series) -> pd.Series:
     gaps = truth(own.isna() & joined.notna())
     if not gaps.any():
@@ -109,12 +95,3 @@ def _filled(own: pd.Series, joined: pd.Series) -> pd.Series:
         numeric = own.dtype.kind in "if" and joined.dtype.kind in "if"
         own, joined = (column.astype("Float64" if numeric else TEXT) for column in (own, joined))
     return own.mask(gaps, joined)
-
-
-def _check_agrees(info: Info, what: str, recorded: str | None, given: str) -> None:
-    if recorded is not None and recorded != given:
-        raise VerifyError(
-            "bad_option",
-            f"{info.name} records its {what} as {recorded!r}, not {given!r}.",
-            "Leave that argument out, or load the experiment that you meant.",
-        )
