@@ -1,29 +1,18 @@
 """From two sources and a policy to a verdict."""
 
-from collections.abc import Iterable, Iterator, Mapping, ValuesView
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, ValuesView
 from dataclasses import replace
 from typing import Any
 
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.pair import pair_up
 from opik_verify_nb.gate.case.policy import CasePolicy
 from opik_verify_nb.gate.decision import Caveat, Decision, block, decide
 from opik_verify_nb.gate.policies import PolicyLike, read_policy
 from opik_verify_nb.sources.cases import as_cases
-from opik_verify_nb.sources.load import (
-    is_one_opik_experiment,
-    is_suite_name,
-    load,
-    loads_in_parallel,
-    read,
-)
-from opik_verify_nb.sources.selection import Selection, order_pair
+from opik_verify_nb.sources.options import Columns, Options
+from opik_verify_nb.sources.sides import choose, load_all
 from opik_verify_nb.verdict import Verdict
-
-# More at once would mainly cost memory.
-_FILES_AT_ONCE = 2
 
 
 def verify(
@@ -36,9 +25,9 @@ def verify(
     *,
     project: str | None = None,
     client: Any = None,
-    columns: Mapping[str, str] | None = None,
+    columns: Columns | None = None,
     pass_threshold: int | None = None,
-    task_only: bool = False,
+    task_only: bool | None = None,
     data: Any = None,
 ) -> Verdict:
     """Apply a policy to two experiments. A fault gives a `blocked` verdict, not an exception.
@@ -60,20 +49,26 @@ def verify(
         data: As in `load`, for every source.
     """
     case = Decision(redact=bool(redact))
-    options: dict[str, Any] = {"client": client, "columns": columns, "task_only": task_only}
     reruns = [_listed(baseline_reruns), _listed(candidate_reruns)]
     try:
         applied = read_policy(policy)
         case = replace(
             case, policy=applied, redact=applied.redacts if redact is None else case.redact
         )
+        options = Options(
+            columns=columns or {},
+            pass_threshold=pass_threshold,
+            data=data,
+            client=client,
+            task_only=task_only,
+        )
         if candidate is None:
-            chosen = _choose(baseline, project, applied.baseline_run_id, options)
+            chosen = choose(baseline, options, project=project, baseline_id=applied.baseline_run_id)
             baseline, candidate = chosen.baseline, chosen.candidate
             caveat = Caveat(*chosen.doubt) if chosen.doubt else None
             case = replace(case, context=chosen.notes, caveat=caveat)
         sources = [baseline, candidate, *reruns[0], *reruns[1]]
-        loaded = _load_all(sources, options | {"pass_threshold": pass_threshold, "data": data})
+        loaded = load_all(sources, options)
     except VerifyError as error:
         return Verdict(block(case, error))
     if isinstance(applied, CasePolicy):
@@ -102,48 +97,3 @@ def _listed(sources: Any) -> list[Any]:
     if isinstance(sources, list | tuple | set | Iterator | ValuesView):
         return list(sources)
     return [] if sources is None else [sources]
-
-
-def _choose(
-    source: Any, project: str | None, pinned: str | None, options: Mapping[str, Any]
-) -> Selection:
-    """The two experiments that one argument stands for."""
-    if not is_suite_name(source, in_project=project is not None):
-        return order_pair(read(source, **options), pinned)
-    from opik_verify_nb.sources.opik.suite import choose_pair
-
-    client, task_only = options["client"], options["task_only"]
-    return choose_pair(
-        source, project=project, baseline_id=pinned, client=client, task_only=task_only
-    )
-
-
-def _load_all(sources: list[Any], options: Mapping[str, Any]) -> list[Experiment]:
-    """Load each source. Those on an Opik server are read in one pass, and tables side by side."""
-    read_once: dict[int, Any] = {id(source): source for source in sources}
-    live = {key: source for key, source in read_once.items() if is_one_opik_experiment(source)}
-    if live:
-        from opik_verify_nb.sources.opik.live import read_experiments
-
-        client, task_only = options["client"], options["task_only"]
-        found = read_experiments(list(live.values()), client=client, task_only=task_only)
-        read_once |= dict(zip(live, found, strict=True))
-
-    def load_one(source: Any) -> Experiment:
-        return load(source, **options)
-
-    # One object passed twice must come out as one experiment, so that it is seen as the same.
-    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
-        files = {
-            key: pool.submit(load_one, s) for key, s in read_once.items() if loads_in_parallel(s)
-        }
-        loaded = {
-            key: files[key].result() if key in files else load_one(source)
-            for key, source in read_once.items()
-        }
-    experiments = [loaded[id(source)] for source in sources]
-    if len({e.info.judge_model for e in experiments} - {None}) < 2:
-        return experiments
-    from opik_verify_nb.sources.opik.live import align_judges
-
-    return align_judges(experiments)

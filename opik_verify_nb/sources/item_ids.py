@@ -10,8 +10,8 @@ from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.keyed import id_type, in_key_order
 from opik_verify_nb.evidence.schema import TEXT
+from opik_verify_nb.sources.opik.content import EXPECTED_FIELDS, INPUT_FIELDS
 from opik_verify_nb.sources.options import column_names
-from opik_verify_nb.sources.values import EXPECTED_FIELDS, INPUT_FIELDS
 
 _CONTENT = ("input", "expected")
 

@@ -1,15 +1,15 @@
 """From whatever the user holds to an Experiment."""
 
-from dataclasses import replace
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.sources.item_data import with_data, with_unrun_items
 from opik_verify_nb.sources.item_ids import with_ids_from
-from opik_verify_nb.sources.options import Columns, Options
 from opik_verify_nb.sources.opik_offline.recognise import is_suite
+from opik_verify_nb.sources.options import Columns, Options
 from opik_verify_nb.sources.overrides import with_identity, with_threshold
 from opik_verify_nb.sources.registry import is_folder, is_langfuse_object, read
 from opik_verify_nb.sources.selection import pick
@@ -70,7 +70,9 @@ def load(
     # In a folder a name always picks, lest another experiment be read under that name.
     picks = len(found) > 1 or (name is not None and is_folder(source))
     experiment = pick(found, name, experiment_id) if picks else found[0]
-    experiment = apply_options(experiment, read_data(options) if joins_data(source) else None, options)
+    experiment = apply_options(
+        experiment, read_data(options) if joins_data(source) else None, options
+    )
     if name is not None:
         experiment = replace(experiment, info=replace(experiment.info, name=name))
     return with_identity(

@@ -162,14 +162,18 @@ def _read_table(sheet: Sheet, options: Options) -> Experiments:
 SOURCES = (
     Source(_is_a(Experiment), lambda experiment, _: [experiment]),
     Source(is_langfuse_object, _read_langfuse_result),
-    Source(_is_on_langfuse, lambda value, options: _read_langfuse([value], options), _read_langfuse),
+    Source(
+        _is_on_langfuse, lambda value, options: _read_langfuse([value], options), _read_langfuse
+    ),
     Source(_is_on_opik, lambda value, options: _read_opik([value], options), _read_opik),
     Source(is_address, _refuse_address),
     Source(is_folder, _read_folder),
     Source(_is_a(str, os.PathLike), _read_file),
     Source(_is_a(pd.DataFrame), lambda frame, options: read(frame_sheet(frame), options)),
     Source(_is_a(JsonFile), _read_opik_json),
-    Source(_is_a(JsonFile), lambda file, options: read(records_sheet(file.values, file.path), options)),
+    Source(
+        _is_a(JsonFile), lambda file, options: read(records_sheet(file.values, file.path), options)
+    ),
     Source(_is_a(Sheet), lambda sheet, options: opik_offline.from_sheet(sheet, options.columns)),
     Source(_is_a(Sheet), _read_table),
     Source(_is_a(object), lambda value, _: opik_offline.from_object(value)),

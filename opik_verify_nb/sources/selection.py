@@ -91,7 +91,7 @@ def order_pair(
                 "unreviewed_baseline",
                 f"The policy pins the baseline {baseline_id}, which is not one of the source's "
                 f"{_counted(found)}.",
-                f"Verify against {baseline_id}, or set `baseline_run_id` to the id of one of these.",
+                f"Verify against {baseline_id}, or set `baseline_run_id` to one of their ids.",
             )
         return as_given(named[0], second if named[0] is first else first)
 

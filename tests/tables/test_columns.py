@@ -29,7 +29,7 @@ def test_a_table_becomes_items_runs_and_checks(read, tmp_path):
     assert values(checks["passed"]) == [None, False, None, True, None, None]
     assert values(checks["value"]) == [0.25, None, 1, None, None, None]
     assert values(checks["reason"]) == [None, "wrong", None, "fine", None, "no answer"]
-    assert experiment.declared.values.tolist() == [[-1, "passed"]]
+    assert experiment.info.declared_checks == ("passed",)
     assert experiment.name == "results"
     assert experiment.info.path == str((tmp_path / "results.dat").resolve())
 
@@ -37,7 +37,7 @@ def test_a_table_becomes_items_runs_and_checks(read, tmp_path):
 def test_with_scores_alone_the_reason_explains_them_and_nothing_is_declared(read):
     experiment = read("id,score.BLEU,reason\na,0.5,close\n")
     assert experiment.checks[["check", "reason"]].values.tolist() == [["BLEU", "close"]]
-    assert experiment.declared.empty
+    assert experiment.info.declared_checks == ()
 
 
 def test_ids_are_text(read):

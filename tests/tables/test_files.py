@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 import json
 import subprocess
@@ -8,7 +9,7 @@ import pandas as pd
 import pytest
 
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.sources import forms
+from opik_verify_nb.sources import files
 from opik_verify_nb.sources.load import load
 from opik_verify_nb.sources.tables import delimited, sheet
 from tests.tables.compare import assert_same_frames, values
@@ -53,6 +54,8 @@ SAVED = {
     "semicolons and decimal commas": TABLE.to_csv(index=False, sep=";", decimal=","),
     "a separator hint": "sep=;\n" + TABLE.to_csv(index=False, sep=";"),
     "bom and crlf": ("\ufeff" + CSV).replace("\n", "\r\n"),
+    "Excel's CSV": CSV.encode("cp1252"),
+    "Excel's Unicode text": TABLE.to_csv(index=False, sep="\t").encode("utf-16"),
     "all quoted": TABLE.to_csv(index=False, quoting=csv.QUOTE_ALL),
     "index column": TABLE.to_csv(),
     "upper-case headers": TABLE.rename(columns=str.upper).to_csv(index=False),
@@ -141,8 +144,7 @@ def test_other_numbers_settle_which_mark_is_decimal(read):
         ('id,passed,output\na,1,5" nail\nb,1,"open\nc,0,x\n', "row 3: a quoted cell is not"),
         ("id,passed,output\na,1,one,two\n", "row 2 has 4 cells, but the header has 3"),
         ("id,passed,cost\na,1,0.5\nb,1", "ends in the middle of row 3"),
-        ("id,passed\ncafé,1\n".encode("cp1252"), "not UTF-8"),
-        (CSV.encode("utf-16"), "not UTF-8"),
+        (gzip.compress(CSV.encode()), "is not text"),
         ('{"id": "a", "passed": true}\n{"id": "b", "pas', "line 2: this is not valid JSON"),
         ('{"id": "a", "passed": true}\n[1]\n', "row 2 is not a JSON object"),
         ('{"id": "a", "passed": true, "x": ' + "[" * 60 + "]" * 60 + "}", "levels of nesting"),
@@ -177,7 +179,7 @@ def test_size_and_rows_are_limited(read, monkeypatch):
     monkeypatch.setattr(sheet, "MAX_ROWS", 2)
     with pytest.raises(VerifyError, match="more than 2 rows"):
         read(CSV)
-    monkeypatch.setattr(forms, "MAX_BYTES", 100)
+    monkeypatch.setattr(files, "MAX_BYTES", 100)
     with pytest.raises(VerifyError, match="more than 100 bytes"):
         read(CSV)
 

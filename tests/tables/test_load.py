@@ -43,8 +43,9 @@ def test_data_is_joined_by_id(lossy, form, tmp_path):
     suite.to_csv(tmp_path / "suite.csv")
     data = {"frame": suite, "file": tmp_path / "suite.csv"}
     experiment = load(lossy, data=data.get(form, load(suite.assign(passed=True))))
-    assert experiment.data.to_dict("list") == {"level": [1, 2], "plan": ["plus", "free"]}
-    assert tags_of(experiment) == [("a", "old"), ("b", "old"), ("b", "safety")]
+    assert experiment.data.to_dict("list") == {"level": [1, 2, 9], "plan": ["plus", "free", "free"]}
+    assert tags_of(experiment) == [("a", "old"), ("b", "old"), ("b", "safety"), ("z", "x")]
+    assert values(experiment.runs["item_id"]) == ["a", "b"]
     assert list(experiment.info.losses) == ["thresholds"]
 
 
@@ -80,7 +81,7 @@ def test_what_a_source_records_cannot_be_contradicted(lossy):
 
 
 def test_a_source_of_two_experiments_is_refused(lossy, monkeypatch):
-    monkeypatch.setattr(loading, "read_form", lambda *_, **__: (lossy, lossy))
+    monkeypatch.setattr(loading, "read", lambda *_, **__: (lossy, lossy))
     with pytest.raises(VerifyError, match="holds 2 experiments"):
         load(pd.DataFrame())
 

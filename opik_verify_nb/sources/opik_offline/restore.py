@@ -14,11 +14,11 @@ from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
 from opik_verify_nb.evidence.pair import EXECUTION, SIDES, pair_up
 from opik_verify_nb.evidence.schema import DATA, TEXT
+from opik_verify_nb.sources.item_data import with_data
 from opik_verify_nb.sources.opik.content import AS_STORED, task_input
 from opik_verify_nb.sources.opik_offline import report, result, ui
 from opik_verify_nb.sources.opik_offline.suite import SOURCE as SUITE
 from opik_verify_nb.sources.opik_offline.ui_values import as_cells
-from opik_verify_nb.sources.supplied import with_data
 
 _ASK_FOR_SUITE = (
     Remedy.SUPPLY_SUITE,
