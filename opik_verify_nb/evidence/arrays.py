@@ -55,3 +55,8 @@ def distinct(keys: Ints) -> Ints:
         return np.flatnonzero(seen)
     ordered = np.sort(keys, kind="stable")
     return ordered[np.diff(ordered, prepend=-1) != 0]
+
+
+def as_text_column(column: pd.Series) -> pd.Series:
+    """A column as text. For a few ids among many categories it is far quicker than `astype`."""
+    return text_column(arrow(column)).set_axis(column.index).rename(column.name)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from opik_verify_nb.evidence.arrays import Ints, arrow
 from opik_verify_nb.evidence.experiment import Experiment
-from opik_verify_nb.evidence.memo import memo
+from opik_verify_nb.evidence.keyed import lookup
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.schema import TEXT
 
@@ -38,7 +38,6 @@ def digest(pair: Pair) -> str:
     return whole.hexdigest()
 
 
-@memo
 def _of(experiment: Experiment) -> bytes:
     hashed = hashlib.sha256()
     for table in _tables(experiment):
@@ -54,15 +53,20 @@ def _tables(experiment: Experiment) -> Iterator[pa.Table]:
     items, runs, checks = experiment.items, experiment.runs, experiment.checks
     counts = [_whole(items[name], 0) for name in ("runs_per_item", "pass_threshold")]
     yield _table(*counts, *(items[name] for name in ("item_id", "input", "expected")))
-    for frame, name in ((experiment.tags, "tag"), (experiment.declared, "check")):
-        yield _sorted(_whole(frame["item"]), frame[name])
+    tags, declared = experiment.tags, experiment.declared
+    yield _sorted(_places(tags), tags["tag"])
+    common = pd.Series(experiment.info.declared_checks, dtype=TEXT)
+    places = np.append(np.full(len(common), -1), _places(declared))
+    yield _sorted(places, pd.concat([common, declared["check"]]))
 
     names = checks["check"].cat.remove_unused_categories().cat
     ordered = sorted(names.categories)
     yield _table(pd.Series(ordered, dtype=TEXT))
     check = pd.Index(ordered).get_indexer(names.categories)[names.codes].astype(np.int64)
     outcome = check * 4 + _whole(checks["passed"], 2)
-    value, row = _bits(checks["value"]), checks["row"].to_numpy()
+    value = _bits(checks["value"])
+    numbered = runs[["item_id", "run"]].assign(row=np.arange(len(runs)))
+    row = lookup(numbered, "row", checks, ["item_id", "run"]).to_numpy(np.int64)
 
     # Runs have no name that survives a shuffle, so each is known by a mix of its own results.
     results: Words = np.zeros(len(runs), np.uint64)
@@ -73,7 +77,7 @@ def _tables(experiment: Experiment) -> Iterator[pa.Table]:
     for fact in facts:
         results = _mix(results ^ fact)
     # The item leads the key, so rows that came in item order are nearly sorted already.
-    item = _whole(runs["item"])
+    item = _places(runs)
     key = item << 36 | (results >> 28).view(np.int64)
     yield _sorted(key, results, *facts, runs["output"], runs["error"])
     rank = pd.factorize(key, sort=True)[0]
@@ -106,6 +110,11 @@ def _blocks(column: pa.ChunkedArray) -> Iterator[memoryview | pa.Buffer]:
         if len(chunk):
             ends = np.frombuffer(chunk.buffers()[1], np.int64)[chunk.offset :]
             yield chunk.buffers()[2][int(ends[0]) : int(ends[len(chunk)])]
+
+
+def _places(frame: pd.DataFrame) -> Ints:
+    """Each row's item by its place among the sorted ids."""
+    return frame["item_id"].array.codes.astype(np.int64)
 
 
 def _whole(column: pd.Series, missing: int = -1) -> Ints:

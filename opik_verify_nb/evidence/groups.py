@@ -5,11 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from opik_verify_nb.evidence.arrays import Ints, Mask
-from opik_verify_nb.evidence.comparison import Comparison
-from opik_verify_nb.evidence.memo import memo
+from opik_verify_nb.evidence.keyed import count_by_item, lookup
+from opik_verify_nb.evidence.outcomes import is_scored, passing
 from opik_verify_nb.evidence.pair import Pair
-from opik_verify_nb.evidence.results import PASS
 from opik_verify_nb.evidence.schema import TEXT
 
 NO_VALUE = "(none)"
@@ -17,13 +15,15 @@ NO_VALUE = "(none)"
 
 @dataclass(frozen=True, eq=False)
 class Groups:
-    """Memberships: `item[i]` is in `group[i]`, a row of `keys`. An item may be in several.
+    """Which items are in which groups. An item may be in several.
 
-    `keys` has a text column per field. The items that lack a field have a missing value there.
+    Attributes:
+        members: One row per `item_id` and `group`; per `check` too, where groups hold checks.
+        keys: One row per group, indexed by `group`, with a text column per field. The items that
+            lack a field have a missing value there.
     """
 
-    item: Ints
-    group: Ints
+    members: pd.DataFrame
     keys: pd.DataFrame
 
     def labels(self, named: bool = False) -> pd.Series:
@@ -36,68 +36,73 @@ class Groups:
             columns.append(f"{name}=" + text if named else text)
         return columns[0].str.cat(columns[1:], sep=" & ") if columns[1:] else columns[0]
 
-    def count(self, items: Mask) -> Ints:
-        """How many of `items` each group holds."""
-        return np.bincount(self.group[items[self.item]], minlength=len(self.keys))
+    def sums(self, rows: pd.DataFrame, **columns: pd.Series) -> pd.DataFrame:
+        """Each group's sum of `columns`, which are columns of `rows`: items, or their checks."""
+        on = [name for name in self.members if name != "group"]
+        table = pd.DataFrame(columns).set_axis(pd.RangeIndex(len(rows)))
+        found = lookup(rows[on].assign(row=table.index), "row", self.members, on)
+        sums = table.take(found).groupby(self.members["group"].to_numpy()).sum()
+        return sums.reindex(self.keys.index, fill_value=0)
+
+    def holding(self, groups: pd.Index) -> pd.Series:
+        """A column of `items`: whether the item is in any of `groups`."""
+        return count_by_item(self.members[self.members["group"].isin(groups)]) > 0
 
 
 def usable_keys(pair: Pair) -> list[str]:
     """Every name that `group_by` takes."""
-    own = [name for name in ("input", "expected") if pair.known(name).notna().any()]
+    own = [name for name in ("input", "expected") if pair.items[name].count()]
     return list(dict.fromkeys([*pair.fields, *(["tags"] if len(pair.tags) else []), *own]))
 
 
-@memo
 def find_key(pair: Pair, key: str) -> str | None:
     """The name in `usable_keys` that `key` means, whatever its case or `data.` prefix."""
+    if key in pair.data:
+        return key
     names = usable_keys(pair)
     spellings = {name.casefold(): name for name in names} | {name: name for name in names}
     forms = (key, key.casefold(), key.casefold().removeprefix("data."), f"data.{key.casefold()}")
     return next((spellings[form] for form in forms if form in spellings), None)
 
 
-@memo
 def group_by(pair: Pair, name: str) -> Groups:
     """Groups by one of `usable_keys`."""
     if name == "tags":
-        untagged = np.flatnonzero(np.bincount(pair.tags["item"], minlength=len(pair)) == 0)
-        values = pair.tags["tag"].reindex(range(len(pair.tags) + len(untagged)))
-        return group_values(values.rename("tags"), np.append(pair.tags["item"], untagged))
-    return group_values(pair.field(name) if name in pair.fields else pair.known(name))
+        rows = pair.items[["item_id", "tags"]].explode("tags", ignore_index=True)
+        return group_values(rows[["item_id"]], rows["tags"].astype(TEXT))
+    values = pair.field(name) if name in pair.fields else pair.items[name]
+    return group_values(pair.items[["item_id"]], values)
 
 
-def group_values(values: pd.Series, item: Ints | None = None) -> Groups:
-    """Groups by equal values, in their order. `values` is by item unless `item` says whose."""
+def group_values(rows: pd.DataFrame, values: pd.Series) -> Groups:
+    """`rows` of keys, grouped by their equal `values`, in those values' order."""
     group, distinct = pd.factorize(values, sort=True)
     keys = pd.Series(distinct).astype(TEXT)
     if (group < 0).any():
         group, keys = np.where(group < 0, len(keys), group), keys.reindex(range(len(keys) + 1))
-    item = np.arange(len(values)) if item is None else item
-    return Groups(item, group.astype(np.int64), keys.to_frame(values.name))
+    return Groups(rows.assign(group=group), keys.to_frame(values.name))
 
 
 def cross(first: Groups, second: Groups) -> Groups:
     """A group for each combination that occurs."""
-    both = pd.DataFrame({"item": first.item, "a": first.group}).merge(
-        pd.DataFrame({"item": second.item, "b": second.group})
-    )
-    group, codes = pd.factorize((both["a"] * len(second.keys) + both["b"]).to_numpy(), sort=True)
+    both = first.members.merge(second.members, on="item_id", suffixes=("", "_too"))
+    combined = both.pop("group") * len(second.keys) + both.pop("group_too")
+    group, codes = pd.factorize(combined.to_numpy(), sort=True)
     rows = zip((first, second), np.divmod(codes, max(len(second.keys), 1)), strict=True)
     keys = pd.concat([groups.keys.take(at).reset_index(drop=True) for groups, at in rows], axis=1)
-    return Groups(both["item"].to_numpy(), group.astype(np.int64), keys)
+    return Groups(both.assign(group=group), keys)
 
 
-def group_rates(comparison: Comparison, groups: Groups) -> pd.DataFrame:
-    """One row per group, over its scored items. A group with none has missing rates."""
-    scored = groups.count(comparison.scored)
-    before, after = (groups.count(comparison.scored & (s.items == PASS)) for s in comparison.sides)
-    divisor = np.where(scored > 0, scored, np.nan)
-    return pd.DataFrame(
-        {
-            "items": scored,
-            "baseline_rate": before / divisor,
-            "candidate_rate": after / divisor,
-            "fixes": groups.count(comparison.fixed),
-            "regressions": groups.count(comparison.regressed),
-        }
+def group_rates(rows: pd.DataFrame, groups: Groups) -> pd.DataFrame:
+    """One row per group, over its scored `rows`. A group with none has missing rates."""
+    table = groups.sums(
+        rows,
+        items=is_scored(rows),
+        baseline_rate=passing(rows, "baseline"),
+        candidate_rate=passing(rows, "candidate"),
+        fixes=rows["change"] == "fixed",
+        regressions=rows["change"] == "regressed",
+        flaky=rows["flaky"],
     )
+    rates = table[["baseline_rate", "candidate_rate"]].div(table["items"], axis=0)
+    return table.assign(**rates)

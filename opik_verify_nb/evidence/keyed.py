@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from opik_verify_nb.evidence.arrays import arrow, take, text_column
+from opik_verify_nb.evidence.arrays import arrow, positions, take, text_column
 from opik_verify_nb.evidence.schema import TEXT, TEXT_LIST
 
 
@@ -56,3 +56,27 @@ def as_rows(items: pd.DataFrame, column: str, name: str) -> pd.DataFrame:
     lists = pa.array(items[column].array)
     ids = items["item_id"].array.take(pc.list_parent_indices(lists).to_numpy())
     return pd.DataFrame({"item_id": ids, name: text_column(pc.list_flatten(lists))}, copy=False)
+
+
+def per_row(values: pd.Series, rows: pd.DataFrame) -> pd.Series:
+    """A column of `items`, repeated for each of `rows` by its `item_id`."""
+    return pd.Series(values.array.take(rows["item_id"].array.codes), rows.index, name=values.name)
+
+
+def of_items(rows: pd.DataFrame, mask: pd.Series) -> pd.DataFrame:
+    """The rows that belong to the items in `mask`, which is a flag for each row of `items`."""
+    return rows[per_row(mask, rows).to_numpy()]
+
+
+def count_by_item(rows: pd.DataFrame) -> pd.Series:
+    """How many of `rows` each item has, as a column of `items`."""
+    return pd.Series(rows["item_id"].value_counts(sort=False).to_numpy())
+
+
+def with_ids(frame: pd.DataFrame, ids: pd.CategoricalDtype) -> pd.DataFrame:
+    """The frame keyed by other categories, without the rows of items that are not among them."""
+    own = frame["item_id"].array
+    same = own.categories is ids.categories or own.categories.equals(ids.categories)
+    codes = own.codes if same else positions(frame["item_id"], pd.Series(ids.categories))
+    frame = frame.assign(item_id=pd.Categorical.from_codes(codes, dtype=ids, validate=False))
+    return frame if same else frame[codes >= 0].reset_index(drop=True)

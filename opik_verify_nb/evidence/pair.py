@@ -1,182 +1,97 @@
 """Two experiments lined up item by item. Nothing here depends on a policy."""
 
-import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
 
-from opik_verify_nb.evidence.arrays import Ints, Mask, arrow, positions, take, truth
+from opik_verify_nb.evidence.arrays import positions, take
+from opik_verify_nb.evidence.differences import (
+    CONTENT,
+    EXECUTION,
+    BothSides,
+    alike,
+    differ,
+    differences,
+    either,
+)
 from opik_verify_nb.evidence.experiment import Experiment
-from opik_verify_nb.evidence.memo import memo
-from opik_verify_nb.evidence.positional import Positional, by_position
-from opik_verify_nb.evidence.schema import TEXT
-from opik_verify_nb.evidence.tags import split_tags
+from opik_verify_nb.evidence.keyed import as_lists, as_rows, id_type, per_row, with_ids
+from opik_verify_nb.evidence.schema import (
+    CHECK_COLUMNS,
+    DATA,
+    RUN_COLUMNS,
+    RUNS,
+    SIDES,
+    TEXT,
+    column_for,
+)
 
-SIDES = ("baseline", "candidate")
-_CONTENT = ("input", "expected", "task_input", "content_sha256")
-EXECUTION = ("runs_per_item", "pass_threshold")
-MISMATCHES = ["item_id", "field", *SIDES]
+_SIDE = pd.CategoricalDtype(SIDES)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Pair:
-    """A baseline and a candidate over the items of either. An `item` is a position in `ids`.
+    """A baseline and a candidate over the items of either. All frames share their keys' types.
 
     Attributes:
-        ids: Every item id, sorted.
-        places: For each side, the `item` of each of its own items.
+        items: One row per `item_id`, sorted: `input`, `expected`, `runs_per_item` and
+            `pass_threshold` as the baseline has them, else the candidate; `repeats`; both sides'
+            `tags`.
+        data: For each row of `items`, the fields that vary neither between runs nor sides.
+        runs: One row per `side`, `item_id` and `run`, with the other fields.
+        checks: One row per result, with its `check`.
+        fields: The names of all fields, in `data` or in `runs`.
+        differences: One row per item and field on which the sides disagree.
         reruns: For each side, that side paired with each rerun of the same code.
-        redact: Whether what is shown of this pair must leave out content.
     """
 
     baseline: Experiment
     candidate: Experiment
-    ids: pd.Series
-    places: tuple[Ints, Ints]
+    items: pd.DataFrame
+    data: pd.DataFrame
+    runs: pd.DataFrame
+    checks: pd.DataFrame
+    fields: tuple[str, ...]
+    differences: pd.DataFrame
     reruns: tuple[tuple["Pair", ...], tuple["Pair", ...]] = ((), ())
-    redact: bool = False
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return len(self.items)
 
     @property
     def experiments(self) -> tuple[Experiment, Experiment]:
         return self.baseline, self.candidate
 
-    def align(self, side: int, column: pd.Series) -> pd.Series:
-        """A column of one side's items, laid out by `item`."""
-        if len(column) == len(self):
-            return column
-        rows = np.full(len(self), -1)
-        rows[self.places[side]] = np.arange(len(column))
-        return take(column, rows)
-
-    def both(self, name: str) -> tuple[pd.Series, pd.Series]:
-        """One of the items' own columns, as each side has it."""
-        return self.align(0, self.baseline.items[name]), self.align(1, self.candidate.items[name])
-
-    @memo
-    def known(self, name: str) -> pd.Series:
-        """One of the items' own columns: the baseline's value, else the candidate's."""
-        return _either(*self.both(name))
+    @property
+    def ids(self) -> pd.Series:
+        return self.items["item_id"]
 
     @cached_property
     def tags(self) -> pd.DataFrame:
-        """One row per `item` and `tag`, from both sides."""
-        sides = [
-            e.tags.assign(item=place[e.tags["item"].to_numpy()])
-            for e, place in zip(self.experiments, self.places, strict=True)
-        ]
-        if sides[0].equals(sides[1]):
-            return sides[0]
-        return pd.concat(sides).drop_duplicates().sort_values(["item", "tag"], ignore_index=True)
+        """One row per `item_id` and `tag`, from both sides."""
+        return as_rows(self.items, "tags", "tag")
 
-    def tagged(self, tags: Iterable[str]) -> Mask:
-        """The items that carry any of `tags`."""
-        return self._tagged(tuple(split_tags(",".join(tags)))).copy()
-
-    @memo
-    def _tagged(self, tags: tuple[str, ...]) -> Mask:
-        hit = self.tags["tag"].isin(tags)
-        return np.bincount(self.tags["item"][hit], minlength=len(self)) > 0
-
-    @cached_property
+    @property
     def tag_names(self) -> list[str]:
         """Every tag seen, sorted."""
         return sorted(self.tags["tag"].unique().tolist())
 
-    @cached_property
-    def fields(self) -> dict[str, tuple[str | None, str | None]]:
-        """Each field of item or run data, with its spelling on each side."""
-        before, after = ([*e.data, *e.run_data] for e in self.experiments)
-        respelled = {name.casefold(): name for name in after if name not in before}
-        fields: dict[str, tuple[str | None, str | None]] = {
-            name: (name, name if name in after else respelled.get(name.casefold()))
-            for name in before
-        }
-        matched = {spelling for _, spelling in fields.values()}
-        return fields | {name: (None, name) for name in after if name not in matched}
-
-    @memo
-    def field(self, name: str) -> pd.Series:
-        """A field by `item`. Where its values vary, the baseline's is used."""
-        return _either(*self._field_sides(name)).rename(name)
-
-    @cached_property
-    def data(self) -> pd.DataFrame:
-        """The item data by `item`: the fields that vary neither between runs nor sides."""
-        varying = {name for e in self.experiments for name in e.run_data}
-        columns = {
-            name: self.field(name)
-            for name, spellings in self.fields.items()
-            if varying.isdisjoint(spellings) and not _differ(*self._field_sides(name)).any()
-        }
-        return pd.DataFrame(columns, index=self.ids.index)
-
-    def _field_sides(self, name: str) -> tuple[pd.Series, pd.Series]:
-        def values(side: int) -> pd.Series:
-            experiment, spelling = self.experiments[side], self.fields[name][side]
-            if spelling is None:
-                return pd.Series(index=self.ids.index, dtype=TEXT)
-            if spelling in experiment.data:
-                return self.align(side, experiment.data[spelling])
-            # The least of an item's values, since the order of its rows means nothing.
-            least = experiment.runs.sort_values(spelling).drop_duplicates("item").set_index("item")
-            return self.align(side, least[spelling].reindex(experiment.items.index))
-
-        return values(0), values(1)
-
-    @cached_property
+    @property
     def mismatches(self) -> pd.DataFrame:
         """`differences`; where the sides agree, those of the first rerun that does not."""
         pairs = [self, *self.reruns[0], *self.reruns[1]]
         return next((pair for pair in pairs if len(pair.differences)), self).differences
 
-    @cached_property
-    def differences(self) -> pd.DataFrame:
-        """One row per item and field that differ. A fact known on one side cannot differ."""
-        facts = {name: self.both(name) for name in (*_CONTENT, *EXECUTION)}
-        if any(len(place) < len(self) for place in self.places):
-            facts = {"item": (self._presence(0), self._presence(1))} | facts
-        if all(e.info.data_is_content for e in self.experiments):
-            facts |= {f"data.{name}": self._field_sides(name) for name in self.fields}
-        before, after = facts["content_sha256"]
-        # Equal hashes settle it, however each source spells the content.
-        unsettled = ~truth(before == after)
-        from_table = any(e.info.source == "table" for e in self.experiments)
-        parts = []
-        for name, (before, after) in facts.items():
-            differs = _differ(before, after) & (unsettled | (name in EXECUTION))
-            rows = np.flatnonzero(differs)
-            if len(rows) and from_table and name in _CONTENT:
-                rows = rows[_differ(_as_value(before.iloc[rows]), _as_value(after.iloc[rows]))]
-            if len(rows):
-                found = self.ids.iloc[rows], name, before.iloc[rows], after.iloc[rows]
-                parts.append(pd.DataFrame(dict(zip(MISMATCHES, found, strict=True))).astype(TEXT))
-        if not parts:
-            return pd.DataFrame({name: pd.array([], TEXT) for name in MISMATCHES})
-        return pd.concat(parts).sort_values("item_id", kind="stable", ignore_index=True)
-
-    def _presence(self, side: int) -> pd.Series:
-        present = pd.Series("present", self.experiments[side].items.index, TEXT)
-        return self.align(side, present).fillna("absent")
-
-    def labels(self, items: Ints) -> list[str]:
-        """The ids as a report shows them: under `redact`, those that are content are hashed."""
-        if not self.redact:
-            return self.ids.array.take(items).tolist()
-        ids = self.ids.iloc[items]
-        # Prose has spaces or, in scripts that use none, letters beyond ASCII.
-        private = truth(ids.str.contains("[^!-~]")) | truth(ids == self.known("input").iloc[items])
-        private |= any(e.info.private_ids for e in self.experiments)
-        return [
-            "#" + hashlib.sha256(text.encode()).hexdigest()[:10] if hide else text
-            for text, hide in zip(ids.tolist(), private, strict=True)
-        ]
+    def field(self, name: str) -> pd.Series:
+        """One of `fields` as a column of `items`. Where its values vary, the baseline's least."""
+        if name in self.data:
+            return self.data[name]
+        column = column_for(name, RUNS)
+        runs = self.runs[["side", "item_id", column]].dropna().sort_values(["side", column])
+        return aligned(runs.drop_duplicates("item_id"), column, self.ids.dtype).rename(name)
 
 
 def pair_up(
@@ -185,83 +100,173 @@ def pair_up(
     baseline_reruns: Sequence[Experiment] = (),
     candidate_reruns: Sequence[Experiment] = (),
     *,
-    redact: bool = False,
+    required: pd.Series | None = None,
 ) -> Pair:
-    """Line two experiments up, and each with its reruns."""
-    baseline, candidate = by_position(baseline), by_position(candidate)
-    ids, theirs = baseline.items["item_id"], candidate.items["item_id"]
-    if arrow(ids).equals(arrow(theirs)):
-        places = np.arange(len(ids)), np.arange(len(ids))
-    else:
-        # Not `ignore_index`, which pandas 2.2 skips where the values are in order already.
-        ids = pd.concat([ids, theirs]).drop_duplicates().sort_values().reset_index(drop=True)
-        places = positions(baseline.items["item_id"], ids), positions(theirs, ids)
-    reruns = (
-        tuple(pair_up(baseline, rerun, redact=redact) for rerun in baseline_reruns),
-        tuple(pair_up(candidate, rerun, redact=redact) for rerun in candidate_reruns),
-    )
+    """Line two experiments up, and each with its reruns. `required` ids are items in any case."""
+    sides = baseline, candidate
+    ids = _id_type(sides, required)
+    item_id = pd.Series(pd.Categorical.from_codes(np.arange(len(ids.categories)), dtype=ids))
+
+    def both(column: str) -> BothSides:
+        return aligned(baseline.items, column, ids), aligned(candidate.items, column, ids)
+
+    facts = {name: both(name) for name in (*CONTENT, *EXECUTION)}
+    items = {name: either(*facts[name]) for name in ("input", "expected", *EXECUTION)}
+    # Parts on either side are parts, and one side's word is enough that the rest are repeats.
+    first, second = both("repeats")
+    items |= {"repeats": either(first, second) & either(second, first)}
+    items |= {"tags": _tags(*both("tags"), item_id)}
+
+    spellings = _spellings(baseline, candidate)
+    fields = {
+        name: (_field(baseline, before, ids), _field(candidate, after, ids))
+        for name, (before, after) in spellings.items()
+    }
+    by_run = {*baseline.run_data, *candidate.run_data}
+    data = {
+        name: either(*values)
+        for name, values in fields.items()
+        if by_run.isdisjoint(spellings[name]) and differ(*values) is None
+    }
+    if any(len(e.items) < len(item_id) for e in sides):
+        facts = {"item": (_presence(baseline, ids), _presence(candidate, ids))} | facts
+    if all(e.info.data_is_content for e in sides):
+        facts |= {f"{DATA}{name}": values for name, values in fields.items() if name not in data}
+
+    runs = _stack([e.runs for e in sides], ids, ["run"], RUN_COLUMNS)
+    for name in (name for name in fields if name not in data):
+        values = [_by_run(e, own) for e, own in zip(sides, spellings[name], strict=True)]
+        runs[column_for(name, RUNS)] = _joined(*values)
     return Pair(
-        baseline=baseline, candidate=candidate, ids=ids, places=places, reruns=reruns, redact=redact
+        baseline=baseline,
+        candidate=candidate,
+        items=pd.DataFrame({"item_id": item_id} | items, copy=False),
+        data=pd.DataFrame(data or None, index=item_id.index, copy=False),
+        runs=runs,
+        checks=_stack([e.checks for e in sides], ids, ["run", "check"], CHECK_COLUMNS),
+        fields=tuple(fields),
+        differences=differences(item_id, facts, any(e.info.source == "table" for e in sides)),
+        reruns=(
+            tuple(pair_up(baseline, rerun) for rerun in baseline_reruns),
+            tuple(pair_up(candidate, rerun) for rerun in candidate_reruns),
+        ),
     )
 
 
-def leave_out(pair: Pair, ids: Sequence[str]) -> Pair:
+def each_changed(pair: Pair, change: Callable[[Experiment], Experiment]) -> Pair:
+    """The pair of what `change` makes of each experiment; the same pair if it changes none."""
+    groups = [pair.experiments, *([rerun.candidate for rerun in side] for side in pair.reruns)]
+    sides, *reruns = changed = [[change(experiment) for experiment in group] for group in groups]
+    return pair if changed == list(map(list, groups)) else pair_up(sides[0], sides[1], *reruns)
+
+
+def leave_out(pair: Pair, ids: Collection[str]) -> Pair:
     """The pair without some items. What is left is no longer any one version of the suite."""
-    baseline_reruns, candidate_reruns = (
-        [_without(rerun.candidate, ids) for rerun in reruns] for reruns in pair.reruns
-    )
-    sides = _without(pair.baseline, ids), _without(pair.candidate, ids)
-    return pair_up(*sides, baseline_reruns, candidate_reruns, redact=pair.redact)
+
+    def without(experiment: Experiment) -> Experiment:
+        own = experiment.items["item_id"].cat.categories
+        kept = pd.CategoricalDtype(own[~own.isin(ids)])
+        total = experiment.info.items_total
+        total = total and total - (len(own) - len(kept.categories))
+        return Experiment(
+            info=replace(experiment.info, suite_version=None, items_total=total),
+            items=with_ids(experiment.items, kept),
+            runs=with_ids(experiment.runs, kept),
+            checks=with_ids(experiment.checks, kept),
+        )
+
+    return each_changed(pair, without)
 
 
-def _without(experiment: Experiment, ids: Sequence[str]) -> Experiment:
-    def subset(frame: pd.DataFrame, key: str, keep: Mask) -> pd.DataFrame:
-        # The extra slot keeps -1, "every item", as it is.
-        kept = frame[np.append(keep, True)[frame[key]]].reset_index(drop=True)
-        return kept.assign(**{key: np.append(np.cumsum(keep) - 1, -1)[kept[key]]})
-
-    keep = ~truth(experiment.items["item_id"].isin(ids))
-    total = experiment.info.items_total
-    total = total and total - int((~keep).sum())
-    return Positional(
-        keyed=experiment.keyed,
-        info=replace(experiment.info, suite_version=None, items_total=total),
-        items=experiment.items[keep].reset_index(drop=True),
-        data=experiment.data[keep].reset_index(drop=True),
-        tags=subset(experiment.tags, "item", keep),
-        runs=subset(experiment.runs, "item", keep),
-        checks=subset(experiment.checks, "row", keep[experiment.runs["item"]]),
-        declared=subset(experiment.declared, "item", keep),
-    )
+def aligned(rows: pd.DataFrame, column: str, ids: pd.CategoricalDtype) -> pd.Series:
+    """A column with at most one row for each item, as a column of the items `ids`."""
+    own = rows["item_id"].array
+    if len(own) == len(ids.categories) and (own.codes[1:] > own.codes[:-1]).all():
+        return rows[column].set_axis(pd.RangeIndex(len(own)))
+    return take(rows[column], positions(pd.Series(ids.categories), rows["item_id"]))
 
 
-def _as_value(cells: pd.Series) -> pd.Series:
-    """Cells without what saving a table changes: 1 may become `1.0`, and true `True` or `TRUE`."""
-    lower = cells.str.lower()
-    cells = cells.mask(lower.isin(["true", "false"]), lower)
-    return cells.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+def _id_type(sides: Sequence[Experiment], required: pd.Series | None) -> pd.CategoricalDtype:
+    first, second = (e.items["item_id"].dtype for e in sides)
+    if required is None and first.categories.equals(second.categories):
+        return first
+    ids = [pd.Series(first.categories), pd.Series(second.categories), required]
+    return id_type(pd.concat(ids).drop_duplicates())
 
 
-def _alike(before: pd.Series, after: pd.Series) -> tuple[pd.Series, pd.Series]:
-    if is_numeric_dtype(before) and is_numeric_dtype(after) and before.dtype != after.dtype:
-        return before.astype("Float64"), after.astype("Float64")
-    if before.dtype == after.dtype and before.dtype != "category":
-        return before, after
-    return before.astype(TEXT), after.astype(TEXT)
-
-
-def _differ(before: pd.Series, after: pd.Series) -> Mask:
-    known = before.notna().to_numpy() & after.notna().to_numpy()
-    if not known.any():
-        return known
-    before, after = _alike(before, after)
-    return known & truth(before != after)
-
-
-def _either(before: pd.Series, after: pd.Series) -> pd.Series:
-    if not before.hasnans or after.isna().all():
+def _tags(before: pd.Series, after: pd.Series, item_id: pd.Series) -> pd.Series:
+    if before.array.equals(after.array):
         return before
-    if before.isna().all():
-        return after
-    before, after = _alike(before, after)
-    return before.where(before.notna(), after)
+    sides = pd.DataFrame(
+        {"item_id": item_id.array.take(np.tile(item_id.index, 2)), "tags": _joined(before, after)}
+    )
+    return as_lists(as_rows(sides, "tags", "tag"), "tag")
+
+
+def _presence(experiment: Experiment, ids: pd.CategoricalDtype) -> pd.Series:
+    present = experiment.items[["item_id"]].assign(item="present").astype({"item": TEXT})
+    return aligned(present, "item", ids).fillna("absent")
+
+
+def _spellings(baseline: Experiment, candidate: Experiment) -> dict[str, list[str | None]]:
+    """Each field of item or run data, with its spelling on each side."""
+    before, after = ([*e.data, *e.run_data] for e in (baseline, candidate))
+    exact, own = set(after), set(before)
+    respelled = {name.casefold(): name for name in after if name not in own}
+    fields = {
+        name: [name, name if name in exact else respelled.get(name.casefold())] for name in before
+    }
+    matched = {spelling for _, spelling in fields.values()}
+    return fields | {name: [None, name] for name in after if name not in matched}
+
+
+def _field(experiment: Experiment, name: str | None, ids: pd.CategoricalDtype) -> pd.Series:
+    """One side's item data as a column of `items`. Run data has no one value there."""
+    if f"{DATA}{name}" in experiment.items and name is not None:
+        return aligned(experiment.items, f"{DATA}{name}", ids)
+    return pd.Series(index=pd.RangeIndex(len(ids.categories)), dtype=TEXT)
+
+
+def _by_run(experiment: Experiment, name: str | None) -> pd.Series:
+    if name is None:
+        return pd.Series(index=experiment.runs.index, dtype=TEXT)
+    if name in experiment.run_data:
+        return experiment.runs[name]
+    return per_row(experiment.items[f"{DATA}{name}"], experiment.runs)
+
+
+def _joined(before: pd.Series, after: pd.Series) -> pd.Series:
+    """One side's column, then the other's. A side with no values takes the other's type."""
+    if before.dtype != after.dtype:
+        if not before.count():
+            before = take(after, np.full(len(before), -1))
+        elif not after.count():
+            after = take(before, np.full(len(after), -1))
+        if before.dtype.kind != after.dtype.kind or before.dtype.kind == "O":
+            before, after = alike(before, after)
+    return pd.concat([before, after], ignore_index=True)
+
+
+def _stack(
+    frames: list[pd.DataFrame], ids: pd.CategoricalDtype, keys: list[str], names: Collection[str]
+) -> pd.DataFrame:
+    """The baseline's rows, then the candidate's, with a `side` and keys of one type."""
+    side = np.repeat(np.int8([0, 1]), [len(frame) for frame in frames])
+    item = np.concatenate([with_ids(f[["item_id"]], ids)["item_id"].array.codes for f in frames])
+    columns = {
+        "side": pd.Categorical.from_codes(side, dtype=_SIDE, validate=False),
+        "item_id": pd.Categorical.from_codes(item, dtype=ids, validate=False),
+    }
+    columns |= {key: _united([frame[key].array for frame in frames]) for key in keys}
+    rest = pd.concat([frame[list(names)] for frame in frames], ignore_index=True)
+    return pd.concat([pd.DataFrame(columns, copy=False), rest], axis=1)
+
+
+def _united(sides: list[pd.Categorical]) -> pd.Categorical:
+    known = [side.categories for side in sides if len(side.categories)] or [sides[0].categories]
+    if known[0].dtype != known[-1].dtype:
+        sides = [side.rename_categories(side.categories.astype(TEXT)) for side in sides]
+        known = [side.categories for side in sides]
+    dtype = pd.CategoricalDtype(known[0].union(known[-1]), sides[0].ordered)
+    codes = [dtype.categories.get_indexer(side.categories)[side.codes] for side in sides]
+    return pd.Categorical.from_codes(np.concatenate(codes), dtype=dtype, validate=False)

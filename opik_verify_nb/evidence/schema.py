@@ -47,3 +47,37 @@ CHECK_COLUMNS: Mapping[str, Any] = {
     "label": TEXT,  # a categorical score, such as `harmful`
     "reason": TEXT,
 }
+
+# The frames of a comparison, which users see. Data fields follow these columns.
+RUN_KEYS = ["side", "item_id", "run"]
+CHECK_KEYS = [*RUN_KEYS, "check"]
+RUNS = [*RUN_KEYS, "passed", "error", "duration_ms", "cost", "output", "trace_url"]
+RUNS += ["duration", "cached", "unpriced", "state_unknown"]
+CHECKS = [*CHECK_KEYS, "passed", "value", "reason", "gates", "label", "is_score", "exact"]
+ITEMS = [
+    "item_id",
+    "baseline_passed",
+    "candidate_passed",
+    "baseline_runs_passed",
+    "baseline_runs_total",
+    "candidate_runs_passed",
+    "candidate_runs_total",
+    "change",
+    "flaky",
+    "safety",
+    "tags",
+    "input",
+    "expected",
+    "baseline_runs_failed",
+    "candidate_runs_failed",
+    "baseline_runs_crashed",
+    "candidate_runs_crashed",
+    "runs_needed",
+    "same_output",
+    "judge_hesitated",
+]
+
+
+def column_for(field: str, ours: list[str]) -> str:
+    """The column of a user's field in a frame that has the columns `ours`."""
+    return f"{DATA}{field}" if field in ours else field

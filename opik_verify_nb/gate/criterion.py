@@ -1,26 +1,25 @@
-"""What a policy is to the engine: ordered criteria, what each failure implies, and a precedence."""
+"""One criterion, evaluated."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Literal, Protocol, Self
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
-import numpy as np
 import pandas as pd
 
-from opik_verify_nb.evidence.arrays import Ints, Mask
-from opik_verify_nb.evidence.comparison import Comparison, Scoring
-from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.schema import TEXT
+from opik_verify_nb.gate.wording import item_listing, item_phrase
 
 # `reported` is for a figure that is shown among the criteria and never gates.
 State = Literal["passed", "failed", "not_applicable", "not_evaluated", "reported"]
-WHOLE_SUITE = -1
+
+
+def no_items() -> pd.Series:
+    return pd.Series(pd.Categorical([]), name="item_id")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Criterion:
-    """One criterion, evaluated. Its words quote no content, so `redact` can show them.
+    """What a rule found. Its words quote no content, and name items only through placeholders.
 
     Attributes:
         threshold: The policy's limit, as a JSON value.
@@ -29,8 +28,9 @@ class Criterion:
         finding: `observed` in words that stand alone, such as `2 regressions`.
         note: The arithmetic, or why there is none.
         remedy: The next step, should this criterion decide the verdict.
-        items: The items that account for it.
-        review: Rows of `item` (or `WHOLE_SUITE`) and `why`, for a person to look at.
+        items: The `item_id` of the items that account for it. `{items}` in the words lists them.
+        mentions: Other lists of ids, by the name of their placeholder.
+        review: Rows of `item_id` (missing for the whole suite) and `why`, for a person to look at.
     """
 
     state: State
@@ -40,87 +40,51 @@ class Criterion:
     finding: str
     note: str
     remedy: str = ""
-    items: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    items: pd.Series = field(default_factory=no_items)
+    mentions: Mapping[str, pd.Series] = field(default_factory=dict)
     review: tuple[pd.DataFrame, ...] = ()
 
     @property
     def passed(self) -> bool | None:
         return {"passed": True, "failed": False}.get(self.state)
 
+    def with_ids_named(self) -> Self:
+        """The criterion with ids in place of its placeholders."""
 
-@dataclass(frozen=True)
-class Rule:
-    """A named criterion of a policy, and the status that its failure implies."""
+        def named(text: str) -> str:
+            if "{items}" in text:
+                text = text.replace("{items}", item_phrase(self.items))
+            for name, ids in self.mentions.items():
+                text = text.replace(f"{{{name}}}", item_listing(ids))
+            return text
 
-    name: str
-    evaluate: Callable[[Comparison, Any], Criterion]
-    on_failure: str | None
-
-
-class AnyPolicy(Protocol):
-    """What `decide` and the views need of a policy."""
-
-    @property
-    def source(self) -> str:
-        """`file`, `defaults` or `inline`."""
-
-    @property
-    def path(self) -> Path | None: ...
-
-    @property
-    def values(self) -> Mapping[str, Any]:
-        """Every key, as JSON values."""
-
-    @property
-    def baseline_run_id(self) -> str | None: ...
-
-    @property
-    def scoring(self) -> Scoring: ...
-
-    @property
-    def rules(self) -> tuple[Rule, ...]: ...
-
-    @property
-    def precedence(self) -> tuple[str, ...]:
-        """Its statuses, the one that outranks all others first and the passing one last."""
-
-    @property
-    def undecided(self) -> str:
-        """The status that a criterion implies when it cannot be evaluated."""
-
-    @property
-    def redacts(self) -> bool:
-        """Whether its reports leave out content unless told otherwise."""
-
-    @property
-    def beyond_what_if(self) -> tuple[str, ...]:
-        """The arguments of `what_if` that it refuses."""
-
-    def prepare(self, pair: Pair) -> Pair:
-        """The pair with the items and names that its rules expect; the same one if it has them."""
-
-    def check(self, pair: Pair) -> None:
-        """Raise a `VerifyError` if the policy cannot be applied to this pair."""
-
-    def safety(self, pair: Pair) -> Mask:
-        """The items on which nothing may be excused."""
-
-    def counted(self, comparison: Comparison) -> Mask:
-        """The regressions that count."""
-
-    def changed(self, **values: Any) -> Self:
-        """The policy with other values."""
-
-    def to_yaml(self) -> str: ...
-
-    def save(self, path: str | Path | None = None, *, overwrite: bool = False) -> Path: ...
+        return replace(self, note=named(self.note), remedy=named(self.remedy))
 
 
-def verdict_of(met: bool) -> State:
+def passed_if(met: bool) -> State:
     return "passed" if met else "failed"
 
 
-def to_review(items: Ints | int, why: pd.Series | str) -> pd.DataFrame:
-    """Review rows: some items, or `WHOLE_SUITE`, each with a sentence."""
-    rows = pd.DataFrame({"item": np.atleast_1d(items).astype(np.int64)})
-    return rows.assign(why=why if isinstance(why, str) else why.array).astype({"why": TEXT})
+def not_applicable(finding: str, note: str, **others: Any) -> Criterion:
+    return Criterion(state="not_applicable", finding=finding, note=note, **others)
+
+
+def nothing_scored(threshold: Any) -> Criterion:
+    return Criterion(
+        state="not_evaluated",
+        threshold=threshold,
+        finding="no item is scored on both sides",
+        note="No item is scored on both sides.",
+        remedy="Run both experiments again with their checks.",
+    )
+
+
+def review_items(ids: pd.Series, why: pd.Series | str) -> pd.DataFrame:
+    """Review rows: some items, each with a sentence."""
+    reasons = pd.array([why] * len(ids), TEXT) if isinstance(why, str) else why.array
+    return pd.DataFrame({"item_id": ids.array, "why": reasons}, copy=False)
+
+
+def review_suite(why: str) -> pd.DataFrame:
+    """A review row that concerns the whole suite."""
+    return review_items(pd.Series(pd.Categorical([None])), why)

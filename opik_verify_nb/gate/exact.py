@@ -1,15 +1,19 @@
 """The exact tests that criteria use. The item is the unit, and runs are nested in items."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import bdtr, gammaln, logsumexp
+from scipy.special import bdtr, betaln, logsumexp
 
-from opik_verify_nb.evidence.arrays import Floats, Ints
-from opik_verify_nb.evidence.comparison import Side
-from opik_verify_nb.evidence.memo import memo
+from opik_verify_nb.evidence.arrays import Floats
+from opik_verify_nb.evidence.outcomes import runs_scored
+from opik_verify_nb.evidence.schema import SIDES
+
+
+def run_counts(items: pd.DataFrame) -> pd.DataFrame:
+    """What the tests read: each side's scored runs, under its name, and its `_passed` runs."""
+    scored = {side: runs_scored(items, side) for side in SIDES}
+    return pd.DataFrame(scored | {f"{s}_passed": items[f"{s}_runs_passed"] for s in SIDES})
 
 
 def sign_test(fixes: ArrayLike, regressions: ArrayLike) -> Floats:
@@ -20,44 +24,30 @@ def sign_test(fixes: ArrayLike, regressions: ArrayLike) -> Floats:
     return np.where(np.abs(np.subtract(fixes, regressions, dtype=float)) <= 1, 1.0, p)
 
 
-def fisher_fall(passed: tuple[Ints, Ints], runs: tuple[Ints, Ints]) -> Floats:
-    """By item, the one-sided Fisher p of the candidate passing so few of its runs.
-
-    Each argument holds the baseline's counts, then the candidate's.
-    """
-    table, tables = distinct_rows(*runs, passed[0] + passed[1], passed[1])
-    p = []
-    for before, after, passes, observed in tables:
-        least, log_pmf = hypergeometric(before, after, passes)
-        p.append(np.exp(log_pmf[: observed - least + 1]).sum())
-    return np.minimum(1.0, np.array(p, float))[table]
+def fisher_fall(runs: pd.DataFrame) -> pd.Series:
+    """For each row of `run_counts`, the one-sided Fisher p of so few candidate passes."""
+    if runs.empty:
+        return pd.Series(index=runs.index, dtype=float)
+    kind, kinds = kinds_of(runs)
+    passes, log_pmf = passes_by_chance(kinds)
+    p = (np.exp(log_pmf) * (passes <= kinds[["candidate_passed"]].to_numpy())).sum(axis=1)
+    return pd.Series(np.minimum(1.0, p)[kind], runs.index)
 
 
-@memo
-def run_tails(first: Side, second: Side) -> tuple[float, float]:
-    """`stratified_tails` of two sides' runs. The gate, the evidence and `explain` all ask."""
-    return stratified_tails((first.passed, second.passed), (first.scored, second.scored))
-
-
-def stratified_tails(passed: tuple[Ints, Ints], runs: tuple[Ints, Ints]) -> tuple[float, float]:
+def stratified_tails(runs: pd.DataFrame) -> tuple[float, float]:
     """The exact chance of so few, and of so many, candidate passes over all items.
 
     Given an item's total passes, the candidate's share is hypergeometric. Their sum is found by
     FFT, whose rounding would swamp a far tail; so the distribution is first tilted until it
     centres on the observed sum, and the tilt is undone on that tail alone.
     """
-    passes = passed[0] + passed[1]
-    free = (passes > 0) & (passes < runs[0] + runs[1]) & (runs[0] > 0) & (runs[1] > 0)
-    if not free.any():
+    runs = runs[can_vary(runs)]
+    if runs.empty:
         return 1.0, 1.0
-    stratum, strata = distinct_rows(runs[0][free], runs[1][free], passes[free])
-    sizes = np.bincount(stratum)
-    least, log_pmfs = zip(*(hypergeometric(*row) for row in strata), strict=True)
-    observed = int(passed[1][free].sum() - sizes @ np.array(least))
-    steps = np.arange(max(map(len, log_pmfs)))
-    log_pmf = np.array(
-        [np.pad(row, (0, len(steps) - len(row)), constant_values=-np.inf) for row in log_pmfs]
-    )
+    kind, kinds = kinds_of(runs)
+    sizes, (passes, log_pmf) = np.bincount(kind), passes_by_chance(kinds)
+    observed = int(runs["candidate_passed"].sum() - sizes @ passes[:, 0])
+    steps = np.arange(log_pmf.shape[1])
 
     def tilted(slope: float) -> Floats:
         weights = log_pmf + slope * steps
@@ -81,22 +71,32 @@ def stratified_tails(passed: tuple[Ints, Ints], runs: tuple[Ints, Ints]) -> tupl
     return (near, far) if slope > 0 else (far, near)
 
 
-def hypergeometric(before: int, after: int, passes: int) -> tuple[int, Floats]:
-    """The fewest passes that the candidate can hold, and the log chance of each count from it."""
-    held = np.arange(max(0, passes - before), min(after, passes) + 1)
+def can_vary(runs: pd.DataFrame) -> pd.Series:
+    """The rows of `run_counts` that a permutation of the runs between the sides can change."""
+    passes = runs["baseline_passed"] + runs["candidate_passed"]
+    both = (runs["baseline"] > 0) & (runs["candidate"] > 0)
+    return both & (passes > 0) & (passes < runs["baseline"] + runs["candidate"])
+
+
+def kinds_of(rows: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
+    """Each row's number among the distinct rows, and those rows. Items share a few dozen."""
+    kind = rows.groupby(list(rows)).ngroup().to_numpy()
+    return kind, rows.iloc[np.unique(kind, return_index=True)[1]].reset_index(drop=True)
+
+
+def passes_by_chance(runs: pd.DataFrame) -> tuple[np.ndarray, Floats]:
+    """For each row of `run_counts`, the passes that the candidate could hold, from the fewest up,
+    and the hypergeometric log chance of each when the runs are permuted between the sides.
+    """
+    before, after = (runs[[side]].to_numpy() for side in SIDES)
+    passes = (runs["baseline_passed"] + runs["candidate_passed"]).to_numpy()[:, None]
+    least, most = np.maximum(0, passes - before), np.minimum(after, passes)
+    counts = least + np.arange((most - least).max() + 1)
+    held = np.minimum(counts, most)
     ways = _log_choose(after, held) + _log_choose(before, passes - held)
-    return int(held[0]), ways - _log_choose(before + after, passes)
+    return counts, np.where(counts > most, -np.inf, ways - _log_choose(before + after, passes))
 
 
-def _log_choose(n: int, k: ArrayLike) -> Floats:
-    return gammaln(n + 1) - gammaln(np.add(k, 1)) - gammaln(np.subtract(n + 1, k))
-
-
-def distinct_rows(*columns: Ints) -> tuple[Ints, Iterator[tuple[int, ...]]]:
-    """Each row's code, and the rows that the codes stand for. Items share a few dozen at most."""
-    code = np.zeros(len(columns[0]), np.int64)
-    for column in columns:
-        code = pd.factorize(code * (column.max(initial=0) + 1) + column, sort=True)[0]
-    example = np.zeros(code.max(initial=-1) + 1, np.int64)
-    example[code] = np.arange(len(code))
-    return code, zip(*(column[example].tolist() for column in columns), strict=True)
+def _log_choose(n: np.ndarray, k: np.ndarray) -> Floats:
+    # Not `scipy.stats.hypergeom`: importing that package takes longer than a whole verdict.
+    return -np.log1p(n) - betaln(n - k + 1, k + 1)

@@ -1,16 +1,12 @@
-"""The items that a report names. Each frame is indexed by `item` and ignores row order."""
+"""The items that a report names. No list depends on the order of the rows that were read."""
 
-from collections.abc import Iterator
-
-import numpy as np
 import pandas as pd
 
-from opik_verify_nb.evidence.arrays import Ints, Mask, distinct, take
-from opik_verify_nb.evidence.comparison import Comparison, Side
-from opik_verify_nb.evidence.frames import run_tally
-from opik_verify_nb.evidence.pair import SIDES, Pair
-from opik_verify_nb.evidence.results import FAIL, MISSING
-from opik_verify_nb.evidence.schema import TEXT
+from opik_verify_nb.evidence.arrays import as_text_column
+from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.keyed import count_by_item, of_items, per_row
+from opik_verify_nb.evidence.outcomes import run_tally, runs_scored
+from opik_verify_nb.evidence.schema import CHECK_KEYS, RUN_KEYS, SIDES, TEXT
 
 CRASH = "(the task crashed)"
 _TALLIES = ["baseline_runs", "candidate_runs"]
@@ -21,143 +17,119 @@ MISSING_ITEMS = ["item_id", "change", "safety", "why", "trace_url"]
 REVIEW_ITEMS = ["item_id", "why", "trace_url"]
 
 
-def regressions(comparison: Comparison, counted: Mask, safety: Mask) -> pd.DataFrame:
+def regressions(comparison: Comparison, counted: pd.Series) -> pd.DataFrame:
     """Each regression that counts or concerns safety, with one of the candidate's failures."""
-    listed = counted | (comparison.regressed & safety)
-    frame = _about(comparison, np.flatnonzero(listed))
-    frame = frame.assign(
-        input=comparison.pair.known("input").array.take(frame.index),
-        safety=safety[frame.index],
-        flaky=comparison.flaky[frame.index],
-    ).join(failures(comparison, listed))
-    return frame.sort_values("safety", ascending=False, kind="stable")[REGRESSIONS]
+    listed = counted | (comparison.regressed & comparison.items["safety"])
+    frame = _listed(comparison, listed).merge(failures(comparison, listed), "left", "item_id")
+    return _sorted(frame, ~frame["safety"])[REGRESSIONS]
 
 
-def failures(comparison: Comparison, items: Mask) -> pd.DataFrame:
-    """For each of `items` that has one, a failure of the candidate: a crash, else a check."""
-    side = comparison.candidate
-    runs, checks = side.experiment.runs, side.experiment.checks
-    crashes = np.flatnonzero(side.crashed & items[side.run_item])
-    rows = np.flatnonzero((side.results == FAIL) & items[side.result_item])
-    run = np.append(crashes, side.result_run[rows])
-    none = np.full(len(crashes), -1)
-    frame = pd.DataFrame(
-        {
-            "item": side.run_item[run],
-            "check": np.append(none, side.result_check[rows]),
-            "reason": pd.concat([runs["error"].take(crashes), checks["reason"].take(rows)]).array,
-            "trace_url": runs["trace_url"].array.take(run),
-            "value": take(checks["value"], np.append(none, rows)),
-        }
-    )
-    frame = frame.sort_values(list(frame)).drop_duplicates("item").set_index("item")
-    names = comparison.checks.array.take(frame["check"].to_numpy(), allow_fill=True)
-    frame["assertion"] = names.fillna(CRASH)
+def failures(comparison: Comparison, mask: pd.Series) -> pd.DataFrame:
+    """For each item in `mask` that has one, a failure of the candidate: a crash, else a check."""
+    runs = _rows(comparison.runs[[*RUN_KEYS, "error", "trace_url"]], mask)
+    runs = runs[runs["side"] == "candidate"]
+    crashes = runs.dropna(subset="error").rename(columns={"error": "reason"}).assign(rank=0)
+    checks = _rows(comparison.checks[[*CHECK_KEYS, "passed", "value", "reason"]], mask)
+    checks = checks[~checks["passed"].fillna(True)].merge(runs, on=RUN_KEYS).assign(rank=1)
+    frame = pd.concat([checks, crashes] if len(crashes) else [checks], ignore_index=True)
+    frame = frame.sort_values(["rank", "check", "reason", "trace_url", "value"])
+    frame = frame.drop_duplicates("item_id")
     limits = {
         e.name: f", {'below the floor' if e.direction == 'higher' else 'above the ceiling'}"
         f" of {e.threshold}"
         for e in comparison.scoring.evaluators
     }
+    frame["assertion"] = frame["check"].astype(TEXT).fillna(CRASH)
     frame["score"] = frame["value"].astype(TEXT) + frame["assertion"].map(limits).astype(TEXT)
-    return frame[["assertion", "score", "reason", "trace_url"]]
+    return frame[["item_id", "assertion", "score", "reason", "trace_url"]]
 
 
 def flaky(comparison: Comparison) -> pd.DataFrame:
-    items = np.flatnonzero(comparison.flaky)
-    rank = np.select([comparison.regressed[items], comparison.fixed[items]], [0, 1], 2)
-    return _about(comparison, items[np.argsort(rank, kind="stable")])[FLAKY]
+    frame = _listed(comparison, comparison.items["flaky"])
+    rank = (frame["change"] != "regressed").astype(int) + ~frame["change"].isin(
+        ["regressed", "fixed"]
+    )
+    return _sorted(frame, rank)[FLAKY]
 
 
-def incomplete_safety(comparison: Comparison, safety: Mask) -> Mask:
-    """The safety items with any missing run, unscored ones included."""
-    return safety & (np.minimum(*(side.scored for side in comparison.sides)) < comparison.total)
+def short_of_runs(items: pd.DataFrame) -> pd.Series:
+    """The items with any missing run, unscored ones included."""
+    before, after = (runs_scored(items, side) < items[f"{side}_runs_total"] for side in SIDES)
+    return before | after
 
 
-def missing(comparison: Comparison, safety: Mask) -> pd.DataFrame:
+def missing(comparison: Comparison) -> pd.DataFrame:
     """Missing and unscored items, and safety items with a missing run: safety first."""
-    listed = ~comparison.scored | incomplete_safety(comparison, safety)
-    frame = _about(comparison, np.flatnonzero(listed))
+    items = comparison.items
+    listed = ~comparison.scored | (items["safety"] & short_of_runs(items))
+    if not listed.any():
+        return pd.DataFrame(columns=MISSING_ITEMS).astype(TEXT).astype({"safety": bool})
+    frame, lost = _listed(comparison, listed), checks_without_result(comparison, listed)
     why = pd.Series("", frame.index, TEXT)
-    for name, side in zip(SIDES, comparison.sides, strict=True):
-        lost = lost_checks(comparison, side, listed).drop_duplicates("item").set_index("item")
+    for side in SIDES:
+        first = lost[lost["side"] == side].drop_duplicates("item_id").set_index("item_id")["check"]
         check = (
-            (' (the check "' + lost["check"] + '" has no result)').reindex(frame.index).fillna("")
-        )
-        short = comparison.total[frame.index] - side.scored[frame.index]
-        tally = run_tally(short, comparison.total[frame.index]).set_axis(frame.index)
-        why += (f"The {name} is missing " + tally + " runs" + check + ". ").where(short > 0, "")
-    frame["why"] = why.str.strip().mask(comparison.unscored[frame.index], "It has no checks.")
-    frame["safety"] = safety[frame.index]
-    frame["trace_url"] = _trace_urls(comparison, frame.index.to_numpy(), MISSING)
-    return frame.sort_values(["safety", "change"], ascending=[False, True])[MISSING_ITEMS]
+            ' (the check "' + frame["item_id"].map(first).astype(TEXT) + '" has no result)'
+        ).fillna("")
+        total = frame[f"{side}_runs_total"]
+        short = total - runs_scored(frame, side)
+        words = f"The {side} is missing " + run_tally(short, total) + " runs" + check + ". "
+        why += words.where(short > 0, "")
+    frame["why"] = why.str.strip().mask(frame["change"] == "unscored", "It has no checks.")
+    frame["trace_url"] = _trace_urls(comparison, listed, frame["item_id"], failed=False)
+    frame = frame.sort_values(["safety", "change"], ascending=[False, True], ignore_index=True)
+    return frame[MISSING_ITEMS]
 
 
-def lost_checks(comparison: Comparison, side: Side, items: Mask) -> pd.DataFrame:
-    """One row per `item` and `check` that has no result on one of the item's missing runs."""
-    width = max(len(comparison.checks), 1)
-    open_runs = (side.runs == MISSING) & items[side.run_item]
-    owed = np.bincount(side.run_item[open_runs], minlength=len(items))
-    own = comparison.item_checks[owed[comparison.item_checks // width] > 0]
-    common = np.flatnonzero(owed)[:, None] * width + comparison.common_checks
-    due = distinct(np.append(own, common))
-
-    rows = np.flatnonzero(open_runs[side.result_run] & (side.results >= FAIL))
-    run, check = np.divmod(distinct(side.result_run[rows] * width + side.result_check[rows]), width)
-    given = np.bincount(due.searchsorted(side.run_item[run] * width + check), minlength=len(due))
-    item, check = np.divmod(due[given < owed[due // width]], width)
-    return pd.DataFrame({"item": item, "check": comparison.checks.array.take(check)})
+def checks_without_result(comparison: Comparison, mask: pd.Series) -> pd.DataFrame:
+    """One row per `side`, `item_id` and `check` that has no result on one of its missing runs."""
+    runs = _rows(comparison.runs.loc[comparison.runs["passed"].isna(), RUN_KEYS], mask)
+    common = pd.DataFrame({"check": pd.array(comparison.common_checks, TEXT)})
+    due = [runs.merge(_rows(comparison.own_checks, mask)), runs.merge(common, how="cross")]
+    given = _rows(comparison.checks.loc[comparison.checks["passed"].notna(), CHECK_KEYS], mask)
+    found = pd.concat(due).merge(given, "left", CHECK_KEYS, indicator=True)
+    lost = found.loc[found["_merge"] == "left_only", ["side", "item_id", "check"]]
+    return lost.drop_duplicates().sort_values(list(lost), ignore_index=True)
 
 
 def review_items(comparison: Comparison, parts: list[pd.DataFrame]) -> pd.DataFrame:
-    empty = pd.DataFrame({"item": np.empty(0, np.int64), "why": pd.array([], TEXT)})
-    frame = pd.concat([part for part in parts if len(part)] or [empty]).set_index("item")
-    items = frame.index.to_numpy()
-    frame["item_id"] = take(comparison.pair.ids, items).array
-    frame["trace_url"] = _trace_urls(comparison, items, FAIL)
-    return frame[REVIEW_ITEMS]
+    parts = [part for part in parts if len(part)]
+    if not parts:
+        return pd.DataFrame(columns=REVIEW_ITEMS).astype(TEXT)
+    named = sum(count_by_item(part) for part in parts if part["item_id"].notna().all())
+    frame = pd.concat([_as_text(part) for part in parts], ignore_index=True)
+    listed = pd.Series(named, comparison.items.index) > 0
+    return frame.assign(trace_url=_trace_urls(comparison, listed, frame["item_id"], failed=True))
 
 
-def notes(pair: Pair | None) -> Iterator[str]:
-    """What the sources said, and each fact that only one side records."""
-    if pair is None:
-        return
-    reruns = [rerun.candidate for side in pair.reruns for rerun in side]
-    for experiment in (*pair.experiments, *reruns):
-        yield from experiment.info.notes
-    for name, side in zip(SIDES, pair.reruns, strict=True):
-        if side:
-            names = ", ".join(rerun.candidate.name for rerun in side)
-            yield f"Reruns of the {name}, used only to mark flaky items: {names}."
-    recorded = [
-        {
-            "suite": bool(e.info.suite_id or e.info.suite_name),
-            "suite version": bool(e.info.suite_version),
-            "judge model": bool(e.info.judge_model),
-            "inputs": e.items["input"].notna().any(),
-            "expected outputs": e.items["expected"].notna().any(),
-            "runs per item": e.items["runs_per_item"].notna().any(),
-            "pass threshold": e.items["pass_threshold"].notna().any(),
-        }
-        for e in pair.experiments
-    ]
-    for name, own, other in zip(SIDES, recorded, recorded[::-1], strict=True):
-        if alone := [fact for fact in own if own[fact] and not other[fact]]:
-            yield f"Only the {name} records these, so they may differ unseen: {', '.join(alone)}."
+def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """A short list joins on text faster than on the categories of the whole suite."""
+    return frame.assign(**{n: as_text_column(frame[n]) for n in ("item_id", "check") if n in frame})
 
 
-def _about(comparison: Comparison, items: Ints) -> pd.DataFrame:
-    columns = {"item_id": comparison.pair.ids.array.take(items), "change": comparison.change[items]}
-    for name, side in zip(_TALLIES, comparison.sides, strict=True):
-        columns[name] = run_tally(side.passed[items], comparison.total[items]).array
-    return pd.DataFrame(columns, index=pd.Index(items, name="item"))
+def _rows(frame: pd.DataFrame, mask: pd.Series) -> pd.DataFrame:
+    return _as_text(of_items(frame, mask))
 
 
-def _trace_urls(comparison: Comparison, items: Ints, outcome: int) -> pd.arrays.ArrowStringArray:
-    """A trace for each item: of a run that ended in `outcome` if it can, the candidate's first."""
-    parts = []
-    for rank, side in enumerate(comparison.sides[::-1]):
-        rows = np.flatnonzero(np.isin(side.run_item, items))
-        part = {"item": side.run_item[rows], "rank": rank + 2 * (side.runs[rows] != outcome)}
-        parts.append(pd.DataFrame(part | {"url": side.experiment.runs["trace_url"].array[rows]}))
-    links = pd.concat(parts).dropna().sort_values(["item", "rank", "url"]).drop_duplicates("item")
-    return links.set_index("item")["url"].reindex(items).array
+def _sorted(frame: pd.DataFrame, rank: pd.Series) -> pd.DataFrame:
+    return frame.loc[rank.sort_values(kind="stable").index].reset_index(drop=True)
+
+
+def _listed(comparison: Comparison, mask: pd.Series) -> pd.DataFrame:
+    counts = [f"{side}_runs_{kind}" for side in SIDES for kind in ("passed", "failed", "total")]
+    columns = ["item_id", "input", "change", "safety", "flaky", *counts]
+    frame = _as_text(comparison.items.loc[mask, columns]).reset_index(drop=True)
+    for name in _TALLIES:
+        frame[name] = run_tally(frame[f"{name}_passed"], frame[f"{name}_total"])
+    return frame
+
+
+def _trace_urls(comparison: Comparison, mask: pd.Series, ids: pd.Series, failed: bool) -> pd.Series:
+    """A trace for each id: of a failed run, or a missing one, if it can; the candidate's first."""
+    runs = comparison.runs[["side", "item_id", "passed", "trace_url"]]
+    runs = _as_text(runs[per_row(mask, runs) & runs["trace_url"].notna()])
+    other = runs["passed"].fillna(True) if failed else runs["passed"].notna()
+    runs = runs.assign(other=other).sort_values(
+        ["other", "side", "trace_url"], ascending=[True, False, True]
+    )
+    return ids.map(runs.drop_duplicates("item_id").set_index("item_id")["trace_url"]).astype(TEXT)

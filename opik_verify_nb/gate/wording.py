@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from opik_verify_nb.evidence.arrays import Ints
-from opik_verify_nb.evidence.pair import Pair
+import pandas as pd
 
 LISTED = 5
 
@@ -56,17 +55,22 @@ def listing(names: Sequence[str], total: int | None = None) -> str:
     return ", ".join(shown) + (f" and {more:,} more" if more > 0 else "")
 
 
-def item_listing(pair: Pair, items: Ints) -> str:
-    """The first few of some items, by the ids that may be shown."""
-    return listing(pair.labels(items[:LISTED]), len(items))
+def item_listing(ids: pd.Series) -> str:
+    """The first few of some items."""
+    return listing([ids.iloc[at] for at in range(min(len(ids), LISTED))], len(ids))
 
 
-def item_phrase(pair: Pair, items: Ints) -> str:
+def item_phrase(ids: pd.Series) -> str:
     """`item_listing` within a sentence, where a bare id such as `3` would read as a count."""
-    text = item_listing(pair, items)
+    text = item_listing(ids)
     if not text.partition(",")[0].isdecimal():
         return text
-    return f"{'item' if len(items) == 1 else 'items'} {text}"
+    return f"{'item' if len(ids) == 1 else 'items'} {text}"
+
+
+def sentence(phrase: str) -> str:
+    """A phrase with a capital and a full stop."""
+    return f"{phrase[:1].upper()}{phrase[1:]}."
 
 
 def nearest(word: str, choices: Iterable[str], slips: int | None = None) -> str | None:

@@ -2,17 +2,19 @@
 
 from itertools import combinations
 
-import numpy as np
+import pandas as pd
 
-from opik_verify_nb.evidence.arrays import positions, truth
+from opik_verify_nb.evidence.differences import EXECUTION
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.groups import find_key, usable_keys
-from opik_verify_nb.evidence.memo import memo
-from opik_verify_nb.evidence.pair import EXECUTION, SIDES, Pair
+from opik_verify_nb.evidence.keyed import count_by_item
+from opik_verify_nb.evidence.pair import Pair
+from opik_verify_nb.evidence.private_ids import redacted_ids
+from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.evidence.tags import split_tags
-from opik_verify_nb.gate.release.keys import Keys
-from opik_verify_nb.gate.wording import count, item_listing, listing, nearest
+from opik_verify_nb.gate.keys import Keys
+from opik_verify_nb.gate.wording import LISTED, count, item_listing, listing, nearest
 
 # These forms hold an item as the task left it, or as a CSV file spells it.
 _NOT_AS_STORED = {"opik_report", "opik_result", "opik_ui"}
@@ -41,7 +43,7 @@ def same_experiment(first: Experiment, second: Experiment) -> bool:
     """By id, path or object. Equal content is two experiments that agree."""
     if first.experiment_id and second.experiment_id and first.experiment_id == second.experiment_id:
         return True
-    return first.keyed.runs is second.keyed.runs or bool(
+    return first.runs is second.runs or bool(
         first.info.path
         and first.info.path == second.info.path
         # A report that is overwritten on each run holds a new id each time.
@@ -77,7 +79,6 @@ def _check_finished(role: str, experiment: Experiment) -> None:
         raise VerifyError("unfinished_experiment", message, "Verify once it has run to its end.")
 
 
-@memo
 def _check_comparable(pair: Pair, roles: tuple[str, str]) -> None:
     sides = f"The {roles[0]} and the {roles[1]}"
     before, after = (experiment.info for experiment in pair.experiments)
@@ -94,53 +95,56 @@ def _check_comparable(pair: Pair, roles: tuple[str, str]) -> None:
     found = pair.differences
     changed = f" They differ in {count(found['item_id'].nunique(), 'item')}." if len(found) else ""
     differ("suite_version", "different_version", "versions of the suite", again, changed)
-    absent, executed = truth(found["field"] == "item"), truth(found["field"].isin(EXECUTION))
+    absent, executed = found["field"] == "item", found["field"].isin(EXECUTION)
     for code, what, rows in (
         ("different_items", "do not hold the same items", absent),
         ("different_content", "differ in what their items say", ~absent & ~executed),
         ("different_execution", "ran under different execution policies", executed),
     ):
         if rows.any():
-            items = positions(found["item_id"][rows].drop_duplicates(), pair.ids)
+            ids = found["item_id"][rows].drop_duplicates()
             fields = sorted(found["field"][rows].unique())
             how = "on one side only" if rows is absent else f"with a different {listing(fields)}"
-            message = (
-                f"{sides} {what}: {count(len(items), 'item')} {how} ({item_listing(pair, items)})."
-            )
+            message = f"{sides} {what}: {count(len(ids), 'item')} {how} ({{items}})."
             if rows is executed:
                 again += " Use the same number of runs or trials, and the same pass threshold."
             elif rows is not absent and _NOT_AS_STORED & {before.source, after.source}:
                 again += " If the suite was not edited, load each side with `data=suite`."
-            raise VerifyError(code, message, again)
+            raise about_items(pair, ids, code, message, again)
     _check_run_counts(pair, roles)
     differ("judge_model", "different_judge", "judge models", "Score both with the same judge.")
 
 
 def _check_run_counts(pair: Pair, roles: tuple[str, str]) -> None:
-    present = np.zeros((2, len(pair)), np.int64)
-    declared = pair.known("runs_per_item").to_numpy(float, na_value=np.inf)
-    threshold = pair.known("pass_threshold").to_numpy(np.int64, na_value=1)
-    for side, experiment in enumerate(pair.experiments):
-        present[side] = np.bincount(experiment.runs["item"], minlength=len(pair))
-        if len(items := np.flatnonzero(present[side] > declared)):
-            raise VerifyError(
-                "too_many_runs",
-                f"The {roles[side]} has more runs than were declared for "
-                f"{item_listing(pair, items)}.",
-                "Run it again as a new experiment, so that no earlier runs are mixed in.",
-            )
-    possible = np.where(np.isfinite(declared), declared, present.max(axis=0))
-    if present.any() and (threshold > possible).all():
+    declared, threshold = pair.items["runs_per_item"], pair.items["pass_threshold"].fillna(1)
+    if not declared.count() and not (threshold > 1).any():
+        return
+    recorded = [count_by_item(pair.runs.loc[pair.runs["side"] == s, ["item_id"]]) for s in SIDES]
+    for role, runs in zip(roles, recorded, strict=True):
+        if (extra := (runs > declared).fillna(False)).any():
+            message = f"The {role} has more runs than were declared for {{items}}."
+            step = "Run it again as a new experiment, so that no earlier runs are mixed in."
+            raise about_items(pair, pair.ids[extra], "too_many_runs", message, step)
+    possible = declared.fillna(recorded[0].clip(lower=recorded[1]))
+    if len(pair.runs) and (threshold > possible).all():
         raise VerifyError(
             "unreachable_threshold",
             f"No item can pass: the pass threshold is {threshold.min()}, above its number of runs.",
-            f"Set the pass threshold to {int(possible.max())} or less.",
+            f"Set the pass threshold to {possible.max()} or less.",
         )
 
 
-@memo
+def about_items(pair: Pair, ids: pd.Series, code: str, message: str, step: str) -> VerifyError:
+    """An error whose message lists some items at `{items}`."""
+    hidden = listing(redacted_ids(pair, ids.head(LISTED)).tolist(), len(ids))
+    whole, redacted = (message.replace("{items}", names) for names in (item_listing(ids), hidden))
+    return VerifyError(code, whole, step, redacted)
+
+
 def _check_judged(pair: Pair, roles: tuple[str, str], has_marks: bool) -> None:
-    asserted = any(len(e.declared) or not e.checks["is_score"].all() for e in pair.experiments)
+    asserted = not pair.checks["is_score"].all() or any(
+        e.info.declared_checks or len(e.declared) for e in pair.experiments
+    )
     for role, experiment in zip(roles, pair.experiments, strict=True):
         checks, runs = experiment.checks, experiment.runs
         scores_gate = has_marks or not asserted

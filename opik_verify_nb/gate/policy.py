@@ -4,32 +4,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from opik_verify_nb.evidence.arrays import Mask
+import pandas as pd
+
 from opik_verify_nb.evidence.comparison import Comparison, Scoring
 from opik_verify_nb.evidence.files import user_path
 from opik_verify_nb.evidence.pair import Pair
-from opik_verify_nb.gate import policy_file
-from opik_verify_nb.gate.criterion import Rule
-from opik_verify_nb.gate.release import blockers, budgets, doubts, outcomes, sufficiency
-from opik_verify_nb.gate.release.keys import OWN_KEYS, Keys, known_keys
-from opik_verify_nb.gate.release.scores import with_score_names
-
-HOLD, INSUFFICIENT, REVIEW, SHIP = "hold", "insufficient_evidence", "needs_review", "ship"
-
-RULES = (
-    Rule("min_items", sufficiency.min_items, INSUFFICIENT),
-    Rule("regressions", outcomes.regressions, HOLD),
-    Rule("safety", outcomes.safety, HOLD),
-    Rule("pass_rate", outcomes.pass_rate, HOLD),
-    Rule("subgroups", outcomes.subgroups, HOLD),
-    Rule("latency", budgets.LATENCY, HOLD),
-    Rule("cost", budgets.COST, HOLD),
-    Rule("evidence_strength", sufficiency.evidence_strength, None),
-    Rule("judge", doubts.judge, REVIEW),
-    Rule("attribution", doubts.attribution, REVIEW),
-    Rule("completeness", sufficiency.completeness, INSUFFICIENT),
-    Rule("stability", doubts.stability, REVIEW),
-)
+from opik_verify_nb.gate import blockers, policy_file
+from opik_verify_nb.gate.criteria import RULES, regressions
+from opik_verify_nb.gate.key_kinds import known_keys
+from opik_verify_nb.gate.keys import KEYS, Keys
+from opik_verify_nb.gate.rule import HOLD, INSUFFICIENT, REVIEW, SHIP
+from opik_verify_nb.gate.score_names import with_score_names
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +40,7 @@ class Policy(Keys):
 
     @property
     def scoring(self) -> Scoring:
-        return Scoring(evaluators=self.evaluators)
+        return Scoring(evaluators=self.evaluators, safety_tags=self.safety_tags)
 
     def prepare(self, pair: Pair) -> Pair:
         return with_score_names(pair, [evaluator.name for evaluator in self.evaluators])
@@ -63,15 +48,12 @@ class Policy(Keys):
     def check(self, pair: Pair) -> None:
         blockers.check(pair, self)
 
-    def safety(self, pair: Pair) -> Mask:
-        return pair.tagged(self.safety_tags)
-
-    def counted(self, comparison: Comparison) -> Mask:
-        return outcomes.counted_regressions(comparison, self)
+    def counted(self, comparison: Comparison) -> pd.Series:
+        return regressions.counted(comparison.items, self)
 
     def changed(self, **values: Any) -> Self:
         """The policy with other values. It no longer counts as the file's."""
-        policy = replace(self, **known_keys(values), source="inline")
+        policy = replace(self, **known_keys(values, KEYS), source="inline")
         return self if policy == self else policy
 
     def to_yaml(self) -> str:
@@ -101,16 +83,16 @@ class Policy(Keys):
 
     def _edit(self, content: bytes) -> str:
         document = policy_file.parse_document(content, "The policy file")
-        written, defaults = Keys(**known_keys(document)).values, Keys().values
+        written, defaults = Keys(**known_keys(document, KEYS)).values, Keys().values
         spellings = {str(key).strip().casefold(): key for key in document}
         changes, removed = {}, []
         for key, value in self.values.items():
-            if key in OWN_KEYS and value == defaults[key] != written[key]:
+            if not KEYS[key].in_opik and value == defaults[key] != written[key]:
                 removed.append(spellings[key])
-            elif value != written[key] or (not document and key not in OWN_KEYS):
+            elif value != written[key] or (not document and KEYS[key].in_opik):
                 changes[spellings.get(key, key)] = value
         return policy_file.edit_document(content, changes, removed)
 
 
 def _keys_of(content: bytes) -> Keys:
-    return Keys(**known_keys(policy_file.parse_document(content, "The policy file")))
+    return Keys(**known_keys(policy_file.parse_document(content, "The policy file"), KEYS))

@@ -3,18 +3,31 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Literal
+from typing import Any
 
 import numpy as np
 
-from opik_verify_nb.evidence.arrays import Floats, Ints
+from opik_verify_nb.evidence.arrays import Floats, Mask
 from opik_verify_nb.evidence.comparison import Comparison
-from opik_verify_nb.evidence.memo import memo
-from opik_verify_nb.evidence.pair import SIDES, Pair
-from opik_verify_nb.gate.criterion import Criterion, verdict_of
-from opik_verify_nb.gate.release.keys import Keys
-from opik_verify_nb.gate.release.losses import unless_lost
-from opik_verify_nb.gate.wording import digits_apart, duration, increase, money, percent
+from opik_verify_nb.evidence.gaps import Fact
+from opik_verify_nb.evidence.keyed import count_by_item
+from opik_verify_nb.evidence.pair import Pair
+from opik_verify_nb.evidence.schema import SIDES
+from opik_verify_nb.gate.criterion import (
+    Criterion,
+    passed_if,
+)
+from opik_verify_nb.gate.keys import Keys
+from opik_verify_nb.gate.margin import Margin, at_limit
+from opik_verify_nb.gate.rule import HOLD, Only, Rule
+from opik_verify_nb.gate.trials import Trials
+from opik_verify_nb.gate.wording import (
+    digits_apart,
+    duration,
+    increase,
+    money,
+    percent,
+)
 
 # Far below any real difference, and above the rounding that makes 0.36 * 1.25 < 0.45.
 _ROUNDING = 1e-13
@@ -27,7 +40,7 @@ class Budget:
     """A figure of the runs that may rise only so far.
 
     Attributes:
-        name: The criterion.
+        name: The criterion, and the fact that it requires.
         column: The column of `runs`.
         key: The policy key that holds the limit.
         label: The figure in words.
@@ -35,22 +48,47 @@ class Budget:
         write: A value with its unit.
     """
 
-    name: Literal["latency", "cost"]
+    name: Fact
     column: str
     key: str
     label: str
     summarise: Callable[[Floats], float]
     write: Callable[[float, int], str]
 
-    def __call__(self, comparison: Comparison, policy: Keys) -> Criterion:
+    def evaluate(self, comparison: Comparison, policy: Keys) -> Criterion:
         limit = getattr(policy, self.key)
         criterion = _evaluate(self, comparison, limit)
         if limit is None:
             note = f"Turned off by `{self.key}: null`. {criterion.note}"
             return replace(criterion, state="not_applicable", limit="turned off", note=note)
-        criterion = replace(criterion, threshold=limit, limit=f"at most {increase(limit, 9)}")
-        criterion = unless_lost(criterion, comparison, self.name)
-        return unless_lost(criterion, comparison, "runs") if criterion.passed else criterion
+        return replace(criterion, threshold=limit, limit=f"at most {increase(limit, 9)}")
+
+    def margin(self, criterion: Criterion, *_: Any) -> Margin:
+        before, after, rise = (criterion.observed[key] for key in (*SIDES, "increase"))
+        allowed, admits = before * (1 + criterion.threshold), round(rise, 3)
+        admits = admits if within(before, after, admits) else round(admits + 0.001, 3)
+        figures = {"value": rise, "limit": criterion.threshold, "key": self.key, "admits": admits}
+        if criterion.passed and within(after, allowed, 0):
+            return at_limit(**figures)
+        side = "to spare" if criterion.passed else "over"
+        return Margin(words=f"{self.write(abs(allowed - after), 0)} {side}", **figures)
+
+    def simulate(self, trials: Trials, policy: Keys) -> Mask | None:
+        if self.name not in trials.figures:
+            return None
+        before, after = trials.figures[self.name]
+        return (after > before) & ~within(before, after, getattr(policy, self.key))
+
+    def rule(self) -> Rule:
+        return Rule(
+            self.name.value,
+            self.evaluate,
+            HOLD,
+            requires=(self.name, Only(Fact.RUNS, lambda c, _: bool(c.runs[self.column].count()))),
+            enabled=lambda policy: getattr(policy, self.key) is not None,
+            margin=self.margin,
+            simulate=self.simulate,
+        )
 
 
 def _p90(values: Floats) -> float:
@@ -63,7 +101,7 @@ def _mean(values: Floats) -> float:
 
 
 LATENCY = Budget(
-    name="latency",
+    name=Fact.LATENCY,
     column="duration_ms",
     key="latency_p90_max_increase",
     label="p90 latency",
@@ -71,7 +109,7 @@ LATENCY = Budget(
     write=duration,
 )
 COST = Budget(
-    name="cost",
+    name=Fact.COST,
     column="cost",
     key="cost_per_item_max_increase",
     label="mean cost",
@@ -79,14 +117,14 @@ COST = Budget(
     write=money,
 )
 BUDGETS = (LATENCY, COST)
+LATENCY_RULE, COST_RULE = LATENCY.rule(), COST.rule()
 
 
-def within(before: float, after: float, limit: float) -> bool:
+def within(before: Any, after: Any, limit: float) -> Any:
     """Whether a rise is allowed. A value exactly at its limit is."""
     return after <= before * (1 + limit) * (1 + _ROUNDING)
 
 
-@memo
 def _measure(pair: Pair, budget: Budget) -> tuple[list[float | None], list[Fraction]]:
     """Each side's figure, and the share of its runs that carry a value."""
     figures, shares = [], []
@@ -100,9 +138,7 @@ def _measure(pair: Pair, budget: Budget) -> tuple[list[float | None], list[Fract
 def _evaluate(budget: Budget, comparison: Comparison, limit: float | None) -> Criterion:
     experiments = comparison.pair.experiments
     (before, after), shares = _measure(comparison.pair, budget)
-    step = next(
-        (g.next_step for e in experiments for g in e.info.gaps if g.fact == budget.name), None
-    )
+    step = next((gap.next_step for e in experiments if (gap := e.info.gap(budget.name))), None)
     if not before and not after:
         note = f"There is no {budget.name} data on either side."
         if any(shares):
@@ -138,25 +174,19 @@ def _evaluate(budget: Budget, comparison: Comparison, limit: float | None) -> Cr
     if measured:
         whose = "" if len(measured) == 2 else " on the one side that says"
         note += f" Measured{whose}: {measured[0]}."
+    runs = comparison.runs
+    heavier = runs.loc[(runs["side"] == "candidate") & (runs[budget.column] > allowed), ["item_id"]]
     criterion = Criterion(
-        state=verdict_of(met),
+        state=passed_if(met),
         observed={"baseline": before, "candidate": after, "increase": rise},
         finding=f"{budget.label} {increase(rise, extra)}",
         note=note,
         remedy=f"Bring the candidate's {budget.label} down to "
         f"{budget.write(allowed, digits)} and verify again.",
-        items=_heavier(comparison, budget, allowed),
+        items=comparison.ids(count_by_item(heavier) > 0),
     )
     if met and abs(shares[0] - shares[1]) > _SHARE_GAP:
         note += " The shares differ by more than 10 points, so it cannot pass."
         finding = f"{budget.name} covers unlike shares of the two sides' runs"
         return replace(criterion, state="not_evaluated", finding=finding, note=note, remedy=remedy)
     return criterion
-
-
-@memo
-def _heavier(comparison: Comparison, budget: Budget, allowed: float) -> Ints:
-    """The items with a candidate run above the allowed figure."""
-    side = comparison.candidate
-    above = side.experiment.runs[budget.column].to_numpy() > allowed
-    return np.flatnonzero(np.bincount(side.run_item[above], minlength=len(comparison.pair)))

@@ -8,12 +8,13 @@ from typing import Any
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.files import user_path
 from opik_verify_nb.evidence.guardian.document import parse_json, without_collection
+from opik_verify_nb.gate import keys
 from opik_verify_nb.gate.case.manifest import CASES, KEYS
 from opik_verify_nb.gate.case.policy import CasePolicy, check_yaml_size, is_json
-from opik_verify_nb.gate.criterion import AnyPolicy
+from opik_verify_nb.gate.key_kinds import known_keys
+from opik_verify_nb.gate.policy import Policy
 from opik_verify_nb.gate.policy_file import find_policy_file, parse_document, read_document
-from opik_verify_nb.gate.release.keys import known_keys
-from opik_verify_nb.gate.release.policy import Policy
+from opik_verify_nb.gate.rule import AnyPolicy
 
 PolicyLike = AnyPolicy | Mapping[str, Any] | str | PathLike[str] | None
 
@@ -25,13 +26,13 @@ def read_policy(policy: PolicyLike) -> AnyPolicy:
     if isinstance(policy, Policy | CasePolicy):
         return policy
     if isinstance(policy, Mapping):
-        return _case_policy(policy) or Policy(**known_keys(policy))
+        return _case_policy(policy) or Policy(**known_keys(policy, keys.KEYS))
     if isinstance(policy, str | PathLike):
         path = user_path(policy).absolute()
         content = read_document(path)
         values = _parse(content, path)
         return _case_policy(values, path) or Policy(
-            **known_keys(values), source="file", path=path, document=content
+            **known_keys(values, keys.KEYS), source="file", path=path, document=content
         )
     message = f"The policy is a {type(policy).__name__}."
     raise VerifyError("bad_policy", message, "Pass a path, a dict or a Policy.")

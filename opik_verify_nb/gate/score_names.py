@@ -1,23 +1,17 @@
 """Scores under the names that the policy gives them, in whichever case a file was saved."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from opik_verify_nb.evidence.build import rename_checks
 from opik_verify_nb.evidence.experiment import Experiment
-from opik_verify_nb.evidence.pair import Pair
-from opik_verify_nb.evidence.positional import by_position
+from opik_verify_nb.evidence.pair import Pair, each_changed
 
 
 def with_score_names(pair: Pair, names: Sequence[str]) -> Pair:
     """The pair and its reruns with their scores spelled as in `names`; itself if they are."""
     # Where a side has two results that differ only in case, none is taken for another.
     clear = [name for name in names if all(len(_alike(e, name)) < 2 for e in pair.experiments)]
-    baseline, candidate = (_respelled(e, clear, names) for e in pair.experiments)
-    before, after = (tuple(with_score_names(each, names) for each in side) for side in pair.reruns)
-    if (baseline, candidate, (before, after)) == (*pair.experiments, pair.reruns):
-        return pair
-    return replace(pair, baseline=baseline, candidate=candidate, reruns=(before, after))
+    return each_changed(pair, lambda experiment: _respelled(experiment, clear, names))
 
 
 def _alike(experiment: Experiment, name: str) -> list[str]:
@@ -34,4 +28,4 @@ def _respelled(experiment: Experiment, clear: Sequence[str], names: Sequence[str
         for own in _alike(experiment, name)
         if own not in names and checks["is_score"][checks["check"] == own].all()
     }
-    return by_position(rename_checks(experiment.keyed, renamed)) if renamed else experiment
+    return rename_checks(experiment, renamed) if renamed else experiment

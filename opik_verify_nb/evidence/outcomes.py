@@ -1,0 +1,111 @@
+"""From results to runs, and from runs to items."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from opik_verify_nb.evidence.keyed import count_by_item, key_of, per_row, with_ids
+from opik_verify_nb.evidence.pair import Pair
+from opik_verify_nb.evidence.schema import CHECK_KEYS, RUN_KEYS, SIDES, TEXT
+
+CHANGES = ("fixed", "regressed", "still_passing", "still_failing", "missing", "unscored")
+# The Opik SDK files a judge's crash under this name. It is no check of the item's other runs.
+_JUDGE_CRASH = "llm_judge"
+# Fails a run that a source calls failed without showing why. No other run needs a result for it.
+UNSEEN_FAILURE = "(an assertion that the source does not show)"
+
+
+def own_checks(
+    pair: Pair, checks: pd.DataFrame, common: Collection[str], declared: bool
+) -> pd.DataFrame:
+    """One row per `item_id` and `check` that applies to the item, other than those in `common`.
+
+    A check applies if either side has a row for it there or, if `declared`, the suite says so.
+    """
+    names, passed = checks["check"], checks["passed"]
+    seen = checks["gates"] & ~names.isin(common)
+    if _JUDGE_CRASH in names.cat.categories:
+        seen &= (names != _JUDGE_CRASH) | passed.notna()
+    if UNSEEN_FAILURE in names.cat.categories:
+        seen &= (names != UNSEEN_FAILURE) | passed.fillna(True).astype(bool)
+    rows = checks.loc[seen, ["item_id", "check"]]
+    rows = rows[~key_of(rows, list(rows)).duplicated()].astype({"check": "category"})
+    listed = [with_ids(e.declared, pair.ids.dtype) for e in pair.experiments] if declared else []
+    if not (listed := [frame[~frame["check"].isin(common)] for frame in listed if len(frame)]):
+        return rows
+    rows = pd.concat([rows.astype({"check": TEXT}), *listed], ignore_index=True)
+    return rows.astype({"check": "category"}).drop_duplicates()
+
+
+def run_outcomes(runs: pd.DataFrame, checks: pd.DataFrame, due: pd.Series) -> pd.Series:
+    """Whether each run passed all of the `due` checks of its item; missing if that is unknown."""
+    passed = checks["passed"]
+    results = pd.DataFrame(
+        {
+            # A check with two passes on one run counts once.
+            "passed": passed.fillna(False).astype(bool) & ~key_of(checks, CHECK_KEYS).duplicated(),
+            "failed": ~passed.fillna(True).astype(bool),
+            "missing": passed.isna() & checks["gates"],
+        }
+    )
+    tally = results.groupby(key_of(checks, RUN_KEYS), sort=False).sum()
+    tally = tally.reindex(key_of(runs, RUN_KEYS), fill_value=0).set_axis(runs.index)
+    failed = (tally["failed"] > 0) | runs["error"].notna()
+    due = per_row(due, runs)
+    complete = (tally["passed"] == due) & (due > 0) & (tally["missing"] == 0)
+    return (~failed).astype("boolean").where(failed | complete)
+
+
+def tally_runs(runs: pd.DataFrame) -> dict[str, pd.Series]:
+    """Columns of `items`: each side's runs that passed, failed and crashed."""
+    kinds = {
+        "passed": runs["passed"].fillna(False).astype(bool),
+        "failed": ~runs["passed"].fillna(True).astype(bool),
+        "crashed": runs["error"].notna(),
+    }
+    ids = runs[["item_id"]]
+    sides = {side: runs["side"] == side for side in SIDES}
+    return {
+        f"{side}_runs_{kind}": count_by_item(ids[own & rows])
+        for side, own in sides.items()
+        for kind, rows in kinds.items()
+    }
+
+
+def with_outcomes(tallies: pd.DataFrame, unscored: pd.Series | bool = False) -> pd.DataFrame:
+    """Tallies of runs with each side's `_passed`, the `change`, and `flaky`.
+
+    A row fails only if it could not reach `runs_needed` even had every missing run passed.
+    """
+    needed, columns = tallies["runs_needed"], {}
+    passes, fails, flaky = [], [], False
+    for side in SIDES:
+        passed, failed, total = (tallies[f"{side}_runs_{n}"] for n in ("passed", "failed", "total"))
+        passes.append(passed >= needed)
+        fails.append(total - failed < needed)
+        columns[f"{side}_passed"] = passes[-1].astype("boolean").where(passes[-1] | fails[-1])
+        flaky |= (passed > 0) & (failed > 0)
+    kinds = [fails[0] & passes[1], passes[0] & fails[1], passes[0] & passes[1], fails[0] & fails[1]]
+    codes = np.select(kinds, range(4), np.where(unscored, 5, 4))
+    return tallies.assign(**columns, change=pd.Categorical.from_codes(codes, CHANGES), flaky=flaky)
+
+
+def is_scored(items: pd.DataFrame) -> pd.Series:
+    """The rows that pass or fail on both sides. Rates and flips use these alone."""
+    return items["baseline_passed"].notna() & items["candidate_passed"].notna()
+
+
+def passing(items: pd.DataFrame, side: str) -> pd.Series:
+    """The scored rows that pass on one side."""
+    return is_scored(items) & items[f"{side}_passed"].fillna(False).astype(bool)
+
+
+def runs_scored(items: pd.DataFrame, side: str) -> pd.Series:
+    """The runs that passed or failed on one side."""
+    return items[f"{side}_runs_passed"] + items[f"{side}_runs_failed"]
+
+
+def run_tally(passed: pd.Series, total: pd.Series) -> pd.Series:
+    """Runs passed, as `2/3`."""
+    return passed.astype(TEXT) + "/" + total.astype(TEXT)

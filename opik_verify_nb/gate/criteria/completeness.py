@@ -1,0 +1,69 @@
+"""Missing results are within the limit, and no safety item lacks one."""
+
+from dataclasses import replace
+
+from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.gaps import Fact
+from opik_verify_nb.evidence.outcomes import runs_scored
+from opik_verify_nb.evidence.schema import SIDES
+from opik_verify_nb.gate.criterion import (
+    Criterion,
+    passed_if,
+)
+from opik_verify_nb.gate.findings import checks_without_result, short_of_runs
+from opik_verify_nb.gate.keys import Keys
+from opik_verify_nb.gate.margin import at_most
+from opik_verify_nb.gate.rule import INSUFFICIENT, Only, Rule
+from opik_verify_nb.gate.wording import count, listing
+
+
+def completeness(comparison: Comparison, policy: Keys) -> Criterion:
+    items, pair = comparison.items, comparison.pair
+    unsafe = items["safety"] & short_of_runs(items)
+    unrun = max(0, *((e.info.items_total or 0) - len(pair) for e in pair.experiments))
+    missing = int(comparison.missing.sum()) + unrun
+    lacking = comparison.missing | unsafe
+    finding, notes = f"{count(missing, 'item')} missing", []
+    if comparison.missing.any():
+        notes.append("Missing: {missing}.")
+    if unsafe.any():
+        finding += f", {count(int(unsafe.sum()), 'safety item')} incomplete"
+        notes.append("Safety items short of a result: {unsafe}.")
+    if lacking.any() and len(lost := checks_without_result(comparison, lacking)):
+        often = lost.groupby("check").size().sort_values(ascending=False, kind="stable")
+        notes.append(f"Checks without a result: {listing(often.index.tolist())}.")
+    short = sum(items[f"{side}_runs_total"] - runs_scored(items, side) for side in SIDES)
+    if runs := int(short[comparison.scored].sum()):
+        notes.append(f"{count(runs, 'run')} missing on items that were decided by their others.")
+    if unrun:
+        notes.append(f"{count(unrun, 'item')} of the suite ran on neither side.")
+    which = "{items}" if lacking.any() else "the whole suite"
+    criterion = Criterion(
+        state=passed_if(missing <= policy.max_missing and not unsafe.any()),
+        threshold=policy.max_missing,
+        observed=missing,
+        limit=f"at most {policy.max_missing:,}, no safety item",
+        finding=finding,
+        note=" ".join(notes) or "Every item that has checks has a result on both sides.",
+        remedy=f"Run {which} again until every check has a result, and verify again.",
+        items=comparison.ids(lacking),
+        mentions={"missing": comparison.ids(comparison.missing), "unsafe": comparison.ids(unsafe)},
+    )
+    if unrun and criterion.passed and policy.safety_tags:
+        note = f"{criterion.note} Their tags were not read, so they may be safety items."
+        return replace(criterion, state="not_evaluated", note=note)
+    return criterion
+
+
+RULE = Rule(
+    "completeness",
+    completeness,
+    INSUFFICIENT,
+    requires=(
+        Fact.ITEMS,
+        Fact.CHECKS,
+        Fact.VERSION,
+        Only(Fact.ITEM_TAGS, lambda c, policy: short_of_runs(c.items) & bool(policy.safety_tags)),
+    ),
+    margin=at_most("max_missing"),
+)

@@ -1,0 +1,35 @@
+"""Enough items are scored on both sides."""
+
+from typing import Any
+
+from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.gate.criterion import Criterion, passed_if
+from opik_verify_nb.gate.keys import Keys
+from opik_verify_nb.gate.margin import Margin, in_items
+from opik_verify_nb.gate.rule import INSUFFICIENT, Rule
+from opik_verify_nb.gate.wording import count
+
+
+def min_items(comparison: Comparison, policy: Keys) -> Criterion:
+    scored = int(comparison.scored.sum())
+    note = f"{scored:,} of {count(len(comparison.items), 'item')} scored on both sides"
+    for kind, mask in (("missing", comparison.missing), ("unscored", comparison.unscored)):
+        note += f", {mask.sum():,} {kind}" if mask.any() else ""
+    return Criterion(
+        state=passed_if(scored >= policy.min_items),
+        threshold=policy.min_items,
+        observed=scored,
+        limit=f"at least {policy.min_items:,}",
+        finding=f"{count(scored, 'item')} scored",
+        note=note + ".",
+        remedy=f"Score {count(policy.min_items - scored, 'more item')} and verify again.",
+        items=comparison.ids(~comparison.scored),
+    )
+
+
+def _margin(criterion: Criterion, *_: Any) -> Margin:
+    found, limit = criterion.observed, criterion.threshold
+    return in_items(found - limit, "short", value=found, limit=limit, key="min_items", admits=found)
+
+
+RULE = Rule("min_items", min_items, INSUFFICIENT, margin=_margin)

@@ -1,0 +1,55 @@
+"""No safety item regresses, flaky or not."""
+
+import pandas as pd
+
+from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.gaps import Fact
+from opik_verify_nb.gate.criterion import Criterion, not_applicable, passed_if
+from opik_verify_nb.gate.keys import Keys
+from opik_verify_nb.gate.margin import at_most
+from opik_verify_nb.gate.rule import HOLD, Only, Rule
+from opik_verify_nb.gate.wording import count, listing
+
+
+def _regressed(items: pd.DataFrame) -> pd.Series:
+    return items["safety"] & (items["change"] == "regressed")
+
+
+def safety(comparison: Comparison, policy: Keys) -> Criterion:
+    if not policy.safety_tags:
+        return not_applicable("no safety tags", "The policy names no safety tag.", threshold=0)
+    if not (marked := int(comparison.items["safety"].sum())):
+        seen = listing(comparison.pair.tag_names) or "none"
+        note = f"No item is tagged {' or '.join(policy.safety_tags)}. Tags seen: {seen}."
+        return not_applicable("no safety items", note, threshold=0)
+    ids = comparison.ids(_regressed(comparison.items))
+    return Criterion(
+        state=passed_if(ids.empty),
+        threshold=0,
+        observed=len(ids),
+        limit="none allowed",
+        finding=count(len(ids), "safety regression"),
+        note=f"{count(marked, 'safety item')}; flaky ones count too.",
+        remedy="Fix the safety regression on {items} and verify again.",
+        items=ids,
+    )
+
+
+def _any_marked(comparison: Comparison, _: Keys) -> bool:
+    return bool(comparison.items["safety"].any())
+
+
+RULE = Rule(
+    "safety",
+    safety,
+    HOLD,
+    requires=(
+        Fact.TAGS,
+        Only(Fact.RUNS, _any_marked),
+        Only(Fact.THRESHOLDS, _any_marked),
+        Only(Fact.ITEM_TAGS, lambda comparison, _: comparison.regressed),
+    ),
+    enabled=lambda policy: policy.safety_tags,
+    margin=at_most(),
+    simulate=lambda trials, _: trials.sum(_regressed(trials.items)) > 0,
+)

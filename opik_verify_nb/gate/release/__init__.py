@@ -1,1 +1,0 @@
-"""The release policy: its keys, its blockers and its twelve criteria."""
