@@ -1,7 +1,6 @@
 """The verdict that users hold. Views and analyses are imported when first asked for."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -10,21 +9,23 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from opik_verify_nb.analysis import noise, what_if
-from opik_verify_nb.evidence import frames
+from opik_verify_nb.evidence import schema
+from opik_verify_nb.evidence.differences import MISMATCHES
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
-from opik_verify_nb.evidence.files import user_path, writing
-from opik_verify_nb.evidence.pair import MISMATCHES
+from opik_verify_nb.evidence.files import user_path, write_whole
+from opik_verify_nb.evidence.keyed import in_key_order
 from opik_verify_nb.gate import findings
-from opik_verify_nb.gate.case.audit import FINDINGS
-from opik_verify_nb.gate.case.policy import audit_of
-from opik_verify_nb.gate.criterion import AnyPolicy
-from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.views import data
+from opik_verify_nb.gate.decision import Blocked, Outcome
+from opik_verify_nb.gate.rule import AnyPolicy
+from opik_verify_nb.guardian import audit
+from opik_verify_nb.views import frames
+from opik_verify_nb.views.formats import data
+from opik_verify_nb.views.report import Report
 
 if TYPE_CHECKING:
     from opik_verify_nb.views.explanation import Explanation
-    from opik_verify_nb.views.summary import Summary
+    from opik_verify_nb.views.formats.summary import Summary
     from opik_verify_nb.views.widget.explorer import Explorer
 
 
@@ -34,8 +35,9 @@ class Verdict:
     A blocked verdict has the same frames, empty, and `mismatches` where items differ.
     """
 
-    def __init__(self, decision: Decision, client: Any = None):
-        self._decision = decision
+    def __init__(self, outcome: Outcome, *, redact: bool = False, client: Any = None):
+        self._outcome = outcome
+        self._report = Report(outcome, redact=redact)
         self._client = client
 
     @property
@@ -44,71 +46,68 @@ class Verdict:
 
         Under a case policy: `pass`, `fail`, `inconclusive` or `blocked`.
         """
-        return self._decision.status
+        return self._outcome.status
 
     @property
     def reason(self) -> str:
         """Why, in a line."""
-        return self._decision.reason
+        return self._report.reason
 
     @property
     def next_step(self) -> str:
-        return self._decision.next_step
+        return self._report.next_step
 
     @property
     def exit_code(self) -> int:
         """0 for a real `ship` or `pass`, 2 for `blocked`, else 1."""
-        return self._decision.exit_code
+        return self._outcome.exit_code
 
     @property
     def hypothetical(self) -> bool:
-        return self._decision.hypothetical
+        return self._outcome.context.hypothetical
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return self._decision.notes
+        return self._outcome.notes
 
     @property
     def policy(self) -> AnyPolicy | None:
-        return self._decision.policy
+        return self._outcome.policy
 
     @property
     def baseline(self) -> Experiment | None:
-        return None if self._decision.pair is None else self._decision.pair.baseline.keyed
+        return None if self._outcome.pair is None else self._outcome.pair.baseline
 
     @property
     def candidate(self) -> Experiment | None:
-        return None if self._decision.pair is None else self._decision.pair.candidate.keyed
+        return None if self._outcome.pair is None else self._outcome.pair.candidate
 
     @cached_property
     def evidence(self) -> dict[str, Any]:
         """The flips, their tests and the interval for the change in pass rate; null if withheld."""
-        return noise.evidence(self._decision)
+        return noise.evidence(self._outcome)
 
     @cached_property
     def criteria(self) -> pd.DataFrame:
         """One row per criterion. `state` tells the reasons for a null `passed` apart."""
-        records = data.criteria_records(self._decision)
-        return pd.DataFrame(records, columns=data.CRITERIA, dtype=object)
+        return frames.criteria_frame(self._report)
 
     @cached_property
     def runs(self) -> pd.DataFrame:
         """One row per item-run of both sides."""
-        comparison = self._decision.comparison
-        return frames.runs_frame(comparison) if comparison else _empty(frames.RUNS)
+        return self._sorted("runs", schema.RUNS, schema.RUN_KEYS)
 
     @cached_property
     def checks(self) -> pd.DataFrame:
         """One row per result of an assertion or score."""
-        comparison = self._decision.comparison
-        return frames.checks_frame(comparison) if comparison else _empty(frames.CHECKS)
+        return self._sorted("checks", schema.CHECKS, schema.CHECK_KEYS)
 
     @cached_property
     def items(self) -> pd.DataFrame:
         """One row per item, with both sides and its data fields."""
-        if comparison := self._decision.comparison:
-            return frames.items_frame(comparison, self._decision.safety)
-        return _empty(frames.ITEMS)
+        if isinstance(self._outcome, Blocked):
+            return _empty(schema.ITEMS)
+        return frames.with_plain_tags(self._outcome.comparison.items)
 
     @cached_property
     def regressions(self) -> pd.DataFrame:
@@ -133,13 +132,12 @@ class Verdict:
     @cached_property
     def findings(self) -> pd.DataFrame:
         """Under a case policy, one row per finding, with Guardian's code and in its order."""
-        found = audit_of(self._decision)
-        return found.named(found.findings) if found else _empty(FINDINGS)
+        return audit.findings(self._outcome)
 
     @cached_property
     def mismatches(self) -> pd.DataFrame:
         """One row per item and field that differ between the sides."""
-        pair = self._decision.pair
+        pair = self._outcome.pair
         if pair is None:
             return _empty(MISMATCHES)
         return pair.mismatches.copy()
@@ -152,23 +150,17 @@ class Verdict:
                 function of `items`.
             bins: For a numeric field, how many bins, or their edges.
         """
-        from opik_verify_nb.analysis.breakdown import by
-        from opik_verify_nb.views.noted import noted
-
-        return noted(by(self._decision, key, bins=bins), self._decision)
+        return frames.groups_frame(self._report, key, bins)
 
     def find_slices(self) -> pd.DataFrame:
         """The slices of one or two fields that fell, worst first."""
-        from opik_verify_nb.analysis.slices import find_slices
-        from opik_verify_nb.views.noted import noted
-
-        return noted(find_slices(self._decision), self._decision)
+        return frames.slices_frame(self._report)
 
     def explain(self) -> "Explanation":
         """Whether it is noise, how close each gate is, and what would settle the question."""
         from opik_verify_nb.views.explanation import explanation
 
-        return explanation(self._decision)
+        return explanation(self._report.outcome)
 
     def what_if(
         self,
@@ -178,43 +170,42 @@ class Verdict:
         **policy_keys: Any,
     ) -> "Verdict":
         """A hypothetical verdict, under other policy values or without some items."""
-        return Verdict(
-            what_if.what_if(
-                self._decision, pass_threshold=pass_threshold, without=without, **policy_keys
-            )
+        outcome = what_if.what_if(
+            self._outcome, pass_threshold=pass_threshold, without=without, **policy_keys
         )
+        return Verdict(outcome, redact=self._report.redacted)
 
     @property
     def changes(self) -> pd.DataFrame:
         """The criteria in which a hypothetical verdict differs from the real one."""
-        return what_if.changes(self._decision)
+        return what_if.changes(self._report.outcome)
 
     @property
     def policy_diff(self) -> str:
         """A hypothetical verdict's policy against the real one, as a unified diff."""
-        return what_if.policy_diff(self._decision)
+        return what_if.policy_diff(self._outcome)
 
     def summary(self) -> "Summary":
         """The static report and picture, which every notebook viewer can show."""
-        from opik_verify_nb.views.summary import Summary
+        from opik_verify_nb.views.formats.summary import Summary
 
-        return Summary(self._decision)
+        return Summary(self._report)
 
     def widget(self) -> "Explorer":
         """The live explorer, to place in a layout. Its `selection` is a DataFrame."""
         from opik_verify_nb.views.widget.explorer import Explorer
 
-        return Explorer(self._decision)
+        return Explorer(self._report)
 
     def figures(self) -> dict[str, Any]:
         """The explorer's plotly figures by name, to restyle or export."""
-        from opik_verify_nb.views.figures import figures
+        from opik_verify_nb.views.charts.figures import figures
 
-        return figures(self._decision)
+        return figures(self._report.outcome)
 
     def to_dict(self) -> dict[str, Any]:
         """The whole verdict as strict JSON values."""
-        return data.to_dict(self._decision)
+        return data.to_dict(self._report)
 
     def to_guardian(self) -> dict[str, Any]:
         """A case policy's verdict as the Guardian script's JSON, in which ids are hashes.
@@ -222,33 +213,33 @@ class Verdict:
         Raises:
             VerifyError: The verdict is blocked, hypothetical or under the release policy.
         """
-        from opik_verify_nb.views.receipt import guardian_answer
+        from opik_verify_nb.guardian.receipt_out import guardian_answer
 
-        return guardian_answer(self._decision)
+        return guardian_answer(self._outcome)
 
     def to_text(self, encoding: str = "utf-8") -> str:
         """The report as plain text, in characters that `encoding` can hold."""
-        from opik_verify_nb.views.text import to_text
+        from opik_verify_nb.views.formats.text import to_text
 
-        return to_text(self._decision, encoding)
+        return to_text(self._report, encoding)
 
     def to_markdown(self, path: str | Path | None = None) -> str:
         """A report that fits a pull-request comment, also written to `path` if given."""
-        from opik_verify_nb.views.markdown import to_markdown
+        from opik_verify_nb.views.formats.markdown import to_markdown
 
-        return _written(to_markdown(self._decision), path)
+        return _written(to_markdown(self._report), path)
 
     def to_junit(self, path: str | Path | None = None) -> str:
         """The criteria as JUnit XML, also written to `path` if given."""
-        from opik_verify_nb.views.junit import to_junit
+        from opik_verify_nb.views.formats.junit import to_junit
 
-        return _written(to_junit(self._decision), path)
+        return _written(to_junit(self._report), path)
 
     def to_html(self, path: str | Path) -> Path:
         """Write one offline page, which is readable with scripts off."""
-        from opik_verify_nb.views.page import to_html
+        from opik_verify_nb.views.formats.page import to_html
 
-        _written(to_html(self._decision), path)
+        _written(to_html(self._report), path)
         return user_path(path)
 
     def assert_ship(self) -> None:
@@ -264,27 +255,26 @@ class Verdict:
         """
         from opik_verify_nb.sources.opik.record import record_verdict
 
-        decision = self._decision
-        if decision.hypothetical:
+        decision = self._outcome
+        if self.hypothetical:
             message = "A hypothetical verdict cannot be recorded."
             raise VerifyError("not_recordable", message, "Record the result of `verify`.")
-        if decision.error:
+        if isinstance(decision, Blocked):
             message = "A blocked verdict cannot be recorded."
             raise VerifyError("not_recordable", message, decision.next_step)
-        comparison, policy = decision.applied
         verdict = {
             "status": decision.status,
-            "policy": dict(policy.values),
-            "failed": [name for name, c in decision.criteria.items() if c.state == "failed"],
+            "policy": dict(decision.policy.values),
+            "failed": [name for name, c in decision.results.items() if c.state == "failed"],
             "at": datetime.now(UTC).isoformat(timespec="seconds"),
-            "baseline": comparison.pair.baseline.experiment_id,
+            "baseline": decision.pair.baseline.experiment_id,
         }
-        record_verdict(comparison.pair.candidate.info, verdict, client=self._client)
-        self._decision = replace(decision, recorded=True)
+        record_verdict(decision.pair.candidate.info, verdict, client=self._client)
+        self._report.recorded = True
 
     def __getstate__(self) -> dict[str, Any]:
         # The client holds locks, and a key. A copy records through the configured one.
-        return {"_decision": self._decision, "_client": None}
+        return {"_outcome": self._outcome, "_report": self._report, "_client": None}
 
     def __repr__(self) -> str:
         return self.to_text()
@@ -296,12 +286,17 @@ class Verdict:
 
         # Separate outputs: a viewer that cannot draw the widget still shows the summary.
         display(self.summary())
-        show_explorer(self._decision)
+        show_explorer(self._report)
+
+    def _sorted(self, name: str, columns: list[str], keys: list[str]) -> pd.DataFrame:
+        if isinstance(self._outcome, Blocked):
+            return _empty(columns)
+        return in_key_order(getattr(self._outcome.comparison, name), keys).copy()
 
     def _findings(self, name: str, columns: list[str]) -> pd.DataFrame:
-        if self._decision.comparison is None:
+        if isinstance(self._outcome, Blocked):
             return _empty(columns)
-        return getattr(self._decision, name).reset_index(drop=True)
+        return getattr(self._outcome, name).copy()
 
 
 def _empty(columns: list[str]) -> pd.DataFrame:
@@ -310,7 +305,5 @@ def _empty(columns: list[str]) -> pd.DataFrame:
 
 def _written(text: str, path: str | Path | None) -> str:
     if path is not None:
-        # Written in place, since the path may be a pipe or a CI's summary file.
-        with writing(target := user_path(path)):
-            target.write_text(text, encoding="utf-8")
+        write_whole(user_path(path), text)
     return text

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from opik_verify_nb.analysis.breakdown import FIGURES, by, group_items
-from opik_verify_nb.analysis.keys import is_check
+from opik_verify_nb.analysis.group_keys import is_check
 from opik_verify_nb.analysis.noise import evidence
 from opik_verify_nb.evidence.arrays import Ints
 from opik_verify_nb.evidence.comparison import CHANGES

@@ -13,7 +13,7 @@ from opik_verify_nb.evidence.results import FAIL, PASS
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.findings import lost_checks
 from opik_verify_nb.gate.wording import count, duration, listing, money
-from opik_verify_nb.views.looks import CHANGES, STATES, Look
+from opik_verify_nb.views.theme import CHANGES, STATES, Look
 from opik_verify_nb.views.names import guarded
 from opik_verify_nb.views.plain import one_line
 from opik_verify_nb.views.redaction import shown

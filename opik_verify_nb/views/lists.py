@@ -6,7 +6,7 @@ import pandas as pd
 
 from opik_verify_nb.analysis.configs import REDACTED, config_differences
 from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.gate.release.budgets import BUDGETS, Budget
+from opik_verify_nb.gate.criteria.budgets import BUDGETS, Budget
 from opik_verify_nb.gate.wording import LISTED
 from opik_verify_nb.views.plain import apart
 from opik_verify_nb.views.redaction import shown
@@ -94,7 +94,7 @@ def _overspent(decision: Decision) -> list[Budget]:
 
 
 def _risen(decision: Decision, budget: Budget) -> Section:
-    from opik_verify_nb.analysis.spreads import movers
+    from opik_verify_nb.analysis.distributions import movers
 
     chart = movers(decision, budget)
     risen = chart.table[chart.table["after"] > chart.table["before"]].head(LISTED)

@@ -10,11 +10,11 @@ import numpy as np
 from opik_verify_nb.analysis import what_if
 from opik_verify_nb.evidence.digest import digest
 from opik_verify_nb.evidence.version import __version__
-from opik_verify_nb.gate.criterion import AnyPolicy
+from opik_verify_nb.gate.rule import AnyPolicy
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.wording import LISTED, count, item_listing, listing
 from opik_verify_nb.views import lists
-from opik_verify_nb.views.looks import STATES, STATUSES, Look, status_look
+from opik_verify_nb.views.theme import STATES, STATUSES, Look, status_look
 from opik_verify_nb.views.names import has_case_policy, side_names
 from opik_verify_nb.views.plain import one_line
 from opik_verify_nb.views.section import Cell, Link, Section, fitted, fitted_cell

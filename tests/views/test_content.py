@@ -10,7 +10,7 @@ import pytest
 
 import opik_verify_nb as ov
 from opik_verify_nb.views.item_detail import item_detail
-from opik_verify_nb.views.markdown import escape
+from opik_verify_nb.views.formats.markdown import escape
 from opik_verify_nb.views.templating import safe_url
 from tests.builders import experiment, on, suite, verdict
 from tests.case import receipts

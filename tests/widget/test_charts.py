@@ -9,9 +9,9 @@ import pytest
 from matplotlib.image import imread
 
 import opik_verify_nb as ov
-from opik_verify_nb.analysis import charts, spreads
-from opik_verify_nb.gate.release.budgets import COST, LATENCY
-from opik_verify_nb.views.picture import picture
+from opik_verify_nb.analysis import charts, distributions
+from opik_verify_nb.gate.criteria.budgets import COST, LATENCY
+from opik_verify_nb.views.charts.picture import picture
 from tests.builders import on, suite, verdict
 from tests.case import receipts
 
@@ -72,7 +72,7 @@ def test_items_with_unlike_run_counts_are_drawn_by_share():
 def test_every_run_with_a_duration_is_in_one_bin(slowest):
     durations = {0: 0, 1: None, 2: slowest}
     found = verdict(suite(duration_ms=200), suite(duration_ms=on(durations, 300)))
-    chart = spreads.distribution(found._decision, LATENCY)
+    chart = distributions.distribution(found._decision, LATENCY)
     assert chart.facts["log"] == (slowest > 900)
     assert chart.facts["limit"] == 250
     assert chart.facts["candidate"] == 300
@@ -87,12 +87,12 @@ def test_every_run_with_a_duration_is_in_one_bin(slowest):
 
 def test_no_limit_is_drawn_for_a_gate_that_is_off():
     found = verdict(suite(cost=1), suite(cost=2), cost_per_item_max_increase=None)
-    assert spreads.distribution(found._decision, COST).facts["limit"] is None
+    assert distributions.distribution(found._decision, COST).facts["limit"] is None
 
 
 def test_movers_go_both_ways():
     found = verdict(suite(cost=5), suite(cost=on({3: 9, 4: 1, 5: 6}, 5)))
-    table = spreads.movers(found._decision, COST).table
+    table = distributions.movers(found._decision, COST).table
     assert table.to_numpy().tolist() == [["i03", 5, 9], ["i05", 5, 6], ["i04", 5, 1]]
 
 
@@ -104,7 +104,7 @@ def test_a_rise_past_a_ceiling_is_a_change_for_the_worse():
         suite(scores=lambda n: {"toxicity": after.get(n, 0.1)}),
         evaluators=[mark],
     )
-    chart = spreads.scores(found._decision, "toxicity")
+    chart = distributions.scores(found._decision, "toxicity")
     worse = [list(chart.members(row)) for row in chart.table.index[chart.table["move"] < 0]]
     assert worse == [[0], [2]]
     assert chart.table["items"].sum() == 12

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from opik_verify_nb.analysis import spreads
-from opik_verify_nb.analysis.keys import is_check, shown_fields
+from opik_verify_nb.analysis import distributions
+from opik_verify_nb.analysis.group_keys import is_check, offered_fields
 from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.gate.release.budgets import BUDGETS, Budget
+from opik_verify_nb.gate.criteria.budgets import BUDGETS, Budget
 from opik_verify_nb.gate.release.keys import MAX_INCREASE, Keys
 from opik_verify_nb.gate.wording import count, increase
 from opik_verify_nb.views.plain import one_line
@@ -26,13 +26,13 @@ class Controls:
         self._comparison, policy = decision.applied
         self.real = {"pass_threshold": decision.supposed.get("pass_threshold"), **policy.values}
         pair, marked = self._comparison.pair, [e["name"] for e in self.real["evaluators"]]
-        fields = [name for name in shown_fields(decision) if not is_check(name)]
+        fields = [name for name in offered_fields(decision) if not is_check(name)]
         self._choices = {
             "safety_tags": _first(self.real["safety_tags"], pair.tags["tag"].value_counts().index),
             "subgroup_key": _first(_names(self.real["subgroup_key"]), fields),
-            "evaluators": _first(marked, spreads.score_names(decision)),
+            "evaluators": _first(marked, distributions.score_names(decision)),
         }
-        self._ranges = [spreads.score_range(decision, name) for name in self._choices["evaluators"]]
+        self._ranges = [distributions.score_range(decision, name) for name in self._choices["evaluators"]]
 
     def groups(self, values: Mapping[str, Any]) -> dict[str, list[Control]]:
         """The controls under their headings, set to `values`."""

@@ -7,12 +7,12 @@ import pandas as pd
 import traitlets
 
 from opik_verify_nb.evidence.frames import ITEMS, items_frame
-from opik_verify_nb.gate.criterion import AnyPolicy
+from opik_verify_nb.gate.rule import AnyPolicy
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.wording import count
 from opik_verify_nb.views import lists
-from opik_verify_nb.views.chart_style import shortened
-from opik_verify_nb.views.looks import status_look
+from opik_verify_nb.views.charts.style import shortened
+from opik_verify_nb.views.theme import status_look
 from opik_verify_nb.views.names import has_case_policy, side_names
 from opik_verify_nb.views.plain import one_line
 from opik_verify_nb.views.report import supposition

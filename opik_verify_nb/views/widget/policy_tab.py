@@ -11,8 +11,8 @@ from opik_verify_nb.analysis import what_if
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.policy_file import read_document
-from opik_verify_nb.gate.release.policy import Policy
-from opik_verify_nb.views.looks import STATES, status_look
+from opik_verify_nb.gate.policy import Policy
+from opik_verify_nb.views.theme import STATES, status_look
 from opik_verify_nb.views.plain import one_line
 from opik_verify_nb.views.widget.controls import Controls
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from opik_verify_nb.analysis.keys import gated_fields, shown_fields
+from opik_verify_nb.analysis.group_keys import gated_fields, offered_fields
 from opik_verify_nb.evidence.arrays import Ints, Mask
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.views.item_detail import item_detail
@@ -66,7 +66,7 @@ class State:
         self.tab, self.filter = "overview", Filter()
         self.search, self.sort, self.descending = "", "change", False
         self.first_row, self.opened = 0, -1
-        self.fields = (*shown_fields(decision)[:1], "", "")[:2]
+        self.fields = (*offered_fields(decision)[:1], "", "")[:2]
         if len(gated := gated_fields(decision)) == 2:
             self.fields = tuple(gated)
         self.pages = {"groups": 0, "scores": 0}
@@ -144,7 +144,7 @@ class State:
         self.opened = -1 if int(item) == self.opened else int(item)
 
     def on_field(self, which: str, position: str) -> None:
-        name = shown_fields(self.decision)[int(position)] if position else ""
+        name = offered_fields(self.decision)[int(position)] if position else ""
         self.fields = (name, self.fields[1]) if which == "0" else (self.fields[0], name)
         self.on_page("groups", "0")
 

@@ -9,20 +9,20 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from opik_verify_nb.analysis import spreads
+from opik_verify_nb.analysis import distributions
 from opik_verify_nb.analysis.checks import gating_checks
-from opik_verify_nb.analysis.keys import shown_fields
+from opik_verify_nb.analysis.group_keys import offered_fields
 from opik_verify_nb.evidence.arrays import Floats, Ints, Mask, arrow
-from opik_verify_nb.evidence.pair import SIDES
+from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.evidence.results import FAIL
 from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.gate import findings
 from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.gate.release.budgets import Budget
+from opik_verify_nb.gate.criteria.budgets import Budget
 from opik_verify_nb.gate.wording import increase
-from opik_verify_nb.views.chart_style import shortened
+from opik_verify_nb.views.charts.style import shortened
 from opik_verify_nb.views.item_detail import side_look
-from opik_verify_nb.views.looks import CHANGES
+from opik_verify_nb.views.theme import CHANGES
 from opik_verify_nb.views.names import guarded
 from opik_verify_nb.views.plain import one_line
 from opik_verify_nb.views.redaction import shown
@@ -114,7 +114,7 @@ class ItemTable:
 
     @cached_property
     def _fields(self) -> list[str]:
-        return [name for name in shown_fields(self._decision) if name in self._pair.fields]
+        return [name for name in offered_fields(self._decision) if name in self._pair.fields]
 
     @cached_property
     def _labels(self) -> pd.Series:
@@ -125,7 +125,7 @@ class ItemTable:
     @cached_property
     def _means(self) -> dict[Budget, tuple[Floats, Floats]]:
         decision = self._decision
-        return {b: spreads.item_means(decision, b) for b in spreads.measured(decision)}
+        return {b: distributions.item_means(decision, b) for b in distributions.measured(decision)}
 
     def _urgency(self) -> Ints:
         """Regressions first: on safety items, then those that count."""

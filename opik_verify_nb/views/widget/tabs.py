@@ -4,19 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from opik_verify_nb.analysis import charts, spreads
+from opik_verify_nb.analysis import charts, distributions
 from opik_verify_nb.analysis.charts import Chart
 from opik_verify_nb.analysis.configs import config_differences
-from opik_verify_nb.analysis.keys import gated_fields, shown_fields
+from opik_verify_nb.analysis.group_keys import gated_fields, offered_fields
 from opik_verify_nb.analysis.margins import NONE_FOUND, margins
 from opik_verify_nb.analysis.noise import evidence
 from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.gate.release.budgets import BUDGETS
-from opik_verify_nb.gate.release.outcomes import pass_rule
+from opik_verify_nb.gate.criteria.budgets import BUDGETS
+from opik_verify_nb.gate.criteria.pass_rate import pass_rule
 from opik_verify_nb.gate.wording import count, p_value, percent
-from opik_verify_nb.views import figures
-from opik_verify_nb.views.chart_style import points
-from opik_verify_nb.views.figure_parts import Spec
+from opik_verify_nb.views.charts import figures
+from opik_verify_nb.views.charts.style import points
+from opik_verify_nb.views.charts.parts import Spec
 from opik_verify_nb.views.names import has_case_policy
 from opik_verify_nb.views.plain import apart, clip, one_line
 from opik_verify_nb.views.report import criterion_line
@@ -68,7 +68,7 @@ def explanation(decision: Decision) -> list[Section]:
 
 def slices(decision: Decision, fields: tuple[str, ...], page: int) -> Tab:
     """The groups of `fields`, a page at a time, those that lost the most items first."""
-    tab = Tab({"fields": shown_fields(decision), "groups": 0})
+    tab = Tab({"fields": offered_fields(decision), "groups": 0})
     if fields:
         chart = charts.rate_changes(decision, fields, GROUPS, page * GROUPS)
         tab.plot("groups", chart, figures.rate_changes)
@@ -114,10 +114,10 @@ def budgets(decision: Decision) -> Tab:
 
 def scores(decision: Decision, first: int) -> Tab:
     """Two of the scores, from position `first`."""
-    names = spreads.score_names(decision)
+    names = distributions.score_names(decision)
     tab = Tab({"scores": len(names)})
     for position, name in enumerate(names[first : first + 2], first):
-        tab.plot(f"score{position}", spreads.scores(decision, name), figures.scores)
+        tab.plot(f"score{position}", distributions.scores(decision, name), figures.scores)
     return tab
 
 

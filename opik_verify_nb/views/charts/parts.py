@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from opik_verify_nb.views import chart_style as style
+from opik_verify_nb.views.charts import style
 
 # A figure as plotly.js takes it. The explorer sends these as they are: making a `Figure` of one
 # takes far longer than the rest of a click.

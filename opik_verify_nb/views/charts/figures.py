@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from opik_verify_nb.analysis import charts, spreads
+from opik_verify_nb.analysis import charts, distributions
 from opik_verify_nb.analysis.charts import CHANGE_WORDS, Chart
-from opik_verify_nb.analysis.keys import gated_fields
+from opik_verify_nb.analysis.group_keys import gated_fields
 from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.gate.release.budgets import Budget
+from opik_verify_nb.gate.criteria.budgets import Budget
 from opik_verify_nb.gate.wording import count, percent
-from opik_verify_nb.views import chart_style as style
-from opik_verify_nb.views.figure_parts import (
+from opik_verify_nb.views.charts import style
+from opik_verify_nb.views.charts.parts import (
     LEGEND,
     RULE,
     Spec,
@@ -23,7 +23,7 @@ from opik_verify_nb.views.figure_parts import (
     row_axis,
     spec,
 )
-from opik_verify_nb.views.looks import tint
+from opik_verify_nb.views.theme import tint
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -44,8 +44,8 @@ def figures(decision: Decision) -> dict[str, "Figure"]:
     if grid := charts.run_grid(decision):
         specs["flakiness"] = run_grid(grid)
     specs |= {name: drawn for name, (_, drawn) in budget_plots(decision).items()}
-    for name in spreads.score_names(decision)[:MOST_SCORES]:
-        specs[f"score.{name}"] = scores(spreads.scores(decision, name))
+    for name in distributions.score_names(decision)[:MOST_SCORES]:
+        specs[f"score.{name}"] = scores(distributions.scores(decision, name))
     for drawn in specs.values():
         drawn["layout"]["title"]["text"] += " (hypothetical)" * decision.hypothetical
     return {name: Figure(drawn) for name, drawn in specs.items()}
@@ -54,8 +54,8 @@ def figures(decision: Decision) -> dict[str, "Figure"]:
 def budget_plots(decision: Decision) -> dict[str, tuple[Chart, Spec]]:
     """The charts of latency and cost that apply, by name, each with its figure."""
     plots: dict[str, tuple[Chart, Spec]] = {}
-    for budget in spreads.measured(decision):
-        runs, moved = spreads.distribution(decision, budget), spreads.movers(decision, budget)
+    for budget in distributions.measured(decision):
+        runs, moved = distributions.distribution(decision, budget), distributions.movers(decision, budget)
         plots[budget.name] = runs, _distribution(runs, budget)
         if len(moved.table):
             plots[f"{budget.name}_movers"] = moved, _movers(moved, budget)
@@ -236,7 +236,7 @@ def _movers(chart: Chart, budget: Budget) -> Spec:
         bargap=0.45,
         margin={"r": 96},
         xaxis=axis(showticklabels=False, showgrid=False, zeroline=True, zerolinecolor=RULE),
-        yaxis=row_axis([literal(label, 24) for label in table["label"]], spreads.MOVERS),
+        yaxis=row_axis([literal(label, 24) for label in table["label"]], distributions.MOVERS),
         annotations=at_right([literal("+−"[m < 0] + budget.write(abs(m), 0)) for m in moves]),
     )
 
@@ -268,7 +268,7 @@ def scores(chart: Chart) -> Spec:
     ends = [min(values) - margin, max(values) + margin]
     shapes, rule = [diagonal(ends)], "larger points hold more items"
     for mark in limits:
-        line = {"type": "line", "line": {"color": style.DOUBT, "dash": "dash", "width": 1.5}}
+        line = {"type": "line", "line": {"color": style.CAUTION, "dash": "dash", "width": 1.5}}
         shapes.append(line | {"x0": mark, "x1": mark, "y0": ends[0], "y1": ends[1]})
         shapes.append(line | {"y0": mark, "y1": mark, "x0": ends[0], "x1": ends[1]})
         rule = f"dashed: a run passes at {evaluator.threshold} or {evaluator.direction}"

@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.views.report import report
 from opik_verify_nb.views.section import text_of
-from opik_verify_nb.views.text import to_text
+from opik_verify_nb.views.formats.text import to_text
 
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 

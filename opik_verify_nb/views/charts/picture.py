@@ -11,14 +11,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from opik_verify_nb.analysis import charts, spreads
+from opik_verify_nb.analysis import charts, distributions
 from opik_verify_nb.analysis.charts import CHANGE_WORDS, Chart
-from opik_verify_nb.analysis.keys import gated_fields
-from opik_verify_nb.evidence.pair import SIDES
+from opik_verify_nb.analysis.group_keys import gated_fields
+from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.gate.release.budgets import Budget
-from opik_verify_nb.views import chart_style as style
-from opik_verify_nb.views.looks import status_look
+from opik_verify_nb.gate.criteria.budgets import Budget
+from opik_verify_nb.views.charts import style
+from opik_verify_nb.views.theme import status_look
 
 _GROUPS = 6
 _INK, _FAINT = "#1f2630", "#667080"
@@ -70,7 +70,7 @@ def _third(decision: Decision) -> list[Callable[[Axes], None]]:
     """The budget or the runs that decided the verdict; else the first of them that there is."""
     found: dict[str, Callable[[Axes], None]] = {
         budget.name: partial(_distribution, decision, budget)
-        for budget in spreads.measured(decision)
+        for budget in distributions.measured(decision)
     }
     if grid := charts.run_grid(decision):
         found["stability"] = partial(_run_grid, grid)
@@ -118,7 +118,7 @@ def _changes(chart: Chart, axes: Axes) -> None:
 
 
 def _distribution(decision: Decision, budget: Budget, axes: Axes) -> None:
-    chart = spreads.distribution(decision, budget)
+    chart = distributions.distribution(decision, budget)
     top = 1.1 * chart.table["share"].max()
     for side, rows in chart.table.groupby("side"):
         shares = rows["share"] * (1 if side == "baseline" else -1)

@@ -6,10 +6,10 @@ import pandas as pd
 from opik_verify_nb.analysis.charts import Chart
 from opik_verify_nb.evidence.arrays import Floats, Ints, distinct
 from opik_verify_nb.evidence.memo import memo
-from opik_verify_nb.evidence.pair import SIDES
+from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.evidence.results import MISSING
 from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.gate.release.budgets import BUDGETS, Budget
+from opik_verify_nb.gate.criteria.budgets import BUDGETS, Budget
 
 MOVERS = 8
 _BINS = 32

@@ -4,12 +4,12 @@ import math
 
 from opik_verify_nb.analysis.charts import Chart
 from opik_verify_nb.gate.wording import count, percent
-from opik_verify_nb.views import looks
+from opik_verify_nb.views import theme
 from opik_verify_nb.views.plain import visible
 
-BETTER, WORSE, NEUTRAL, DOUBT = looks.GREEN, looks.RED, looks.GREY, looks.AMBER
-SIDE_COLOURS = {"baseline": looks.GREY, "candidate": looks.BLUE}
-CHANGE_COLOURS = {name: look.colour for name, look in looks.CHANGES.items()}
+BETTER, WORSE, NEUTRAL, CAUTION = theme.GREEN, theme.RED, theme.GREY, theme.AMBER
+SIDE_COLOURS = {"baseline": theme.GREY, "candidate": theme.BLUE}
+CHANGE_COLOURS = {name: look.colour for name, look in theme.CHANGES.items()}
 
 
 def trend_colour(change: float) -> str:

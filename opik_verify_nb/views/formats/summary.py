@@ -6,7 +6,7 @@ from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.views.notebook import markdown_block
 from opik_verify_nb.views.report import report
 from opik_verify_nb.views.templating import render
-from opik_verify_nb.views.text import to_text
+from opik_verify_nb.views.formats.text import to_text
 
 
 class Summary:
@@ -27,7 +27,7 @@ class Summary:
         display({"text/markdown": block, "text/plain": repr(self)}, raw=True)
 
         # Imported after the report is out, which need not wait for the plotting library.
-        from opik_verify_nb.views.picture import picture
+        from opik_verify_nb.views.charts.picture import picture
 
         if png := picture(self._decision):
             words = f"A picture of the verdict. {records.headline}"

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from opik_verify_nb.analysis.noise import evidence
 from opik_verify_nb.evidence.info import Info
-from opik_verify_nb.evidence.pair import SIDES
+from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.views.redaction import shown
 

@@ -8,10 +8,10 @@ from markupsafe import Markup
 
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.views.explanation import explanation
-from opik_verify_nb.views.figures import figures
+from opik_verify_nb.views.charts.figures import figures
 from opik_verify_nb.views.item_detail import item_detail
-from opik_verify_nb.views.looks import CHANGES
-from opik_verify_nb.views.picture import picture
+from opik_verify_nb.views.theme import CHANGES
+from opik_verify_nb.views.charts.picture import picture
 from opik_verify_nb.views.report import report
 from opik_verify_nb.views.section import fitted
 from opik_verify_nb.views.templating import render, static
