@@ -1,15 +1,15 @@
 """From two sources and a policy to a verdict."""
 
 from collections.abc import Iterable, Iterator, ValuesView
-from dataclasses import replace
 from typing import Any
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.pair import pair_up
-from opik_verify_nb.gate.case.policy import CasePolicy
-from opik_verify_nb.gate.decision import Caveat, Decision, block, decide
-from opik_verify_nb.gate.policies import PolicyLike, read_policy
-from opik_verify_nb.sources.cases import as_cases
+from opik_verify_nb.gate.decide import decide
+from opik_verify_nb.gate.decision import Blocked, Caveat, Context, Outcome
+from opik_verify_nb.guardian.cases import as_cases
+from opik_verify_nb.guardian.policy import CasePolicy
+from opik_verify_nb.policies import PolicyLike, read_policy
 from opik_verify_nb.sources.options import Columns, Options
 from opik_verify_nb.sources.sides import choose, load_all
 from opik_verify_nb.verdict import Verdict
@@ -48,34 +48,52 @@ def verify(
         task_only: As in `load`, for every source.
         data: As in `load`, for every source.
     """
-    case = Decision(redact=bool(redact))
+    outcome = evaluate(
+        baseline,
+        candidate,
+        policy,
+        baseline_reruns,
+        candidate_reruns,
+        project=project,
+        client=client,
+        columns=columns or {},
+        pass_threshold=pass_threshold,
+        task_only=task_only,
+        data=data,
+    )
+    if redact is None:
+        redact = outcome.policy is not None and outcome.policy.redacts
+    return Verdict(outcome, redact=bool(redact), client=client)
+
+
+def evaluate(
+    baseline: Any,
+    candidate: Any = None,
+    policy: PolicyLike = None,
+    baseline_reruns: Iterable[Any] | None = (),
+    candidate_reruns: Iterable[Any] | None = (),
+    *,
+    project: str | None = None,
+    **reading: Any,
+) -> Outcome:
+    """What `verify` finds, before anything is shown. `reading` holds the fields of `Options`."""
     reruns = [_listed(baseline_reruns), _listed(candidate_reruns)]
+    applied, context = None, Context()
     try:
         applied = read_policy(policy)
-        case = replace(
-            case, policy=applied, redact=applied.redacts if redact is None else case.redact
-        )
-        options = Options(
-            columns=columns or {},
-            pass_threshold=pass_threshold,
-            data=data,
-            client=client,
-            task_only=task_only,
-        )
+        options = Options(**reading)
         if candidate is None:
             chosen = choose(baseline, options, project=project, baseline_id=applied.baseline_run_id)
             baseline, candidate = chosen.baseline, chosen.candidate
             caveat = Caveat(*chosen.doubt) if chosen.doubt else None
-            case = replace(case, context=chosen.notes, caveat=caveat)
-        sources = [baseline, candidate, *reruns[0], *reruns[1]]
-        loaded = load_all(sources, options)
+            context = Context(notes=chosen.notes, caveat=caveat)
+        loaded = load_all([baseline, candidate, *reruns[0], *reruns[1]], options)
     except VerifyError as error:
-        return Verdict(block(case, error))
+        return Blocked(error=error, policy=applied, context=context)
     if isinstance(applied, CasePolicy):
         loaded = [as_cases(experiment) for experiment in loaded]
     split = 2 + len(reruns[0])
-    pair = pair_up(loaded[0], loaded[1], loaded[2:split], loaded[split:], redact=case.redact)
-    return Verdict(decide(replace(case, pair=pair)), client)
+    return decide(pair_up(loaded[0], loaded[1], loaded[2:split], loaded[split:]), applied, context)
 
 
 def demo(status: str = "hold", *, policy: PolicyLike = None, redact: bool = False) -> Verdict:

@@ -2,14 +2,14 @@
 
 import math
 
-import numpy as np
 import pandas as pd
 
 from opik_verify_nb.analysis.statistics import ALPHA, Z_95
+from opik_verify_nb.evidence.arrays import as_text_column
 from opik_verify_nb.evidence.comparison import Comparison
-from opik_verify_nb.evidence.schema import TEXT
+from opik_verify_nb.evidence.schema import SIDES, TEXT
 from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.gate.exact import fisher_fall
+from opik_verify_nb.gate.exact import fisher_fall, run_counts
 
 RERUN = ["item_id", "why", "safety", "p"]
 LACKING, UNCONFIRMED = "missing", "unconfirmed regression"
@@ -17,28 +17,25 @@ _Z_80 = 0.8416212335729143
 
 
 def items_to_rerun(decision: Decision) -> pd.DataFrame:
-    """The items that more runs could settle, by `item`: safety first, then those that count.
+    """The items that more runs could settle: safety first, then those that count.
 
     They lack a result, or regressed on too few runs to rule chance out. `p` is Fisher's
     one-sided test on the item's runs, those of any reruns included.
     """
-    comparison = decision.applied[0]
-    at = np.flatnonzero(comparison.regressed)
-    sides = [(s, *reruns) for s, reruns in zip(comparison.sides, comparison.reruns, strict=True)]
-    passed = [np.sum([each.passed[at] for each in side], axis=0) for side in sides]
-    runs = [np.sum([each.scored[at] for each in side], axis=0) for side in sides]
-    p = np.full(len(comparison.pair), np.nan)
-    p[at] = fisher_fall((passed[0], passed[1]), (runs[0], runs[1]))
+    comparison = decision.comparison
+    runs = run_counts(comparison.items)
+    for side, reruns in zip(SIDES, comparison.reruns, strict=True):
+        for more in (run_counts(rerun.items) for rerun in reruns):
+            runs[side] += more["candidate"]
+            runs[f"{side}_passed"] += more["candidate_passed"]
+    frame = comparison.items[["item_id", "safety"]].assign(
+        counted=decision.counted, p=fisher_fall(runs[comparison.regressed])
+    )
     # 3/3 to 0/3 is exactly 0.05, which rounding must not push over.
-    items = np.flatnonzero(comparison.missing | (p.round(9) > ALPHA))
-    items = items[np.lexsort((~decision.counted[items], ~decision.safety[items]))]
-    columns = {
-        "item_id": comparison.pair.ids.array.take(items),
-        "why": pd.array([UNCONFIRMED, LACKING], TEXT).take(comparison.missing[items].astype(int)),
-        "safety": decision.safety[items],
-        "p": p[items],
-    }
-    return pd.DataFrame(columns, index=pd.Index(items, name="item"))
+    frame = frame[comparison.missing | (frame["p"].round(9) > ALPHA)]
+    frame = frame.sort_values(["safety", "counted"], ascending=False)
+    why = pd.Series(UNCONFIRMED, frame.index, TEXT).mask(comparison.missing, LACKING)
+    return frame.assign(item_id=as_text_column(frame["item_id"]), why=why)[RERUN]
 
 
 def detectable_drop(comparison: Comparison) -> tuple[int, int] | None:
@@ -47,13 +44,13 @@ def detectable_drop(comparison: Comparison) -> tuple[int, int] | None:
     A normal approximation, in which the differences now seen within items are the noise. `None`
     if losing every run that passes would not be enough.
     """
-    first, second = comparison.sides
-    both = (first.scored > 0) & (second.scored > 0)
-    before, after = first.scored[both].astype(float), second.scored[both].astype(float)
-    runs, passes = before + after, (first.passed + second.passed)[both]
+    both = run_counts(comparison.items).astype(float)
+    both = both[(both["baseline"] > 0) & (both["candidate"] > 0)]
+    before, after = both["baseline"], both["candidate"]
+    runs, passes = before + after, both["baseline_passed"] + both["candidate_passed"]
     # Four times the hypergeometric variance; with single runs, the number of flips.
     noise = 4 * (before * after * passes * (runs - passes) / (runs**2 * (runs - 1))).sum()
     # Solves lost = 1 + z95 * sqrt(noise + lost) + z80 * sqrt(noise), the 1 being for continuity.
     root = Z_95 / 2 + math.sqrt(Z_95**2 / 4 + 1 + _Z_80 * math.sqrt(noise) + noise)
     lost = math.ceil(root**2 - noise)
-    return (lost, int(before.sum())) if lost <= first.passed[both].sum() else None
+    return (lost, int(before.sum())) if lost <= both["baseline_passed"].sum() else None

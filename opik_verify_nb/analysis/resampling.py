@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.arrays import Floats, Ints
-from opik_verify_nb.evidence.comparison import Side
-from opik_verify_nb.evidence.memo import memo
-from opik_verify_nb.gate.release.budgets import BUDGETS, LATENCY, Budget
+from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.schema import SIDES
+from opik_verify_nb.gate.criteria.budgets import BUDGETS, LATENCY, Budget
 
 RATIOS = ["name", "baseline", "candidate", "ratio", "ratio_low", "ratio_high", "approximate"]
 TRIALS = 1000
@@ -40,7 +40,7 @@ class Sums:
     approximate: bool
 
 
-def ratio_intervals(first: Side, second: Side) -> pd.DataFrame:
+def ratio_intervals(comparison: Comparison) -> pd.DataFrame:
     """A row for p90 latency and for mean cost, where both sides have them.
 
     The 95% interval of the ratio is a percentile bootstrap over items, and is missing for fewer
@@ -48,11 +48,11 @@ def ratio_intervals(first: Side, second: Side) -> pd.DataFrame:
     """
     rows = []
     for budget in BUDGETS:
-        if (sums := budget_sums(first, second, budget)) is None:
+        if (sums := budget_sums(comparison, budget)) is None:
             continue
         interval = _bootstrap(sums) if sums.items >= FEWEST_ITEMS else (np.nan, np.nan)
         before, after = sums.observed
-        rows.append((budget.name, before, after, after / before, *interval, sums.approximate))
+        rows.append((budget.name.value, before, after, after / before, *interval, sums.approximate))
     return pd.DataFrame(rows, columns=RATIOS)
 
 
@@ -73,19 +73,18 @@ def _bootstrap(sums: Sums) -> Floats:
     return np.nanquantile(_divide(after, before), [0.025, 0.975])
 
 
-@memo
-def budget_sums(first: Side, second: Side, budget: Budget) -> Sums | None:
+def budget_sums(comparison: Comparison, budget: Budget) -> Sums | None:
     """`None` unless both sides have a figure above zero."""
-    runs = [_carried(side, budget) for side in (first, second)]
+    runs = [_carried(comparison, side, budget) for side in SIDES]
     if not all(len(values) for _, values in runs):
         return None
     before, after = (budget.summarise(values) for _, values in runs)
     if not before or not after:
         return None
-    carried = [np.bincount(item, minlength=len(first.items)) > 0 for item, _ in runs]
+    carried = [np.bincount(item, minlength=len(comparison.items)) > 0 for item, _ in runs]
     used = np.flatnonzero(carried[0] | carried[1])
     size, items = min(len(used), BLOCKS), int(min(map(np.count_nonzero, carried)))
-    block = np.zeros(len(first.items), np.int64)
+    block = np.zeros(len(comparison.items), np.int64)
     block[used] = np.random.default_rng(0).permutation(len(used)) % size
     runs = [(block[item], values) for item, values in runs]
     sides, figure, thinned = (
@@ -94,10 +93,12 @@ def budget_sums(first: Side, second: Side, budget: Budget) -> Sums | None:
     return Sums((sides[0], sides[1]), figure, (before, after), items, thinned or len(used) > size)
 
 
-def _carried(side: Side, budget: Budget) -> tuple[Ints, Floats]:
-    values = side.experiment.runs[budget.column].to_numpy()
-    known = ~np.isnan(values)
-    return side.run_item[known], values[known]
+def _carried(comparison: Comparison, side: str, budget: Budget) -> tuple[Ints, Floats]:
+    runs = comparison.runs
+    runs = runs.loc[
+        (runs["side"] == side) & runs[budget.column].notna(), ["item_id", budget.column]
+    ]
+    return runs["item_id"].array.codes.astype(np.int64), runs[budget.column].to_numpy()
 
 
 _Reduced = tuple[list[np.ndarray], Callable[[Floats], Floats], bool]

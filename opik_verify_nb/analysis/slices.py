@@ -7,13 +7,13 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import bdtr
 
-from opik_verify_nb.analysis.keys import key_groups, shown_fields, slice_fields
+from opik_verify_nb.analysis.group_keys import key_groups, membership_matrix, slice_fields
 from opik_verify_nb.analysis.noise import items_fell
 from opik_verify_nb.analysis.statistics import ALPHA
 from opik_verify_nb.evidence.arrays import Floats, Ints, Mask
-from opik_verify_nb.evidence.memo import memo
 from opik_verify_nb.evidence.schema import TEXT
-from opik_verify_nb.gate.decision import Decision
+from opik_verify_nb.gate.criteria.evidence_strength import FEWEST_FLIPS
+from opik_verify_nb.gate.decision import Blocked, Decision, Outcome
 from opik_verify_nb.gate.wording import count, listing
 
 SLICES = {"slice": TEXT, "items": int, "fixes": int, "regressions": int, "p_adjusted": float}
@@ -28,12 +28,30 @@ _MOST_WEIGHED = 500
 _TIE = 1e-4
 
 
-@dataclass(frozen=True)
-class _Search:
+@dataclass(frozen=True, eq=False)
+class Search:
+    """What a search found.
+
+    Attributes:
+        finding: The result in a sentence.
+        rows: The slices, with the values of `SLICES`.
+        masks: The items in each slice, by its label.
+        approximate: Whether `p_adjusted` is an upper bound.
+    """
+
     finding: str
     rows: list[tuple[str, int, int, int, float]] = field(default_factory=list)
-    members: dict[str, Ints] = field(default_factory=dict)
+    masks: dict[str, pd.Series] = field(default_factory=dict)
     approximate: bool = False
+
+    @property
+    def table(self) -> pd.DataFrame:
+        frame = pd.DataFrame(self.rows, columns=list(SLICES)).astype(SLICES)
+        slices = frame.assign(stands_out=frame["p_adjusted"] <= ALPHA)
+        leads = len(slices) and not slices["stands_out"].any()
+        note = self.finding + (" Those listed only came closest." if leads else "")
+        slices.attrs = {"finding": self.finding, "note": note, "approximate": self.approximate}
+        return slices
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,73 +83,43 @@ class _Tally:
         return one[np.isin(one, other, kind="table")].astype(np.int64)
 
 
-def find_slices(decision: Decision) -> pd.DataFrame:
+def find_slices(outcome: Outcome) -> pd.DataFrame:
     """The slices of one or two fields that fell by more than chance, worst first.
 
     If none did, it holds the few that came closest, and its note says so. `p_adjusted` is
     the chance that any slice falls this far when a flip is as likely a fix as a regression.
     """
-    return _frame(_search(decision, tuple(slice_fields(decision))))
+    return search(outcome).table
 
 
-def shown_slices(decision: Decision) -> pd.DataFrame:
-    """`find_slices` as a view may show it: under `redact`, over tags and the subgroup key."""
-    return _frame(_search(decision, _shown(decision)))
-
-
-def slice_items(decision: Decision, label: str) -> Ints:
-    """The positions of the items in a slice that was found; none for any other label."""
-    for fields in (_shown(decision), tuple(slice_fields(decision))):
-        if label in (members := _search(decision, fields).members):
-            return members[label].copy()
-    return np.empty(0, np.int64)
-
-
-def _shown(decision: Decision) -> tuple[str, ...]:
-    shown = shown_fields(decision)
-    return tuple(name for name in slice_fields(decision) if name in shown)
-
-
-def _frame(search: _Search) -> pd.DataFrame:
-    frame = pd.DataFrame(search.rows, columns=list(SLICES)).astype(SLICES)
-    slices = frame.assign(stands_out=frame["p_adjusted"] <= ALPHA)
-    leads = len(slices) and not slices["stands_out"].any()
-    note = search.finding + (" Those listed only came closest." if leads else "")
-    slices.attrs = {"finding": search.finding, "note": note, "approximate": search.approximate}
-    return slices
-
-
-@memo
-def _search(decision: Decision, fields: tuple[str, ...]) -> _Search:
+def search(decision: Outcome) -> Search:
+    """`find_slices`, with the items in each slice."""
+    if isinstance(decision, Blocked):
+        return Search("The verdict is blocked, so there are no slices.")
     comparison = decision.comparison
-    if comparison is None:
-        return _Search("The verdict is blocked, so there are no slices.")
     if decision.withheld:
-        return _Search("Slices are withheld while the decision is inconclusive.")
+        return Search("Slices are withheld while the decision is inconclusive.")
     if not comparison.regressed.any():
-        return _Search("No item regressed, so no slice fell and nothing stands out from chance.")
-    if not fields:
-        unless = " that may be shown" if decision.redact else ""
-        return _Search(
-            f"There is no field to slice by: each{unless} has one value, or too many to search."
-        )
+        return Search("No item regressed, so no slice fell and nothing stands out from chance.")
+    if not (fields := tuple(slice_fields(decision))):
+        return Search("There is no field to slice by: each has one value, or too many to search.")
     labels, holds = _conditions(decision, fields)
     flipped = np.flatnonzero(comparison.fixed | comparison.regressed)
-    tally = _tally(holds.tocsr()[flipped].tocsc(), comparison.regressed[flipped])
+    tally = _tally(holds.tocsr()[flipped].tocsc(), comparison.regressed.to_numpy()[flipped])
     approximate = bool(tally.size.sum() > MOST_SIMULATED)
     chosen = _distinct_falls(tally, holds, None if approximate else _chance_maxima(tally))
     rows, members = [], {}
     for at, p in sorted(chosen.items(), key=lambda found: -tally.score[found[0]]):
         label = " & ".join(labels[list(dict.fromkeys((tally.first[at], tally.second[at])))])
-        items = members[label] = tally.rows(holds, at)
+        inside = members[label] = pd.Series(comparison.items.index.isin(tally.rows(holds, at)))
         masks = comparison.scored, comparison.fixed, comparison.regressed
-        scored, fixes, regressions = (int(mask[items].sum()) for mask in masks)
+        scored, fixes, regressions = (int((mask & inside).sum()) for mask in masks)
         rows.append((label, scored, fixes, regressions, p))
     standing = sum(p <= ALPHA for p in chosen.values())
     finding = _finding(standing, fields, approximate)
-    if standing and items_fell(decision):
+    if standing and items_fell(comparison):
         finding += " The whole suite fell, so a slice may have fallen no further than the rest."
-    return _Search(finding, rows, members, approximate)
+    return Search(finding, rows, members, approximate)
 
 
 def _conditions(decision: Decision, fields: tuple[str, ...]) -> tuple[np.ndarray, sparse.csc_array]:
@@ -139,10 +127,7 @@ def _conditions(decision: Decision, fields: tuple[str, ...]) -> tuple[np.ndarray
     labels, columns = [], []
     for name in fields:
         groups = key_groups(decision, name)
-        shape = len(decision.applied[0].pair), len(groups.keys)
-        holds = sparse.csc_array(
-            (np.ones(len(groups.item), np.float32), (groups.item, groups.group)), shape
-        )
+        holds = membership_matrix(groups)
         # Lacking a field can be what sets items apart; having no tag says nothing of them.
         kept = np.flatnonzero(groups.keys.iloc[:, 0].notna() | (name != "tags"))
         labels.append(groups.labels(named=True).to_numpy(object)[kept])

@@ -6,60 +6,69 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.keyed import count_by_item
 from opik_verify_nb.evidence.pair import Pair, leave_out
-from opik_verify_nb.gate.decision import Decision, block, decide
+from opik_verify_nb.gate.decide import decide
+from opik_verify_nb.gate.decision import Blocked, Decision, Outcome
 from opik_verify_nb.gate.wording import count, listing
 
 CHANGES = ["name", "real", "hypothetical", "real_finding", "hypothetical_finding"]
 
 
 def what_if(
-    decision: Decision,
+    outcome: Outcome,
     *,
     pass_threshold: int | None = None,
     without: Iterable[Any] | str | None = None,
     **keys: Any,
-) -> Decision:
-    """A hypothetical decision. Changes add to those that `decision` already supposes.
+) -> Outcome:
+    """A hypothetical result. Its changes add to any that `outcome` has already.
 
-    A wrong key, value or id gives a blocked hypothetical decision that names it, and
-    supposes nothing more.
+    A wrong key, value or id gives a blocked result that names it, and changes nothing more.
     """
-    case = replace(decision, real=decision.real or decision, recorded=False)
-    if case.policy is None or case.pair is None:
-        return case
-    pair, supposed = case.pair, {**case.supposed, **keys}
+    policy, pair = outcome.policy, outcome.pair
+    context = replace(outcome.context, real=outcome.context.real or outcome)
+    if policy is None or pair is None:
+        return replace(outcome, context=context)
+    changed = {**context.changes, **keys}
     try:
         if without is not None:
-            gone = set(supposed.get("without", ()))
+            gone = set(changed.get("without", ()))
             ids = _known_ids(pair, _as_ids(without) - gone)
-            supposed["without"] = sorted([*gone, *ids])
+            changed["without"] = sorted([*gone, *ids])
             pair = leave_out(pair, ids) if ids else pair
         if pass_threshold is not None:
-            supposed["pass_threshold"] = _reachable(pair, pass_threshold)
-        case = replace(case, pair=pair, policy=case.policy.changed(**keys), supposed=supposed)
+            changed["pass_threshold"] = _reachable(pair, pass_threshold)
+        if fixed := [key for key in policy.beyond_what_if if key in changed]:
+            message = f"`what_if` cannot change `{fixed[0]}`: a case policy takes each reviewed case at its worst."
+            raise VerifyError("bad_policy", message, "Verify again under a changed policy file.")
+        policy = policy.changed(**keys)
     except VerifyError as error:
-        return block(case, error)
-    return decide(case, {k: v for k, v in supposed.items() if k == "pass_threshold"})
+        return Blocked(error=error, policy=outcome.policy, pair=outcome.pair, context=context)
+    earlier = outcome.comparison if isinstance(outcome, Decision) else None
+    return decide(pair, policy, replace(context, changes=changed), earlier)
 
 
-def changes(decision: Decision) -> pd.DataFrame:
+def changes(outcome: Outcome) -> pd.DataFrame:
     """One row per criterion whose state or finding differs from the real decision's."""
-    real, rows = (decision.real or decision).criteria, []
-    for name, now in decision.criteria.items():
+    real, own = (
+        each.results if isinstance(each, Decision) else {}
+        for each in (outcome.context.real or outcome, outcome)
+    )
+    rows = []
+    for name, now in own.items():
         was = (real[name].state, real[name].finding) if name in real else (None, None)
         if was != (now.state, now.finding):
             rows.append((name, was[0], now.state, was[1], now.finding))
     return pd.DataFrame(rows, columns=CHANGES)
 
 
-def policy_diff(decision: Decision) -> str:
+def policy_diff(outcome: Outcome) -> str:
     """The real policy against the hypothetical one, as a unified diff; empty if they agree."""
-    before, after = (decision.real or decision).policy, decision.policy
+    before, after = (outcome.context.real or outcome).policy, outcome.policy
     if before is None or after is None or before is after:
         return ""
     old, new = (policy.to_yaml().splitlines() for policy in (before, after))
@@ -77,8 +86,8 @@ def _as_ids(without: Iterable[Any] | str) -> set[str]:
 
 
 def _known_ids(pair: Pair, ids: set[str]) -> list[str]:
-    known = pd.concat([pair.ids, *(rerun.ids for side in pair.reruns for rerun in side)])
-    if unknown := sorted(ids - set(known[known.isin(ids)])):
+    known = [each.ids.cat.categories for each in (pair, *pair.reruns[0], *pair.reruns[1])]
+    if unknown := sorted(ids.difference(*(each[each.isin(ids)] for each in known))):
         raise VerifyError(
             "unknown_item",
             f"`without` names items that are not in this verdict: {listing(unknown)}.",
@@ -89,9 +98,10 @@ def _known_ids(pair: Pair, ids: set[str]) -> list[str]:
 
 
 def _reachable(pair: Pair, threshold: Any) -> int:
-    counts = [np.bincount(e.runs["item"]) for e in pair.experiments]
-    declared = pair.known("runs_per_item").to_numpy(np.int64, na_value=1)
-    most = int(np.concatenate([*counts, declared]).max(initial=1))
+    counts = [count_by_item(experiment.runs) for experiment in pair.experiments]
+    most = int(
+        pd.concat([*counts, pair.items["runs_per_item"].dropna()]).to_numpy(int).max(initial=1)
+    )
     if isinstance(threshold, Integral) and 1 <= int(threshold) <= most:
         return int(threshold)
     message = f"`pass_threshold` is {threshold!r}, and items have at most {count(most, 'run')}."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from opik_verify_nb.evidence.keyed import count_by_item, lookup
+from opik_verify_nb.evidence.keyed import count_by_item, join_on_item, lookup
 from opik_verify_nb.evidence.outcomes import is_scored, passing
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.schema import TEXT
@@ -68,8 +68,9 @@ def find_key(pair: Pair, key: str) -> str | None:
 def group_by(pair: Pair, name: str) -> Groups:
     """Groups by one of `usable_keys`."""
     if name == "tags":
-        rows = pair.items[["item_id", "tags"]].explode("tags", ignore_index=True)
-        return group_values(rows[["item_id"]], rows["tags"].astype(TEXT))
+        untagged = pair.items.loc[count_by_item(pair.tags) == 0, ["item_id"]]
+        rows = pd.concat([pair.tags, untagged], ignore_index=True)
+        return group_values(rows[["item_id"]], rows["tag"].rename("tags"))
     values = pair.field(name) if name in pair.fields else pair.items[name]
     return group_values(pair.items[["item_id"]], values)
 
@@ -85,7 +86,7 @@ def group_values(rows: pd.DataFrame, values: pd.Series) -> Groups:
 
 def cross(first: Groups, second: Groups) -> Groups:
     """A group for each combination that occurs."""
-    both = first.members.merge(second.members, on="item_id", suffixes=("", "_too"))
+    both = join_on_item(first.members, second.members)
     combined = both.pop("group") * len(second.keys) + both.pop("group_too")
     group, codes = pd.factorize(combined.to_numpy(), sort=True)
     rows = zip((first, second), np.divmod(codes, max(len(second.keys), 1)), strict=True)

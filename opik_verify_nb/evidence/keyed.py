@@ -80,3 +80,18 @@ def with_ids(frame: pd.DataFrame, ids: pd.CategoricalDtype) -> pd.DataFrame:
     codes = own.codes if same else positions(frame["item_id"], pd.Series(ids.categories))
     frame = frame.assign(item_id=pd.Categorical.from_codes(codes, dtype=ids, validate=False))
     return frame if same else frame[codes >= 0].reset_index(drop=True)
+
+
+def join_on_item(left: pd.DataFrame, right: pd.DataFrame) -> pd.DataFrame:
+    """`left.merge(right, on="item_id")`, without pandas hashing every id to compare the types."""
+    first, second = (frame.assign(item_id=frame["item_id"].array.codes) for frame in (left, right))
+    both = first.merge(second, on="item_id", suffixes=("", "_too"))
+    ids = pd.Categorical.from_codes(both["item_id"], dtype=left["item_id"].dtype, validate=False)
+    return both.assign(item_id=ids)
+
+
+def with_plain_lists(items: pd.DataFrame) -> pd.DataFrame:
+    """A copy of `items` with Python lists as `tags`: pandas cannot save Arrow's and read them back."""
+    return items.assign(
+        tags=pd.Series(pa.array(items["tags"].array).to_pylist(), items.index, object)
+    )

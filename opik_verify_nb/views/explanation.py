@@ -1,24 +1,22 @@
 """A verdict explained: is it noise, how close is it, where is it, and what would settle it."""
 
 import textwrap
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from opik_verify_nb.analysis.checks import broken_checks
-from opik_verify_nb.analysis.margins import margins
+from opik_verify_nb.analysis.false_hold_rate import FalseHolds, false_holds
+from opik_verify_nb.analysis.margins import margins, measure
 from opik_verify_nb.analysis.noise import RUN_TESTS, run_tests
 from opik_verify_nb.analysis.power import RERUN, detectable_drop, items_to_rerun
 from opik_verify_nb.analysis.resampling import RATIOS, ratio_intervals
-from opik_verify_nb.analysis.slices import shown_slices
+from opik_verify_nb.analysis.slices import find_slices
 from opik_verify_nb.analysis.statistics import ALPHA
-from opik_verify_nb.analysis.unchanged import Unchanged, unchanged
-from opik_verify_nb.evidence.memo import memo
-from opik_verify_nb.gate.decision import Decision
+from opik_verify_nb.gate.decision import Blocked, Decision, Outcome
 from opik_verify_nb.views import sentences
 from opik_verify_nb.views.looks import Look, status_look
 from opik_verify_nb.views.notebook import markdown_block
-from opik_verify_nb.views.noted import noted
 from opik_verify_nb.views.plain import one_line
 from opik_verify_nb.views.section import Section
 from opik_verify_nb.views.templating import render
@@ -69,37 +67,32 @@ class Explanation:
         return markdown_block(render("explanation.html", **words))
 
 
-def explanation(decision: Decision) -> Explanation:
-    """The explanation of a decision. Its frames are the caller's to change."""
-    found = _explain(decision)
-    parts = {field.name: getattr(found, field.name) for field in fields(found)}
-    frames = {name: part.copy() for name, part in parts.items() if isinstance(part, pd.DataFrame)}
-    return replace(found, **frames | {"slices": noted(shown_slices(decision), decision)})
-
-
-@memo
-def _explain(decision: Decision) -> Explanation:
-    why_blank = "Figures are withheld" if decision.withheld else "Nothing was compared"
-    gates = margins(decision)
-    # An unmet gate is named even where rates are withheld.
-    distances = [*sentences.gates(decision, gates)] if len(gates) else []
+def explanation(decision: Outcome) -> Explanation:
+    """The explanation of a decision, or of why there is none."""
+    why_blank, distances, gates = "Nothing was compared", [], None
+    if isinstance(decision, Decision):
+        why_blank, measured = "Figures are withheld", measure(decision)
+        gates = margins(decision, measured)
+        # An unmet gate is named even where rates are withheld.
+        distances = [*sentences.gates(decision, gates, measured)]
     blank = Explanation(
-        look=status_look(decision.status, decision.hypothetical),
+        look=status_look(decision.status, decision.context.hypothetical),
         reason=one_line(decision.reason, _LONGEST),
         sections=(_section(why_blank, [*distances, decision.next_step]),),
-        margins=gates,
+        margins=margins(decision) if gates is None else gates,
         checks=pd.DataFrame(columns=["check", "items"]),
         run_tests=pd.DataFrame(columns=RUN_TESTS),
-        unchanged=Unchanged().rates,
+        unchanged=FalseHolds().rates,
         ratios=pd.DataFrame(columns=RATIOS),
-        slices=shown_slices(decision),
+        slices=find_slices(decision),
         rerun=pd.DataFrame(columns=RERUN),
     )
-    if (comparison := decision.aggregable) is None:
+    if isinstance(decision, Blocked) or decision.withheld:
         return blank
-    tests, held, checks = run_tests(comparison), unchanged(decision), broken_checks(comparison)
+    comparison = decision.comparison
+    tests, held, checks = run_tests(comparison), false_holds(decision), broken_checks(comparison)
     rerun, drop = items_to_rerun(decision), detectable_drop(comparison)
-    ratios = ratio_intervals(*comparison.sides)
+    ratios = ratio_intervals(comparison)
     # Two figures that the gate could not compare have no meaningful ratio either.
     unlike = [name for name, c in decision.criteria.items() if c.state == "not_evaluated"]
     ratios = ratios[~ratios["name"].isin(unlike)].reset_index(drop=True)
@@ -107,7 +100,7 @@ def _explain(decision: Decision) -> Explanation:
     answers = {
         "Is it noise?": [
             *sentences.noise(decision, tests, blank.slices),
-            *sentences.unchanged(decision, held, differ),
+            *sentences.hold_rate(decision, held, differ),
             *sentences.ratios(decision, ratios),
         ],
         "How close is it?": distances,

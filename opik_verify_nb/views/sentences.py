@@ -3,21 +3,20 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from opik_verify_nb.analysis.checks import gating_checks
-from opik_verify_nb.analysis.margins import AT_LIMIT, NONE_FOUND
+from opik_verify_nb.analysis.false_hold_rate import FalseHolds, shows_noise
 from opik_verify_nb.analysis.noise import evidence, items_fell
 from opik_verify_nb.analysis.power import LACKING
 from opik_verify_nb.analysis.resampling import FEWEST_ITEMS
 from opik_verify_nb.analysis.statistics import ALPHA
-from opik_verify_nb.analysis.unchanged import Unchanged, shows_noise
+from opik_verify_nb.gate.criteria.budgets import BUDGETS
+from opik_verify_nb.gate.criteria.evidence_strength import FEWEST_FLIPS
+from opik_verify_nb.gate.criteria.pass_rate import pass_rule
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.findings import CRASH
-from opik_verify_nb.gate.release.budgets import BUDGETS
-from opik_verify_nb.gate.release.outcomes import pass_rule
-from opik_verify_nb.gate.release.sufficiency import FEWEST_FLIPS
+from opik_verify_nb.gate.margin import Margin
 from opik_verify_nb.gate.wording import count, increase, item_listing, listing, p_value, percent
 from opik_verify_nb.views.names import has_case_policy
 from opik_verify_nb.views.plain import clip
@@ -29,7 +28,7 @@ _WORTH_NAMING = 0.5
 
 def noise(decision: Decision, tests: pd.DataFrame, slices: pd.DataFrame) -> Iterator[str]:
     """The answer, then the items, the runs and any reruns."""
-    comparison, found = decision.applied[0], evidence(decision)
+    comparison, found = decision.comparison, evidence(decision)
     if not found["items"]:
         yield "No item is scored on both sides, so there is nothing to test."
         return
@@ -37,7 +36,7 @@ def noise(decision: Decision, tests: pd.DataFrame, slices: pd.DataFrame) -> Iter
     answer = _runs_answer(own) if comparison.repeated else _flips_answer(found)
     # The runs as a whole can hide a fall of the items, or of one slice.
     unseen = own.p > ALPHA or own.direction > 0
-    if unseen and comparison.repeated and items_fell(decision):
+    if unseen and comparison.repeated and items_fell(comparison):
         answer += " But the pass rate of items fell by more than chance."
     elif unseen and slices["stands_out"].any():
         answer += f" But {listing([slices['slice'].iloc[0]])} fell by more than chance."
@@ -100,9 +99,9 @@ def _points(change: float) -> str:
     return format(change * 100, "+.1f" if abs(change) >= 0.0005 else "+.1g") if change else "0"
 
 
-def unchanged(decision: Decision, held: Unchanged, differ: bool) -> Iterator[str]:
+def hold_rate(decision: Decision, held: FalseHolds, differ: bool) -> Iterator[str]:
     """The hold rate and its basis. `differ` is whether a test told the two sides apart."""
-    comparison = decision.applied[0]
+    comparison = decision.comparison
     if has_case_policy(decision):
         yield "How often unchanged code would fail is not estimated under a case policy."
     elif comparison.scored.any() and not shows_noise(comparison):
@@ -111,7 +110,7 @@ def unchanged(decision: Decision, held: Unchanged, differ: bool) -> Iterator[str
     if held.rates.empty:
         return
     (_, overall), *each = held.rates.itertuples(index=False)
-    basis = f"This comes from {held.trials:,} random deals of "
+    basis = f"This comes from {held.trials:,} permutations of "
     if held.rerun_of:
         basis += (
             f"the {held.rerun_of}'s runs and its rerun's, with no third run to mark flaky items."
@@ -148,7 +147,7 @@ def ratios(decision: Decision, table: pd.DataFrame) -> Iterator[str]:
         low, high = row.ratio_low - 1, row.ratio_high - 1
         kind = "approximate 95% interval" if row.approximate else "95% interval"
         change += f" ({kind} {increase(low)} to {increase(high)})"
-        limit = decision.applied[1].values.get(budget.key)
+        limit = decision.policy.values.get(budget.key)
         if limit is None:
             yield f"{change}."
         elif low <= limit < high:
@@ -158,27 +157,27 @@ def ratios(decision: Decision, table: pd.DataFrame) -> Iterator[str]:
             yield f"{change}, clearly {side} the limit of {increase(limit, 9)}."
 
 
-def gates(decision: Decision, margins: pd.DataFrame) -> Iterator[str]:
+def gates(decision: Decision, margins: pd.DataFrame, measured: dict[str, Margin]) -> Iterator[str]:
     """Each unmet gate, then the room that the others have."""
-    pair, roomy, tight, met = decision.applied[0].pair, [], [], []
+    roomy, tight, met = [], [], []
     for row in margins.itertuples():
-        criterion = decision.criteria[row.name]
+        criterion, margin = decision.criteria[row.name], measured[row.name]
         if row.state == "not_evaluated":
             yield f"`{row.name}` was not evaluated: {criterion.finding}."
         elif row.state == "failed":
             text = f"`{row.name}` fails: {row.margin}"
-            if row.margin != criterion.finding:
+            if margin.room:
                 text += f" ({criterion.finding}; limit: {criterion.limit})"
             if len(criterion.items):
                 heading = "Decisions to check" if row.name == "judge" else "Items"
-                text += f". {heading}: {item_listing(pair, criterion.items)}"
+                text += f". {heading}: {item_listing(criterion.items)}"
             if row.passes_at is not None:
                 text += f". It would pass at `{row.key}: {row.passes_at}`"
             yield text + "."
-        elif row.state == "passed" and row.margin in (criterion.finding, NONE_FOUND):
+        elif row.state == "passed" and margin.room is None:
             met.append(f"`{row.name}`")
-        elif row.state == "passed" and row.margin.startswith(AT_LIMIT):
-            tight.append(f"`{row.name}`{row.margin.removeprefix(AT_LIMIT)}")
+        elif row.state == "passed" and margin.room == "at":
+            tight.append(f"`{row.name}`{margin.where}")
         elif row.state == "passed":
             roomy.append(f"`{row.name}` with {row.margin}")
     if roomy:
@@ -191,7 +190,7 @@ def gates(decision: Decision, margins: pd.DataFrame) -> Iterator[str]:
 
 def places(decision: Decision, slices: pd.DataFrame, checks: pd.DataFrame) -> Iterator[str]:
     """The slices that fell and the checks that broke."""
-    comparison = decision.applied[0]
+    comparison = decision.comparison
     standing = slices[slices["stands_out"]]
     yield slices.attrs["finding"]
     for row in standing.head(_NAMED).itertuples():
@@ -226,13 +225,13 @@ def next_runs(
         # One failed run fails a case, so more runs settle nothing.
         yield decision.next_step
         return
-    comparison = decision.applied[0]
-    lacking = (rerun["why"] == LACKING).to_numpy(bool)
-    if len(items := rerun.index[lacking].to_numpy()):
-        named = item_listing(comparison.pair, items)
+    comparison = decision.comparison
+    lacking = rerun["why"] == LACKING
+    if len(items := rerun["item_id"][lacking]):
+        named = item_listing(items)
         yield f"Rerun {_the(items, 'item')} without a result: {named}."
-    if len(items := rerun.index[~lacking].to_numpy()):
-        named, regressed = item_listing(comparison.pair, items), _the(items, "regressed item")
+    if len(items := rerun["item_id"][~lacking]):
+        named, regressed = item_listing(items), _the(items, "regressed item")
         if comparison.flakiness_known:
             yield f"Give more runs to {regressed} whose fall could be chance: {named}."
         else:
@@ -240,11 +239,11 @@ def next_runs(
                 f"One run cannot tell a broken item from a flaky one. Run {regressed} "
                 f"3 times on each side: {named}."
             )
-    if len(settled := np.setdiff1d(np.flatnonzero(comparison.regressed), items, True)):
+    if len(settled := comparison.ids(comparison.regressed).drop(items.index)):
         regressed = _the(settled, "regressed item")
         yield (
             f"Read the traces of {regressed} with the clearest fall "
-            f"(unadjusted p ≤ {ALPHA}): {item_listing(comparison.pair, settled)}."
+            f"(unadjusted p ≤ {ALPHA}): {item_listing(settled)}."
         )
     if rerun.empty and not len(settled) and not decision.passing:
         yield decision.next_step
@@ -259,5 +258,5 @@ def next_runs(
         yield "This suite has too few passing runs to detect any drop 4 times in 5."
 
 
-def _the(items: np.ndarray, noun: str) -> str:
+def _the(items: pd.Series, noun: str) -> str:
     return f"the {noun if len(items) == 1 else count(len(items), noun)}"

@@ -8,12 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_float_dtype, is_integer_dtype, is_numeric_dtype
+from scipy import sparse
 
 from opik_verify_nb.analysis.checks import gating_checks
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.frames import items_frame
-from opik_verify_nb.evidence.groups import Groups, find_key, group_by, group_values, usable_keys
-from opik_verify_nb.evidence.memo import memo
+from opik_verify_nb.evidence.groups import (
+    Groups,
+    find_key,
+    group_by,
+    group_values,
+    usable_keys,
+)
+from opik_verify_nb.evidence.keyed import with_plain_lists
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.gate.decision import Decision
@@ -39,28 +45,27 @@ def is_check(key: Any) -> bool:
 
 def key_groups(decision: Decision, key: Any, bins: Any = None) -> Groups:
     """The groups of one key other than the check. `bins` applies if the key is numeric."""
-    comparison, _ = decision.applied
-    pair = comparison.pair
+    pair, items = decision.pair, decision.comparison.items
+    rows = items[["item_id"]]
     if not isinstance(key, str):
-        values = key(items_frame(comparison, decision.safety)) if callable(key) else key
-        return _own_groups(_by_item(pair, values), bins)
+        values = key(with_plain_lists(items)) if callable(key) else key
+        return _own_groups(rows, _by_item(pair, values), bins)
     name = find_key(pair, key)
     if name is None:
-        if key in (flags := {"safety": decision.safety, "flaky": comparison.flaky}):
-            return group_values(pd.Series(flags[key], name=key))
+        if key in ("safety", "flaky"):
+            return group_values(rows, items[key])
         raise _unknown(pair, key)
     if name == "tags" or name not in pair.fields or not _numeric(values := pair.field(name)):
         return group_by(pair, name)
     # A subgroup key keeps the groups that its gate has.
     if bins is None and values.nunique() > FEW_NUMBERS and name not in subgroup_fields(decision):
         bins = QUARTILES
-    return group_values(values) if bins is None else _binned(values, bins)
+    return group_values(rows, values) if bins is None else _binned(rows, values, bins)
 
 
 def subgroup_fields(decision: Decision) -> list[str]:
     """The fields that the policy's subgroup key names."""
-    pair = decision.applied[0].pair
-    names = (find_key(pair, key) for key in getattr(decision.policy, "subgroup_keys", ()))
+    names = (find_key(decision.pair, key) for key in getattr(decision.policy, "subgroup_keys", ()))
     return [name for name in names if name]
 
 
@@ -71,14 +76,19 @@ def gated_fields(decision: Decision) -> list[str]:
 
 def slice_fields(decision: Decision) -> list[str]:
     """The fields that split the suite into groups: no ids, free text or run data."""
-    return [*map(_as_key, _splitting(decision.comparison.pair))] if decision.comparison else []
+    return [*map(_as_key, _splitting(decision.pair))]
 
 
-def shown_fields(decision: Decision) -> list[str]:
-    """The keys that a view may offer. Under `redact`: the subgroup key, tags and the check."""
-    if decision.comparison is None:
-        return []
-    fields = [name for name in slice_fields(decision) if name == "tags" or not decision.redact]
+def membership_matrix(groups: Groups) -> sparse.csc_array:
+    """Which items (rows) are in which groups (columns), for a simulation."""
+    ids, group = groups.members["item_id"].array, groups.members["group"].to_numpy()
+    shape = len(ids.categories), len(groups.keys)
+    return sparse.csc_array((np.ones(len(ids), np.float32), (ids.codes, group)), shape)
+
+
+def offered_fields(decision: Decision) -> list[str]:
+    """The keys that a view offers: the subgroup key, the fields that split, and the check."""
+    fields = slice_fields(decision)
     checks = [CHECK] if gating_checks(decision.comparison) > 1 else []
     return list(dict.fromkeys([*gated_fields(decision), *fields, *checks]))
 
@@ -87,9 +97,8 @@ def _as_key(name: str) -> str:
     return f"data.{name}" if is_check(name) else name
 
 
-@memo
 def _splitting(pair: Pair) -> list[str]:
-    fields = {"expected": pair.known("expected"), **dict(pair.data.items())}
+    fields = {"expected": pair.items["expected"], **dict(pair.data.items())}
     names = [name for name, values in fields.items() if name != "tags" and _splits(name, values)]
     return [*sorted(names, key=lambda name: name == "expected"), *["tags"][: len(pair.tags)]]
 
@@ -116,15 +125,15 @@ def _numeric(values: pd.Series) -> bool:
 
 
 def _by_item(pair: Pair, values: Any) -> pd.Series:
-    """A user's values, indexed by `item`."""
+    """A user's values, as a column of `items`."""
     if isinstance(values, Mapping):
         values = pd.Series(values).rename_axis("item_id")
     if isinstance(values, pd.Series):
         # Ids that were read as numbers must not be taken for positions.
-        unnamed = is_integer_dtype(values.index) and values.index.name in (None, "item")
+        unnamed = is_integer_dtype(values.index) and values.index.name is None
         index = pair.ids.index
         if not (unnamed and values.index.isin(index).all()):
-            index, values = pd.Index(pair.ids), values.set_axis([*map(str, values.index)])
+            index, values = pair.ids.cat.categories, values.set_axis([*map(str, values.index)])
         known = values.index.isin(index)
         if values.index.is_unique and known.any() and (known.all() or not unnamed):
             # A plain flag or count would turn into a float where an item has no value.
@@ -140,30 +149,30 @@ def _by_item(pair: Pair, values: Any) -> pd.Series:
     )
 
 
-def _own_groups(values: pd.Series, bins: Any) -> Groups:
+def _own_groups(rows: pd.DataFrame, values: pd.Series, bins: Any) -> Groups:
     # Whole numbers may be labels, such as those of clusters.
     if bins is None and is_float_dtype(values) and (values.dropna() % 1 > 0).any():
         bins = QUARTILES if values.nunique() > FEW_NUMBERS else None
     if bins is not None and _numeric(values):
-        return _binned(values, bins)
+        return _binned(rows, values, bins)
     if values.dtype != object:
-        return group_values(values)
+        return group_values(rows, values)
     # An item whose value is a list is in a group for each element.
-    rows = values.explode().astype(TEXT).rename("value").reset_index().drop_duplicates()
-    return group_values(rows["value"].rename(values.name), rows["index"].to_numpy())
+    each = values.explode().astype(TEXT).rename("value").reset_index().drop_duplicates()
+    return group_values(rows.loc[each["index"]], each["value"].rename(values.name))
 
 
-def _binned(values: pd.Series, bins: Any) -> Groups:
+def _binned(rows: pd.DataFrame, values: pd.Series, bins: Any) -> Groups:
     """Bins of about equal counts, or between edges. Values beyond the edges get a bin too."""
-    numbers = values.to_numpy(float, na_value=np.nan)
-    known = numbers[~np.isnan(numbers)]
+    numbers = values.astype(float)
+    known = numbers.dropna().to_numpy()
     if isinstance(bins, Integral) and int(bins) > 0:
         shares = np.linspace(0, 1, min(int(bins), len(known)) + 1)
         edges = np.quantile(known, shares, method="inverted_cdf") if len(known) else shares
     else:
         edges = _edges(bins)
     if not len(known):
-        return Bins(**vars(group_values(values)))
+        return Bins(**vars(group_values(rows, values)))
     low, high = min(known.min(), edges.min()), max(known.max(), edges.max())
     # A value that fills the first quantile, such as a count of 0, is a bin by itself.
     tops = np.unique([*edges[int(edges[0] == low) :], high])
@@ -173,9 +182,8 @@ def _binned(values: pd.Series, bins: Any) -> Groups:
         f"{'(' if at else '['}{_number(bottom, extra)}, {_number(top, extra)}]"
         for at, (bottom, top) in enumerate(zip(bottoms, tops, strict=True))
     ]
-    codes = np.where(np.isnan(numbers), -1, np.searchsorted(tops, numbers))
-    ranges = pd.Series(pd.Categorical.from_codes(codes, labels), name=values.name)
-    return Bins(**vars(group_values(ranges)))
+    ranges = pd.cut(numbers, [-np.inf, *tops], labels=labels, include_lowest=True)
+    return Bins(**vars(group_values(rows, ranges)))
 
 
 def _edges(bins: Any) -> np.ndarray:
