@@ -24,7 +24,7 @@ from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.evidence.pair import pair_up
 from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.gate.decision import Decision, decide
-from opik_verify_nb.gate.release.policy import Policy
+from opik_verify_nb.gate.policy import Policy
 
 Row = tuple[str, str, str]
 # The chance that an item is fixed, and that it regresses.

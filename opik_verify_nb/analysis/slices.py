@@ -12,7 +12,6 @@ from opik_verify_nb.analysis.noise import items_fell
 from opik_verify_nb.analysis.statistics import ALPHA
 from opik_verify_nb.evidence.arrays import Floats, Ints, Mask
 from opik_verify_nb.evidence.schema import TEXT
-from opik_verify_nb.gate.criteria.evidence_strength import FEWEST_FLIPS
 from opik_verify_nb.gate.decision import Blocked, Decision, Outcome
 from opik_verify_nb.gate.wording import count, listing
 

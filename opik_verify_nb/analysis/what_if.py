@@ -43,7 +43,8 @@ def what_if(
         if pass_threshold is not None:
             changed["pass_threshold"] = _reachable(pair, pass_threshold)
         if fixed := [key for key in policy.beyond_what_if if key in changed]:
-            message = f"`what_if` cannot change `{fixed[0]}`: a case policy takes each reviewed case at its worst."
+            message = f"`what_if` cannot change `{fixed[0]}`: "
+            message += "a case policy takes each reviewed case at its worst."
             raise VerifyError("bad_policy", message, "Verify again under a changed policy file.")
         policy = policy.changed(**keys)
     except VerifyError as error:

@@ -91,7 +91,7 @@ def join_on_item(left: pd.DataFrame, right: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_plain_lists(items: pd.DataFrame) -> pd.DataFrame:
-    """A copy of `items` with Python lists as `tags`: pandas cannot save Arrow's and read them back."""
+    """`items` with Python lists as `tags`: pandas cannot save Arrow's and read them back."""
     return items.assign(
         tags=pd.Series(pa.array(items["tags"].array).to_pylist(), items.index, object)
     )

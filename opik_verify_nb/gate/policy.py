@@ -58,7 +58,7 @@ class Policy(Keys):
 
     def to_yaml(self) -> str:
         """The policy as a file, with the comments and key order of the one that it came from."""
-        return self._edit(self.document)
+        return self._edit(self.document).removeprefix(policy_file.BOM)
 
     def save(self, path: str | Path | None = None, *, overwrite: bool = False) -> Path:
         """Write the policy, by default to its own file or to the root of the repository.
@@ -72,7 +72,8 @@ class Policy(Keys):
         target = user_path(path) if path else self.target
         replaced = policy_file.read_document(target) if target.exists() and overwrite else b""
         validated = self.judge_validated and _keys_of(replaced).judge_validated
-        text = replace(self, judge_validated=validated)._edit(replaced or self.document)
+        as_json = target.suffix.lower() == ".json"
+        text = replace(self, judge_validated=validated)._edit(replaced or self.document, as_json)
         return policy_file.write_document(target, text, overwrite)
 
     @property
@@ -81,7 +82,7 @@ class Policy(Keys):
         found = self.path or policy_file.find_policy_file()
         return found or policy_file.repository_root() / policy_file.FILE_NAME
 
-    def _edit(self, content: bytes) -> str:
+    def _edit(self, content: bytes, as_json: bool = False) -> str:
         document = policy_file.parse_document(content, "The policy file")
         written, defaults = Keys(**known_keys(document, KEYS)).values, Keys().values
         spellings = {str(key).strip().casefold(): key for key in document}
@@ -91,7 +92,7 @@ class Policy(Keys):
                 removed.append(spellings[key])
             elif value != written[key] or (not document and KEYS[key].in_opik):
                 changes[spellings.get(key, key)] = value
-        return policy_file.edit_document(content, changes, removed)
+        return policy_file.edit_document(content, changes, removed, as_json=as_json)
 
 
 def _keys_of(content: bytes) -> Keys:

@@ -3,6 +3,7 @@ import math
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,9 +13,9 @@ from opik_verify_nb.gate.exact import fisher_fall, sign_test, stratified_tails
 
 
 def counts(items):
-    """Rows of (baseline passed, baseline runs, candidate passed, candidate runs) as arguments."""
-    a, m, c, n = np.array(items, np.int64).reshape(-1, 4).T
-    return (a, c), (m, n)
+    """Rows of (baseline passed, baseline runs, candidate passed, candidate runs) as a frame."""
+    columns = ["baseline_passed", "baseline", "candidate_passed", "candidate"]
+    return pd.DataFrame(items, columns=columns, dtype=int)
 
 
 def close(expected, rel=1e-8):
@@ -57,19 +58,19 @@ def test_fisher_is_scipys_on_every_small_table_and_some_large():
     expected = [
         stats.fisher_exact([[a, m - a], [c, n - c]], "greater").pvalue for a, m, c, n in items
     ]
-    assert fisher_fall(*counts(items)).tolist() == close(expected)
+    assert fisher_fall(counts(items)).tolist() == close(expected)
 
 
 @given(suites(runs=3, items=3))
-def test_the_stratified_tails_count_every_way_to_deal_the_runs(items):
-    deals = [
-        [sum(deal) for deal in itertools.combinations([1] * (a + c) + [0] * (m + n - a - c), n)]
+def test_the_stratified_tails_count_every_way_to_permute_the_runs(items):
+    ways = [
+        [sum(way) for way in itertools.combinations([1] * (a + c) + [0] * (m + n - a - c), n)]
         for a, m, c, n in items
     ]
-    sums = np.array([sum(deal) for deal in itertools.product(*deals)])
+    sums = np.array([sum(way) for way in itertools.product(*ways)])
     observed = sum(item[2] for item in items)
     expected = (sums <= observed).mean(), (sums >= observed).mean()
-    assert stratified_tails(*counts(items)) == close(expected)
+    assert stratified_tails(counts(items)) == close(expected)
 
 
 def tails_in_whole_numbers(items):
@@ -85,7 +86,7 @@ def tails_in_whole_numbers(items):
 
 @given(suites(runs=12, items=25))
 def test_the_stratified_tails_match_whole_number_arithmetic(items):
-    assert stratified_tails(*counts(items)) == close(tails_in_whole_numbers(items))
+    assert stratified_tails(counts(items)) == close(tails_in_whole_numbers(items))
 
 
 @pytest.mark.parametrize(
@@ -99,14 +100,14 @@ def test_the_stratified_tails_match_whole_number_arithmetic(items):
     ],
 )
 def test_a_far_tail_keeps_its_digits(items):
-    assert stratified_tails(*counts(items)) == close(tails_in_whole_numbers(items))
+    assert stratified_tails(counts(items)) == close(tails_in_whole_numbers(items))
 
 
 @pytest.mark.parametrize("fixes", [100_000, 99_400, 93_000, 104_000])
 def test_single_runs_of_200_000_items_give_the_binomial_tails(fixes):
     items = [(0, 1, 1, 1)] * fixes + [(1, 1, 0, 1)] * (200_000 - fixes)
     flips = stats.binom(200_000, 0.5)
-    assert stratified_tails(*counts(items)) == close((flips.cdf(fixes), flips.sf(fixes - 1)), 1e-6)
+    assert stratified_tails(counts(items)) == close((flips.cdf(fixes), flips.sf(fixes - 1)), 1e-6)
 
 
 def test_two_kinds_of_item_among_150_000_give_the_sum_of_two_binomials():
@@ -116,4 +117,4 @@ def test_two_kinds_of_item_among_150_000_give_the_sum_of_two_binomials():
     expected = stats.binom.pmf(second, 50_000, 0.25) @ stats.binom.cdf(
         61_000 - second, 100_000, 0.5
     )
-    assert stratified_tails(*counts(items))[0] == close(expected, 1e-6)
+    assert stratified_tails(counts(items))[0] == close(expected, 1e-6)

@@ -5,7 +5,6 @@ import json
 import pytest
 
 import opik_verify_nb as ov
-from opik_verify_nb.gate.exact import stratified_tails
 from tests.builders import criteria, failed
 
 EXPECTED = [
@@ -73,12 +72,8 @@ def test_bcbench_is_held_on_latency(shared):
     ("candidate", "p"), [("candidate.csv", 0.00054037), ("rerun.csv", 0.54119)]
 )
 def test_the_runs_tell_a_new_model_from_a_rerun(shared, candidate, p):
-    items = verify(shared, "bcbench", candidate).items
-    passed, runs = (
-        tuple(items[f"{side}_runs_{kind}"].to_numpy() for side in ("baseline", "candidate"))
-        for kind in ("passed", "total")
-    )
-    assert 2 * min(stratified_tails(passed, runs)) == pytest.approx(p, rel=1e-4)
+    found = verify(shared, "bcbench", candidate).evidence
+    assert found["run_test_p"] == pytest.approx(p, rel=1e-4)
 
 
 def test_changed_answer_keys_block_mmlu_pro_until_they_are_left_out(shared):

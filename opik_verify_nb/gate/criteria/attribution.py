@@ -16,7 +16,8 @@ def attribution(comparison: Comparison, policy: Keys) -> Criterion:
     why = "The same output passed on one side and failed on the other"
     note = why + ": {items}." if same.any() else "No flip has the same output on both sides."
     if hesitated.any():
-        note += f" The judge hesitated on {hesitated.sum():,}, left out of `regressions` and the sign test."
+        note += f" The judge hesitated on {hesitated.sum():,}, "
+        note += "left out of `regressions` and the sign test."
     return Criterion(
         state=passed_if(not same.any()),
         threshold=0,

@@ -58,7 +58,7 @@ def pass_rate(comparison: Comparison, policy: Keys) -> Criterion:
 
 
 def passes_needed(baseline_passes: int, scored: int, policy: Keys) -> int:
-    """The fewest items that the candidate must pass. A floor is read as the decimal it was typed."""
+    """The fewest items that the candidate must pass. A floor is read as an exact decimal."""
     if isinstance(policy.pass_rate, str):
         return baseline_passes
     return math.ceil(Fraction(str(policy.pass_rate)) * scored)

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.arrays import positions, take, truth
+from opik_verify_nb.evidence.differences import EXECUTION
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
-from opik_verify_nb.evidence.pair import EXECUTION, SIDES, pair_up
-from opik_verify_nb.evidence.schema import DATA, TEXT
+from opik_verify_nb.evidence.pair import pair_up
+from opik_verify_nb.evidence.schema import DATA, SIDES, TEXT
 from opik_verify_nb.sources.item_data import with_data
 from opik_verify_nb.sources.opik.content import AS_STORED, task_input
 from opik_verify_nb.sources.opik_offline import report, result, ui

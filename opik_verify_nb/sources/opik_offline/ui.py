@@ -18,7 +18,7 @@ from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
 from opik_verify_nb.evidence.info import Info
-from opik_verify_nb.evidence.runs import UNSEEN_FAILURE
+from opik_verify_nb.evidence.outcomes import UNSEEN_FAILURE
 from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.sources.opik.content import INPUT_FIELDS
 from opik_verify_nb.sources.opik.reading import CRASHED
