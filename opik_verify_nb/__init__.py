@@ -4,8 +4,8 @@ from opik_verify_nb.api import demo, verify
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.version import __version__
-from opik_verify_nb.gate.case.policy import CasePolicy
 from opik_verify_nb.gate.policy import Policy
+from opik_verify_nb.guardian.policy import CasePolicy
 from opik_verify_nb.receipts import draft_manifest, verify_receipt, write_receipt
 from opik_verify_nb.sources.langfuse.tracking import track_task
 from opik_verify_nb.sources.load import load

@@ -7,14 +7,14 @@ from typing import Any
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.files import user_path
-from opik_verify_nb.evidence.guardian.document import parse_json, without_collection
 from opik_verify_nb.gate import keys
-from opik_verify_nb.gate.case.manifest import CASES, KEYS
-from opik_verify_nb.gate.case.policy import CasePolicy, check_yaml_size, is_json
 from opik_verify_nb.gate.key_kinds import known_keys
 from opik_verify_nb.gate.policy import Policy
 from opik_verify_nb.gate.policy_file import find_policy_file, parse_document, read_document
 from opik_verify_nb.gate.rule import AnyPolicy
+from opik_verify_nb.guardian.document import parse_json
+from opik_verify_nb.guardian.manifest import CASES, KEYS
+from opik_verify_nb.guardian.policy import CasePolicy, check_yaml_size, is_json
 
 PolicyLike = AnyPolicy | Mapping[str, Any] | str | PathLike[str] | None
 
@@ -51,8 +51,7 @@ def _parse(content: bytes, path: Path) -> Mapping[Any, Any]:
         return parse_document(content, path.name)
     # The YAML parser reads JSON too, but takes minutes over a long manifest.
     try:
-        with without_collection():
-            values = parse_json(content, path.name)
+        values = parse_json(content, path.name)
     except VerifyError as error:
         raise VerifyError("bad_policy", error.message, "Correct the file.") from None
     if not isinstance(values, dict):

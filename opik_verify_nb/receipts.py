@@ -2,26 +2,26 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from opik_verify_nb.api import verify
+from opik_verify_nb.api import evaluate
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.files import user_path
-from opik_verify_nb.evidence.guardian.document import without_collection
-from opik_verify_nb.evidence.pair import SIDES, pair_up
-from opik_verify_nb.gate.case.draft import draft
-from opik_verify_nb.gate.case.policy import CasePolicy, write_manifest
-from opik_verify_nb.gate.decision import Decision, block, decide
-from opik_verify_nb.gate.policies import PolicyLike
+from opik_verify_nb.evidence.pair import pair_up
+from opik_verify_nb.evidence.schema import SIDES
+from opik_verify_nb.gate.decide import decide
+from opik_verify_nb.gate.decision import Blocked, Context, Outcome
 from opik_verify_nb.gate.policy_file import write_document
-from opik_verify_nb.sources.cases import as_cases
+from opik_verify_nb.guardian.cases import as_cases
+from opik_verify_nb.guardian.draft import draft
+from opik_verify_nb.guardian.policy import CasePolicy, write_manifest
+from opik_verify_nb.guardian.receipt_in import ReceiptSource, parse_receipt, read_content, read_run
+from opik_verify_nb.guardian.receipt_out import receipt_text
+from opik_verify_nb.policies import PolicyLike
 from opik_verify_nb.sources.datasets import read_dataset
 from opik_verify_nb.sources.load import load
-from opik_verify_nb.sources.receipt import ReceiptSource, parse_receipt, read_content, read_run
 from opik_verify_nb.verdict import Verdict
-from opik_verify_nb.views.receipt import receipt_text
 
 
 def verify_receipt(path: ReceiptSource, redact: bool | None = None) -> Verdict:
@@ -31,7 +31,7 @@ def verify_receipt(path: ReceiptSource, redact: bool | None = None) -> Verdict:
         path: The receipt's path, its bytes, or an open file.
         redact: Show ids that are a prompt's text as hashes. On unless it is False.
     """
-    return Verdict(_decided(path, redact is None or redact))
+    return Verdict(_decide_receipt(path), redact=redact is None or redact)
 
 
 def write_receipt(baseline: Any, candidate: Any, policy: PolicyLike, path: str | Path) -> Path:
@@ -42,11 +42,11 @@ def write_receipt(baseline: Any, candidate: Any, policy: PolicyLike, path: str |
     Raises:
         VerifyError: `verify` would be blocked, or no receipt would give the same decision.
     """
-    decision = verify(baseline, candidate, policy)._decision
+    decision = evaluate(baseline, candidate, policy)
     text = receipt_text(decision)
-    again = _decided(text.encode(), redact=True)
+    again = _decide_receipt(text.encode())
     if again.status != decision.status:
-        cause = again.reason if again.error else f"{decision.reason}."
+        cause = again.reason if isinstance(again, Blocked) else f"{decision.reason}."
         raise VerifyError(
             "unwritable",
             f"These experiments do not fit a receipt: {cause}",
@@ -84,20 +84,18 @@ def draft_manifest(
     return values
 
 
-@without_collection()
-def _decided(source: ReceiptSource, redact: bool) -> Decision:
+def _decide_receipt(source: ReceiptSource) -> Outcome:
     """The first fault wins: the envelope's, the policy's, the baseline's, then the candidate's."""
-    case = Decision(redact=redact)
+    policy, context = None, Context()
     try:
         content = read_content(source)
         receipt = parse_receipt(content)
         policy = CasePolicy.of_receipt(receipt["policy"])
-        case = replace(case, policy=policy, input_sha256=hashlib.sha256(content).hexdigest())
+        context = Context(input_sha256=hashlib.sha256(content).hexdigest())
         baseline, candidate = (
             read_run(receipt, side, policy.cases["case_id"], policy.evaluators) for side in SIDES
         )
     except VerifyError as error:
         # Its traceback would keep the whole document in memory.
-        return block(case, VerifyError(*error.args))
-    pair = pair_up(baseline, candidate, redact=redact)
-    return decide(replace(case, pair=pair))
+        return Blocked(error=VerifyError(*error.args), policy=policy, context=context)
+    return decide(pair_up(baseline, candidate), policy, context)

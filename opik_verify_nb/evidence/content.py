@@ -9,6 +9,9 @@ import rfc8785
 
 from opik_verify_nb.evidence.errors import VerifyError
 
+# The `task_input` of an item whose task was given the content that the suite shows.
+AS_STORED = "the item as the suite stores it"
+
 CONTENT_KEYS = ("input", "expectedOutput", "metadata")
 MAX_DEPTH = 64
 MAX_VALUES = 200_000

@@ -25,6 +25,7 @@ def decide(
     comparison = earlier
     if comparison is None or comparison.pair is not pair or comparison.scoring != scoring:
         comparison = compare(pair, scoring)
+    comparison = policy.examine(comparison)
     gaps = open_gaps(comparison)
     results = {rule.name: evaluate(rule, comparison, policy, gaps) for rule in policy.rules}
     return Decision(comparison=comparison, policy=policy, results=results, context=context)

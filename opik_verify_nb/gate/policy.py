@@ -48,6 +48,9 @@ class Policy(Keys):
     def check(self, pair: Pair) -> None:
         blockers.check(pair, self)
 
+    def examine(self, comparison: Comparison) -> Comparison:
+        return comparison
+
     def counted(self, comparison: Comparison) -> pd.Series:
         return regressions.counted(comparison.items, self)
 

@@ -93,6 +93,9 @@ class AnyPolicy(Protocol):
     def check(self, pair: Pair) -> None:
         """Raise a `VerifyError` if the policy cannot be applied to this pair."""
 
+    def examine(self, comparison: Comparison) -> Comparison:
+        """The comparison with whatever else its rules share, worked out once."""
+
     def counted(self, comparison: Comparison) -> pd.Series:
         """A mask of `items`: the regressions that count."""
 

@@ -2,23 +2,21 @@
 
 from collections.abc import Iterator
 
-import numpy as np
+import pandas as pd
 
-from opik_verify_nb.evidence.arrays import Ints, Mask
-from opik_verify_nb.evidence.comparison import Comparison
-from opik_verify_nb.gate.case.audit import NONE, Audit
-from opik_verify_nb.gate.case.codes import CODES
-from opik_verify_nb.gate.case.criteria import meaning
-from opik_verify_nb.gate.case.manifest import PRESERVE
-from opik_verify_nb.gate.case.policy import audit_of
-from opik_verify_nb.gate.case.worst import score_values, worst_results
-from opik_verify_nb.gate.decision import Decision
+from opik_verify_nb.evidence.grading import Evaluator
+from opik_verify_nb.evidence.keyed import lookup
+from opik_verify_nb.evidence.schema import SIDES, TEXT
+from opik_verify_nb.gate.decision import Decision, Outcome
 from opik_verify_nb.gate.wording import count
-from opik_verify_nb.views.receipt import LIMITS
-from opik_verify_nb.views.section import Cell, Section, trace
+from opik_verify_nb.guardian.audit import Audit, audit_of
+from opik_verify_nb.guardian.finding_codes import Code
+from opik_verify_nb.guardian.manifest import PRESERVE
+from opik_verify_nb.guardian.receipt_out import LIMITS
+from opik_verify_nb.guardian.worst import worst_scores
+from opik_verify_nb.views.section import Section, trace
 
 _UNKNOWN = "(not recorded)"
-_CASE = ("Case", "Manifest entry")
 _MODES = {
     "all-required": "every case must pass every evaluator",
     PRESERVE: "what the baseline passed must still pass, as must every critical case, and each "
@@ -26,18 +24,18 @@ _MODES = {
 }
 
 
-def ledger(decision: Decision, most: int = 200) -> tuple[Section, ...]:
-    """The ledger, with at most `most` rows in a list; nothing if no case policy was applied.
+def ledger(decision: Outcome, rows: int = 200) -> tuple[Section, ...]:
+    """The ledger, with at most `rows` rows in a list; nothing if no case policy was applied.
 
-    Under `redact` an id that is content shows as a hash, beside its place in the manifest.
+    Each id stands beside its place in the manifest, so that a hashed one can be looked up.
     """
-    if (found := audit_of(decision)) is None:
+    if not isinstance(decision, Decision) or (found := audit_of(decision)) is None:
         return ()
     return (
         _identities(found),
         _comparable(found, decision.withheld),
-        *_Failures(found, decision.applied[0], most).sections(),
-        _unresolved(found, most),
+        *_failure_sections(found, rows),
+        _unresolved(found, rows),
         Section(title="Smallest next check", sentences=(decision.next_step,)),
         Section(title="What a pass does not establish", sentences=LIMITS),
     )
@@ -55,11 +53,12 @@ def _identities(found: Audit) -> Section:
     for e in policy.evaluators:
         versions = (info.evaluator_versions.get(e.name) for info in infos)
         facts[f"Version of {e.name}"] = (e.version, *versions)
+    critical = found.cases["critical"].sum()
     return Section(
         title="Reviewed identities and policy",
         sentences=(
             f"The mode is {policy.mode}: {_MODES[policy.mode]}.",
-            f"The manifest lists {count(len(policy.cases), 'case')}, {found.critical.sum():,} of "
+            f"The manifest lists {count(len(policy.cases), 'case')}, {critical:,} of "
             f"them critical. The baseline's review is {policy.baseline_review_ref}.",
         ),
         columns=("Fact", "Policy", "Baseline", "Candidate"),
@@ -80,131 +79,105 @@ def _comparable(found: Audit, withheld: bool) -> Section:
     else:
         figures = [
             (f"{before:,} of {cases:,}", f"{after:,} of {cases:,}", f"{new:,}")
-            for before, after, new in found.tallies.itertuples(index=False)
+            for before, after, new in found.totals.itertuples(index=False)
         ]
     return Section(
         title="Comparable" if found.comparable else "Not comparable",
         sentences=tuple(sentences),
         columns=("Evaluator", "Passes at", "Range", "Baseline", "Candidate", "New failures"),
         rows=tuple(
-            (e.name, _mark(found, number), f"{e.minimum} to {e.maximum}", *figures[number])
+            (e.name, _pass_mark(e), f"{e.minimum} to {e.maximum}", *figures[number])
             for number, e in enumerate(found.manifest.evaluators)
         ),
     )
 
 
-class _Failures:
-    """The sections whose rows are a case and an evaluator, with the worst score of each side."""
+def _failure_sections(found: Audit, most: int) -> Iterator[Section]:
+    scores, preserving = found.scores, found.manifest.mode == PRESERVE
+    new, critical = scores["new_failure"], scores["critical_failure"]
 
-    def __init__(self, found: Audit, comparison: Comparison, most: int):
-        self.found, self.comparison, self.most = found, comparison, most
-
-    def sections(self) -> Iterator[Section]:
-        found, preserving = self.found, self.found.manifest.mode == PRESERVE
-        known = "None is known." if not found.comparable else "None."
-        yield self._section(
-            "Critical blockers", found.critical_failures, "No exception waives these.", known
-        )
-        if not found.comparable:
-            return
-        above = int((found.new_failures & found.critical_failures).sum())
-        aside = f", besides {above:,} among the critical blockers." if above else "."
-        yield self._section(
-            "New failures",
-            found.new_failures & ~found.critical_failures,
-            f"Each one blocks. The baseline passed these{aside}",
-            f"None{aside}",
-        )
-        rule = "Each needs a reviewed exception." if preserving else "Each one blocks."
-        old = found.failed[0] & (found.failed[1] | found.unreviewed)
-        yield self._section("Failures that the baseline already had", old, rule)
-        if preserving:
-            used = found.failed[0] & (found.exception != NONE) & ~found.blocking
-            rule = "Each covers one failure of the baseline, on one evaluator."
-            yield self._section("Exceptions used", used, rule)
-
-    def _section(self, title: str, grid: Mask, rule: str, empty: str = "None.") -> Section:
-        found, (case, evaluator) = self.found, np.nonzero(grid)
-        total = len(case)
-        if not total:
+    def section(title: str, mask: pd.Series, rule: str, empty: str = "None.") -> Section:
+        if not mask.any():
             return Section(title=title, sentences=(empty,))
-        # Those that decide the verdict lead, so that a cut never hides them.
-        weight = 2 * found.unreviewed[case, evaluator] + found.critical_failures[case, evaluator]
-        first = np.argsort(-weight, kind="stable")[: self.most]
-        case, evaluator = case[first], evaluator[first]
-        items, scores = found.items[case], []
-        for side in self.comparison.sides:
-            rows = worst_results(self.comparison, side, items, evaluator)
-            scores.append(["none" if v is None else str(v) for v in score_values(side, rows)])
-        # The rows of the candidate are the last that were looked up.
-        links = side.experiment.runs["trace_url"].array.take(side.result_run[rows]).fillna("")
-        columns: tuple[list[str] | list[Cell], ...] = (
-            *_cases(found, items),
-            [found.manifest.evaluators[number].name for number in evaluator],
-            [_mark(found, number) for number in evaluator.tolist()],
-            *scores,
-            [self._review(*cell) for cell in zip(case.tolist(), evaluator.tolist(), strict=True)],
-            [trace(link) for link in links],
-        )
-        return Section(
-            title=f"{title} ({total:,})",
-            sentences=(rule,),
-            columns=(
-                *_CASE,
-                "Evaluator",
-                "Passes at",
-                "Baseline",
-                "Candidate",
-                "Exception",
-                "Trace",
-            ),
-            rows=tuple(zip(*columns, strict=True)),
-            left_out=total - len(case),
-            items=tuple(items.tolist()),
-        )
+        return _failures(found, scores[mask], title, rule, most)
 
-    def _review(self, case: int, evaluator: int) -> str:
-        found = self.found
-        if (exception := found.exception[case, evaluator]) == NONE:
-            return "none reviewed" if found.unreviewed[case, evaluator] else ""
-        review = found.manifest.exceptions["review_ref"].iloc[exception]
-        return f"{review} (does not waive it)" if found.blocking[case, evaluator] else review
+    known = "None." if found.comparable else "None is known."
+    yield section("Critical blockers", critical, "No exception waives these.", known)
+    if not found.comparable:
+        return
+    above = (new & critical).sum()
+    aside = f", besides {above:,} among the critical blockers." if above else "."
+    rule = f"Each one blocks. The baseline passed these{aside}"
+    yield section("New failures", new & ~critical, rule, f"None{aside}")
+    rule = "Each needs a reviewed exception." if preserving else "Each one blocks."
+    old = scores["baseline_failed"] & (scores["candidate_failed"] | scores["unreviewed"])
+    yield section("Failures that the baseline already had", old, rule)
+    if preserving:
+        used = scores["baseline_failed"] & scores["review_ref"].notna() & ~scores["blocking"]
+        rule = "Each covers one failure of the baseline, on one evaluator."
+        yield section("Exceptions used", used, rule)
+
+
+def _failures(found: Audit, scores: pd.DataFrame, title: str, rule: str, most: int) -> Section:
+    """A section whose rows are a case and an evaluator, with the worst score of each side."""
+    # Those that decide the verdict lead, so that a cut never hides them.
+    rows = scores.sort_values(["unreviewed", "critical_failure"], ascending=False)[:most]
+    worst = [worst_scores(found, side, rows) for side in SIDES]
+    marks = {evaluator.name: _pass_mark(evaluator) for evaluator in found.manifest.evaluators}
+    review = rows["review_ref"].mask(rows["blocking"], rows["review_ref"] + " (does not waive it)")
+    ids, entries = _cases(found, rows)
+    columns = {
+        "Case": ids,
+        "Manifest entry": entries,
+        "Evaluator": rows["evaluator"],
+        "Passes at": [marks[name] for name in rows["evaluator"]],
+        "Baseline": ["none" if score is None else str(score) for score in worst[0]["score"]],
+        "Candidate": ["none" if score is None else str(score) for score in worst[1]["score"]],
+        "Exception": review.mask(rows["unreviewed"], "none reviewed").fillna(""),
+        "Trace": [trace(url) for url in worst[1]["trace_url"].fillna("")],
+    }
+    return Section(
+        title=f"{title} ({len(scores):,})",
+        sentences=(rule,),
+        columns=tuple(columns),
+        rows=tuple(zip(*columns.values(), strict=True)),
+        left_out=len(scores) - len(rows),
+        items=tuple(ids),
+    )
 
 
 def _unresolved(found: Audit, most: int) -> Section:
     gaps, title = found.gaps, "Unresolved evidence"
     if gaps.empty:
-        lacking = count(int(found.unreviewed.sum()), "failure")
-        words = f"No reviewed exception covers {lacking} of the baseline, listed above."
-        return Section(title=title, sentences=(words if found.unreviewed.any() else "None.",))
-    # Whole runs first, then critical cases.
-    urgent = np.append(found.critical, 2)[gaps["item"]]
-    codes, sides, items, evaluators = gaps.to_numpy()[np.argsort(-urgent, kind="stable")[:most]].T
-    names = [*(evaluator.name for evaluator in found.manifest.evaluators), ""]
+        lacking = int(found.scores["unreviewed"].sum())
+        words = f"No reviewed exception covers {count(lacking, 'failure')} of the baseline"
+        return Section(title=title, sentences=(f"{words}, listed above." if lacking else "None.",))
+    rows = gaps.assign(whole_run=gaps["item_id"].isna())
+    rows = rows.sort_values(["whole_run", "critical"], ascending=False)[:most]
+    kinds = zip(rows["code"], rows["side"], strict=True)
     columns = (
-        [meaning(code, side) for code, side in zip(codes, sides, strict=True)],
-        *_cases(found, items),
-        [names[number] for number in evaluators],
-        [CODES[code] for code in codes],
+        [Code(code).meaning.format(side=side) for code, side in kinds],
+        *_cases(found, rows),
+        rows["evaluator"].astype(TEXT).fillna(""),
+        rows["code"],
     )
     return Section(
         title=f"{title} ({len(gaps):,})",
-        columns=("Finding", *_CASE, "Evaluator", "Code"),
+        columns=("Finding", "Case", "Manifest entry", "Evaluator", "Code"),
         rows=tuple(zip(*columns, strict=True)),
-        left_out=len(gaps) - len(codes),
+        left_out=len(gaps) - len(rows),
     )
 
 
-def _cases(found: Audit, items: Ints) -> tuple[list[str], list[str]]:
-    """Each item's id as it may be shown, and its place in the manifest, counted from 1."""
-    labels = iter(found.pair.labels(items[items != NONE]))
+def _cases(found: Audit, rows: pd.DataFrame) -> tuple[list[str], list[str]]:
+    """Each row's id, and its place in the manifest; empty where it has none."""
+    places = zip(lookup(found.cases, "entry", rows, ["item_id"]), rows["critical"], strict=True)
     entries = [
-        "" if case == NONE else f"{case + 1:,}" + (", critical" if found.critical[item] else "")
-        for item, case in zip(items, np.append(found.case, NONE)[items], strict=True)
+        "" if pd.isna(entry) else f"{entry:,}" + (", critical" if critical else "")
+        for entry, critical in places
     ]
-    return ["" if item == NONE else next(labels) for item in items], entries
+    return found.shown_ids(rows).fillna("").tolist(), entries
 
 
-def _mark(found: Audit, number: int) -> str:
-    evaluator = found.manifest.evaluators[number]
+def _pass_mark(evaluator: Evaluator) -> str:
     return f"{evaluator.threshold} or {'more' if evaluator.direction == 'higher' else 'less'}"

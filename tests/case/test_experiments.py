@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 import opik_verify_nb as ov
 from opik_verify_nb.cli import main
-from opik_verify_nb.gate.policies import read_policy
+from opik_verify_nb.policies import read_policy
 from tests.builders import gaps
 from tests.case.receipts import IDENTITY, PRESERVE, evaluator, receipt, sha
 

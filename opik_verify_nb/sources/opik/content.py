@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
+from opik_verify_nb.evidence.content import AS_STORED
 from opik_verify_nb.sources.values import content_text, data_frame, text_array
 
 INPUT_FIELDS = ("input", "question", "user_input", "query", "prompt")
 EXPECTED_FIELDS = ("expected_output", "expected", "expected_answer", "reference", "ground_truth")
-AS_STORED = "the item as the suite stores it"
 
 
 def item_content(contents: Sequence[Mapping[str, Any]]) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from opik_verify_nb.evidence.experiment import Experiment
-from opik_verify_nb.evidence.guardian.document import without_collection
 from opik_verify_nb.sources.opik_offline.mend import mending
 from opik_verify_nb.sources.opik_offline.ui_headers import find_headers
 from opik_verify_nb.sources.tables.records import records_sheet
@@ -40,7 +39,6 @@ def is_suite(source: Any) -> bool:
     return is_sdk(source, *_SUITES)
 
 
-@without_collection()
 def from_object(source: Any) -> Found:
     if is_sdk(source, *_RESULTS):
         from opik_verify_nb.sources.opik_offline.result import read_result

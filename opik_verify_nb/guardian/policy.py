@@ -3,45 +3,51 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
-import numpy as np
 import pandas as pd
 
-from opik_verify_nb.evidence.arrays import Mask, truth
+from opik_verify_nb.evidence.arrays import positions
 from opik_verify_nb.evidence.comparison import Comparison, Scoring
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.files import user_path
-from opik_verify_nb.evidence.guardian.values import original
-from opik_verify_nb.evidence.pair import Pair
+from opik_verify_nb.evidence.keyed import count_by_item
+from opik_verify_nb.evidence.pair import Pair, pair_up
+from opik_verify_nb.evidence.text import original
 from opik_verify_nb.gate import policy_file
-from opik_verify_nb.gate.case import criteria
-from opik_verify_nb.gate.case.audit import Audit, audit, with_cases
-from opik_verify_nb.gate.case.manifest import ALL_REQUIRED, CASES, EXCEPTIONS, KEYS, Manifest
-from opik_verify_nb.gate.criterion import Rule
-from opik_verify_nb.gate.decision import Decision, not_supposable
-from opik_verify_nb.gate.release.keys import known_keys
+from opik_verify_nb.gate.criterion import Criterion
+from opik_verify_nb.gate.key_kinds import known_keys
+from opik_verify_nb.gate.rule import Rule
 from opik_verify_nb.gate.wording import count
+from opik_verify_nb.guardian import criteria
+from opik_verify_nb.guardian.audit import Audit, audit
+from opik_verify_nb.guardian.manifest import ALL_REQUIRED, CASES, EXCEPTIONS, KEYS, Manifest
 
 INCONCLUSIVE, FAIL, PASS = "inconclusive", "fail", "pass"
 
+
+def _rule(name: str, criterion: Callable[[Audit], Criterion], on_failure: str) -> Rule:
+    """A rule that reads the audit, which `CasePolicy.examine` makes once for all of them."""
+    return Rule(name, lambda audit, _: criterion(cast(Audit, audit)), on_failure)
+
+
 RULES = (
-    Rule("reviewed_baseline", criteria.BASELINE, INCONCLUSIVE),
-    Rule("distinct_runs", criteria.DISTINCT, INCONCLUSIVE),
-    Rule("dataset", criteria.DATASET, INCONCLUSIVE),
-    Rule("export", criteria.EXPORT, INCONCLUSIVE),
-    Rule("application_ref", criteria.APPLICATION, INCONCLUSIVE),
-    Rule("evaluator_versions", criteria.VERSIONS, INCONCLUSIVE),
-    Rule("coverage", criteria.CASES, INCONCLUSIVE),
-    Rule("content", criteria.CONTENT, INCONCLUSIVE),
-    Rule("tasks", criteria.TASKS, INCONCLUSIVE),
-    Rule("scores", criteria.SCORES, INCONCLUSIVE),
-    Rule("baseline_failures", criteria.baseline_failures, INCONCLUSIVE),
-    Rule("critical_cases", criteria.critical_cases, FAIL),
-    Rule("required_cases", criteria.required_cases, FAIL),
+    _rule("reviewed_baseline", criteria.BASELINE, INCONCLUSIVE),
+    _rule("distinct_runs", criteria.DISTINCT, INCONCLUSIVE),
+    _rule("dataset", criteria.DATASET, INCONCLUSIVE),
+    _rule("export", criteria.EXPORT, INCONCLUSIVE),
+    _rule("application_ref", criteria.APPLICATION, INCONCLUSIVE),
+    _rule("evaluator_versions", criteria.VERSIONS, INCONCLUSIVE),
+    _rule("coverage", criteria.CASES, INCONCLUSIVE),
+    _rule("content", criteria.CONTENT, INCONCLUSIVE),
+    _rule("tasks", criteria.TASKS, INCONCLUSIVE),
+    _rule("scores", criteria.SCORES, INCONCLUSIVE),
+    _rule("baseline_failures", criteria.baseline_failures, INCONCLUSIVE),
+    _rule("critical_cases", criteria.critical_cases, FAIL),
+    _rule("required_cases", criteria.required_cases, FAIL),
 )
 
 # About 15,000 cases. The YAML parser takes seconds over that many, and JSON has no such limit.
@@ -84,17 +90,32 @@ class CasePolicy(Manifest):
         """Every key, for reports. The two lists, whose ids may be content, are summed up."""
         cases = f"{count(len(self.cases), 'case')}, {self.cases['critical'].sum():,} critical"
         exceptions = count(len(self.exceptions), "exception")
-        return self._heading() | {
+        names = pd.Series([evaluator.name for evaluator in self.evaluators])
+        # By position, as saved reports and their digests have it.
+        targets = self.exceptions.assign(
+            case_id=positions(self.exceptions["case_id"], self.cases["case_id"]),
+            evaluator=positions(self.exceptions["evaluator"], names),
+        )
+        return self.heading() | {
             CASES: f"{cases}, fingerprint {_digest(self.cases)}",
-            EXCEPTIONS: f"{exceptions}, fingerprint {_digest(self.exceptions)}",
+            EXCEPTIONS: f"{exceptions}, fingerprint {_digest(targets)}",
         }
 
-    @property
+    @cached_property
     def scoring(self) -> Scoring:
-        return Scoring(evaluators=self.evaluators, assertions=False, pass_threshold="all")
+        return Scoring(
+            evaluators=self.evaluators,
+            assertions=False,
+            pass_threshold="all",
+            safety_ids=frozenset(self.cases["case_id"][self.cases["critical"]].tolist()),
+        )
 
     def prepare(self, pair: Pair) -> Pair:
-        return with_cases(pair, self)
+        """The pair with an item for each required case, also where neither side has it."""
+        required = self.cases["case_id"]
+        absent = required[positions(required, pair.ids) < 0]
+        reruns = ([rerun.candidate for rerun in side] for side in pair.reruns)
+        return pair if absent.empty else pair_up(*pair.experiments, *reruns, required=absent)
 
     def check(self, pair: Pair) -> None:
         if any(pair.reruns):
@@ -106,21 +127,18 @@ class CasePolicy(Manifest):
             message = f"The baseline's judge model is {before}, but the candidate's is {after}."
             raise VerifyError("different_judge", message, "Score both with the same judge.")
 
-    def safety(self, pair: Pair) -> Mask:
-        return truth(pair.ids.isin(self.cases["case_id"][self.cases["critical"]]))
+    def examine(self, comparison: Comparison) -> Audit:
+        return audit(comparison, self)
 
-    def counted(self, comparison: Comparison) -> Mask:
+    def counted(self, comparison: Comparison) -> pd.Series:
         """The cases that newly fail on any evaluator."""
-        found = audit(comparison, self)
-        items = found.items[found.new_failures.any(axis=1)]
-        return np.bincount(items, minlength=len(comparison.pair)) > 0
+        scores = cast(Audit, comparison).scores
+        return count_by_item(scores[scores["new_failure"]]) > 0
 
     def changed(self, **values: Any) -> Self:
         """The policy with other values. It no longer counts as the file's."""
         if not (values := known_keys(values, KEYS)):
             return self
-        if lists := [key for key in values if key in self.beyond_what_if]:
-            raise not_supposable(lists[0])
         keys = self.to_dict() | values
         if isinstance(keys["evaluators"], list | tuple):
             keys["evaluators"] = [self._filled_in(entry) for entry in keys["evaluators"]]
@@ -136,7 +154,7 @@ class CasePolicy(Manifest):
         """An evaluator's entry, with the policy's own values for the keys that it leaves out."""
         name = entry.get("name") if isinstance(entry, dict) else None
         return next(
-            (own | entry for own in self._heading(original)["evaluators"] if own["name"] == name),
+            (own | entry for own in self.heading(original)["evaluators"] if own["name"] == name),
             entry,
         )
 
@@ -157,13 +175,6 @@ class CasePolicy(Manifest):
 
     def __repr__(self) -> str:
         return f"CasePolicy({self.mode!r}, {len(self.cases):,} cases)"
-
-
-def audit_of(decision: Decision) -> Audit | None:
-    """What a case policy found; None under another policy, or if blocked."""
-    if decision.comparison is None or not isinstance(decision.policy, CasePolicy):
-        return None
-    return audit(decision.comparison, decision.policy)
 
 
 def is_json(path: Path) -> bool:

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.arrays import truth
-from opik_verify_nb.evidence.content import content_sha256
+from opik_verify_nb.evidence.content import AS_STORED, content_sha256
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.schema import TEXT
-from opik_verify_nb.sources.opik.content import AS_STORED
+from opik_verify_nb.evidence.text import original
 
 # These hash the original values themselves, so a hash that they lack stays missing.
 _SELF_HASHED = ("receipt", "langfuse")
@@ -51,7 +51,14 @@ def _content_hashes(experiment: Experiment) -> pd.Series:
 def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
     rows = frame.to_numpy(object, na_value=None).tolist()
     names = list(frame)
-    return [{k: v for k, v in zip(names, row, strict=True) if v is not None} for row in rows]
+    return [
+        {
+            name: original(value) if isinstance(value, str) else value
+            for name, value in zip(names, row, strict=True)
+            if value is not None
+        }
+        for row in rows
+    ]
 
 
 def _hash(content: dict[str, Any]) -> str | None:

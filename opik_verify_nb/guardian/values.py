@@ -1,6 +1,5 @@
 """Guardian's value types: ids, exact numbers, and lists of objects checked a column at a time."""
 
-import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from itertools import repeat
@@ -12,30 +11,17 @@ import pyarrow as pa
 
 from opik_verify_nb.evidence.arrays import Ints, Mask, text_column
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.guardian.held import MAX_EXPONENT, MAX_ID, MAX_NUMBER, held
-
-# JSON can hold half a surrogate pair and a frame cannot, so such text is kept escaped, after a
-# private-use mark. Text that holds the mark is escaped too: no two ids may become one.
-_MARK = "\U0010fffd"
-_UNSTORABLE = re.compile(f"[\ud800-\udfff{_MARK}]")
+from opik_verify_nb.evidence.text import storable
+from opik_verify_nb.guardian.error_codes import MAX_EXPONENT, MAX_ID, MAX_NUMBER, refusal
 
 
-def stored(value: Any) -> str | None:
-    """Text in a form that a frame can hold; None for any other value."""
-    if not isinstance(value, str):
-        return None
-    if value.isascii() or not _UNSTORABLE.search(value):
-        return str(value)
-    return _MARK + value.encode("unicode_escape").decode()
+def text_or_none(value: Any) -> str | None:
+    """Text in the form that a frame holds; None for any other value."""
+    return storable(str(value)) if isinstance(value, str) else None
 
 
-def original(text: str) -> str:
-    """What `stored` was given."""
-    return text[1:].encode().decode("unicode_escape") if text.startswith(_MARK) else text
-
-
-def stored_column(values: Iterable[Any]) -> pd.Series:
-    return text_column(pa.array(map(stored, values), pa.large_string()))
+def text_values(values: Iterable[Any]) -> pd.Series:
+    return text_column(pa.array(map(text_or_none, values), pa.large_string()))
 
 
 def is_id(value: Any) -> bool:
@@ -48,27 +34,27 @@ def is_list(value: Any, least: int, most: int) -> bool:
 
 def read_id(value: Any, where: str) -> str:
     if not is_id(value):
-        raise held("invalid-identity", where)
-    return stored(value) or ""
+        raise refusal("invalid-identity", where)
+    return text_or_none(value) or ""
 
 
 def read_number(value: Any, where: str) -> Decimal:
     """A number as an exact decimal. A float stands for its shortest text."""
     if isinstance(value, bool) or not isinstance(value, (str, float, int, Decimal, np.number)):
-        raise held("invalid-score-type", where)
+        raise refusal("invalid-score-type", where)
     text = repr(float(value)) if isinstance(value, float) else str(value)
     if len(text) > MAX_NUMBER:
-        raise held("score-too-large", where)
+        raise refusal("score-too-large", where)
     try:
         number = Decimal(text)
     except ArithmeticError:
-        raise held("invalid-score", where) from None
+        raise refusal("invalid-score", where) from None
     if not number.is_finite() or abs(number.adjusted()) > MAX_EXPONENT:
-        raise held("nonfinite-or-unbounded-score", where)
+        raise refusal("nonfinite-or-unbounded-score", where)
     return number
 
 
-class Rows:
+class ObjectList:
     """A list of objects, checked by column, that still reports the first fault by row.
 
     Apply the rules in the order in which they hold for one row. A fault drops its row and all
@@ -76,7 +62,7 @@ class Rows:
 
     Attributes:
         rows: The objects before the first fault found so far.
-        within: For objects that lie in a list of each row of other `Rows`: those, the row of
+        within: For objects that lie in a list of each row of other `ObjectList`: those, the row of
             each object, and the list's key. Their faults are those rows' faults, so
             give only the objects of rows that are sound so far.
     """
@@ -86,7 +72,7 @@ class Rows:
         rows: Sequence[Any],
         where: str,
         code: str,
-        within: "tuple[Rows, Ints, str] | None" = None,
+        within: "tuple[ObjectList, Ints, str] | None" = None,
     ):
         self.rows, self.where, self.within = rows, where, within
         self._fault: VerifyError | None = None
@@ -111,8 +97,8 @@ class Rows:
         return values[: len(self)]
 
     def unique_ids(self, key: str, code: str) -> pd.Series:
-        """A column of ids as `stored` text, of which a repeated one is the fault `code`."""
-        ids = stored_column(self.ids(key))
+        """A column of ids as a frame holds them, of which a repeated one is the fault `code`."""
+        ids = text_values(self.ids(key))
         self.require(~ids.duplicated().to_numpy(), code, key)
         return ids
 
@@ -127,7 +113,7 @@ class Rows:
             outer, owner, name = self.within
             outer._blame(int(owner[row]), code, f"{name}[].{key}" if key else name)
         else:
-            self._fault = held(code, f"`{self.where}[{row}]{key and '.'}{key}`")
+            self._fault = refusal(code, f"`{self.where}[{row}]{key and '.'}{key}`")
 
     def finish(self) -> None:
         """Raise the first fault, if there is one."""

@@ -1,4 +1,4 @@
-"""Why a receipt or a case policy is held. The codes are Guardian's; no message quotes content."""
+"""Why a receipt or a case policy is refused, by Guardian's codes. No message quotes content."""
 
 from opik_verify_nb.evidence.errors import VerifyError
 
@@ -13,7 +13,7 @@ MAX_EXPONENT = 100
 _NUMBER = "Write a number, such as 0.8."
 _ONCE = "Keep one of the two."
 _CASES = f"is not a list of 1 to {MAX_ROWS:,} cases"
-_HELD = {
+_FAULTS = {
     "input-too-large": (
         f"is larger than {MAX_BYTES // 2**20} MiB",
         "Leave out prompts and outputs, which are not read.",
@@ -110,7 +110,7 @@ _HELD = {
 }
 
 
-def held(code: str, where: str) -> VerifyError:
+def refusal(code: str, where: str) -> VerifyError:
     """The error for a code. `where` is a path such as `baseline.cases[3]`, or a file."""
-    fault, next_step = _HELD[code]
+    fault, next_step = _FAULTS[code]
     return VerifyError(code, f"{where} {fault}.", next_step)

@@ -7,9 +7,10 @@ from pandas.api.types import is_list_like
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
-from opik_verify_nb.gate.case.codes import IDENTITY_CODES
-from opik_verify_nb.gate.case.manifest import ALL_REQUIRED, CASES, EXCEPTIONS, LIMITS
+from opik_verify_nb.evidence.text import original, storable
 from opik_verify_nb.gate.wording import listing
+from opik_verify_nb.guardian.finding_codes import IDENTITY_CODES
+from opik_verify_nb.guardian.manifest import ALL_REQUIRED, CASES, EXCEPTIONS, LIMITS
 
 
 def draft(experiment: Experiment, critical: Iterable[Any] | str | None) -> dict[str, Any]:
@@ -24,13 +25,13 @@ def draft(experiment: Experiment, critical: Iterable[Any] | str | None) -> dict[
         "baseline_run_id": None,
         "baseline_review_ref": None,
         "evaluators": [
-            {"name": name, "version": info.evaluator_versions.get(name)}
+            {"name": original(name), "version": info.evaluator_versions.get(name)}
             | dict.fromkeys((*LIMITS, "direction"))
             for name in names
         ],
         CASES: [
             {
-                "case_id": case_id,
+                "case_id": original(case_id),
                 "content_sha256": digest,
                 "critical": None if marked is None else case_id in marked,
             }
@@ -41,7 +42,7 @@ def draft(experiment: Experiment, critical: Iterable[Any] | str | None) -> dict[
 
 
 def _known(critical: Iterable[Any] | str, ids: list[str]) -> set[str]:
-    marked = set(map(str, critical if is_list_like(critical) else [critical]))
+    marked = {storable(str(each)) for each in (critical if is_list_like(critical) else [critical])}
     if unknown := sorted(marked.difference(ids)):
         message = f"`critical` names cases that the source lacks: {listing(unknown)}."
         raise VerifyError("unknown_item", message, "Pass values of `item_id`.")

@@ -1,26 +1,24 @@
 """The case policy's findings: Guardian's code for each, and what it means."""
 
-from enum import IntEnum
+from enum import StrEnum
 
 _WHERE = "in the receipt or as an option of `load`."
 
 
-class Code(IntEnum):
-    """A finding, as a position in `CODES`.
+class Code(StrEnum):
+    """A finding, by Guardian's code for it.
 
     Attributes:
         meaning: What was found, with `{side}` for the baseline or the candidate.
         remedy: The smallest step that would settle it, with `{side}`, `{case}` and `{evaluator}`.
     """
 
-    text: str
     meaning: str
     remedy: str
 
     def __new__(cls, text: str, meaning: str = "", remedy: str = "") -> "Code":
-        member = int.__new__(cls, len(cls.__members__))
-        member._value_ = int(member)
-        member.text, member.meaning, member.remedy = text, meaning, remedy
+        member = str.__new__(cls, text)
+        member._value_, member.meaning, member.remedy = text, meaning, remedy
         return member
 
     BASELINE = (
@@ -104,8 +102,6 @@ class Code(IntEnum):
     )
 
 
-BY_NUMBER = tuple(Code)
-CODES = tuple(code.text for code in Code)
 # The policy's key, and the field of `Info` that must equal it.
 IDENTITY_CODES = {
     Code.PROJECT: ("project_id", "project_id"),

@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.arrays import positions
-from opik_verify_nb.evidence.guardian.held import MAX_EVALUATORS, MAX_ROWS, held
-from opik_verify_nb.evidence.guardian.values import (
-    Rows,
+from opik_verify_nb.evidence.grading import Evaluator
+from opik_verify_nb.evidence.schema import TEXT
+from opik_verify_nb.evidence.text import original
+from opik_verify_nb.guardian.error_codes import MAX_EVALUATORS, MAX_ROWS, refusal
+from opik_verify_nb.guardian.values import (
+    ObjectList,
     is_list,
-    original,
     read_id,
     read_number,
-    stored_column,
+    text_values,
 )
-from opik_verify_nb.evidence.results import Evaluator
-from opik_verify_nb.evidence.schema import TEXT
 
 ALL_REQUIRED, PRESERVE = MODES = ("all-required", "preserve-baseline-passes")
 IDENTITIES = (
@@ -41,8 +41,8 @@ class Manifest:
     Attributes:
         cases: One row per required case, in the policy's order: `case_id`, `content_sha256` and
             `critical`.
-        exceptions: One row per accepted failure of the baseline: `case` and `evaluator`, as
-            positions, and `review_ref`.
+        exceptions: One row per accepted failure of the baseline: `case_id`, `evaluator` and
+            `review_ref`.
     """
 
     def __init__(self, values: Mapping[str, Any]):
@@ -50,34 +50,30 @@ class Manifest:
         self.project_id, self.dataset_id, self.dataset_version = ids[:3]
         self.baseline_run_id, self.baseline_review_ref = ids[3:]
         if values.get("mode") not in MODES:
-            raise held("invalid-release-policy", "`policy.mode`")
+            raise refusal("invalid-release-policy", "`policy.mode`")
         self.mode = str(values["mode"])
         self.cases = _cases(values.get(CASES))
         self.evaluators = _evaluators(values.get("evaluators"))
         self.exceptions = _exceptions(values.get(EXCEPTIONS, ()), self.cases, self.evaluators)
         if len(self.exceptions) and self.mode == ALL_REQUIRED:
-            raise held("exceptions-require-preserve-policy", f"`policy.{EXCEPTIONS}`")
+            raise refusal("exceptions-require-preserve-policy", f"`policy.{EXCEPTIONS}`")
 
     def to_dict(self) -> dict[str, Any]:
         """The whole policy as JSON values, with every case. Limits are text, to stay exact."""
         ids = [original(case_id) for case_id in self.cases["case_id"].tolist()]
         hashes, critical = (self.cases[key].tolist() for key in ("content_sha256", "critical"))
-        return self._heading(original) | {
+        return self.heading(original) | {
             CASES: [
                 {"case_id": case_id, "content_sha256": digest, "critical": flag}
                 for case_id, digest, flag in zip(ids, hashes, critical, strict=True)
             ],
             EXCEPTIONS: [
-                {
-                    "case_id": ids[case],
-                    "evaluator": original(self.evaluators[evaluator].name),
-                    "review_ref": original(review_ref),
-                }
-                for case, evaluator, review_ref in self.exceptions.itertuples(index=False)
+                dict(zip(self.exceptions, map(original, entry), strict=True))
+                for entry in self.exceptions.to_numpy(object)
             ],
         }
 
-    def _heading(self, spell: Callable[[str], str] = str) -> dict[str, Any]:
+    def heading(self, spell: Callable[[str], str] = str) -> dict[str, Any]:
         """Every key but the two long lists."""
         evaluators = [
             {"name": spell(e.name), "version": spell(e.version or "")}
@@ -91,8 +87,8 @@ class Manifest:
 
 def _cases(written: Any) -> pd.DataFrame:
     if not is_list(written, 1, MAX_ROWS):
-        raise held("missing-or-excessive-required-cases", f"`policy.{CASES}`")
-    rows = Rows(written, f"policy.{CASES}", "invalid-required-case")
+        raise refusal("missing-or-excessive-required-cases", f"`policy.{CASES}`")
+    rows = ObjectList(written, f"policy.{CASES}", "invalid-required-case")
     ids = rows.unique_ids("case_id", "duplicate-required-case")
     hashes, critical = rows.column("content_sha256"), rows.column("critical")
     sound = (isinstance(text, str) and bool(_HASH.fullmatch(text)) for text in hashes)
@@ -107,20 +103,20 @@ def _cases(written: Any) -> pd.DataFrame:
 
 def _evaluators(written: Any) -> tuple[Evaluator, ...]:
     if not is_list(written, 1, MAX_EVALUATORS):
-        raise held("missing-or-excessive-evaluators", "`policy.evaluators`")
+        raise refusal("missing-or-excessive-evaluators", "`policy.evaluators`")
     found: dict[str, Evaluator] = {}
     for number, entry in enumerate(written):
         where = f"policy.evaluators[{number}]"
         if not isinstance(entry, dict):
-            raise held("invalid-evaluator-definition", f"`{where}`")
+            raise refusal("invalid-evaluator-definition", f"`{where}`")
         if (name := read_id(entry.get("name"), f"`{where}.name`")) in found:
-            raise held("duplicate-evaluator-definition", f"`{where}`")
+            raise refusal("duplicate-evaluator-definition", f"`{where}`")
         version = read_id(entry.get("version"), f"`{where}.version`")
         low, high, threshold = (read_number(entry.get(key), f"`{where}.{key}`") for key in LIMITS)
         if not (low < high and low <= threshold <= high):
-            raise held("invalid-score-range-or-threshold", f"`{where}`")
+            raise refusal("invalid-score-range-or-threshold", f"`{where}`")
         if entry.get("direction") not in ("higher", "lower"):
-            raise held("invalid-score-direction", f"`{where}.direction`")
+            raise refusal("invalid-score-direction", f"`{where}.direction`")
         found[name] = Evaluator(
             name=name,
             version=version,
@@ -136,18 +132,16 @@ def _exceptions(
     written: Any, cases: pd.DataFrame, evaluators: tuple[Evaluator, ...]
 ) -> pd.DataFrame:
     if not is_list(written, 0, MAX_ROWS):
-        raise held("invalid-baseline-exceptions", f"`policy.{EXCEPTIONS}`")
-    rows = Rows(written, f"policy.{EXCEPTIONS}", "invalid-baseline-exception")
+        raise refusal("invalid-baseline-exceptions", f"`policy.{EXCEPTIONS}`")
+    rows = ObjectList(written, f"policy.{EXCEPTIONS}", "invalid-baseline-exception")
     ids, names = rows.ids("case_id"), rows.ids("evaluator")
-    known = pd.Series([evaluator.name for evaluator in evaluators], dtype=TEXT)
     targets = pd.DataFrame(
-        {
-            "case": positions(stored_column(ids[: len(names)]), cases["case_id"]),
-            "evaluator": positions(stored_column(names), known),
-        }
+        {"case_id": text_values(ids[: len(names)]), "evaluator": text_values(names)}
     )
-    sound = (targets.to_numpy() >= 0).all(axis=1) & ~targets.duplicated().to_numpy()
+    known = targets["evaluator"].isin([evaluator.name for evaluator in evaluators])
+    known &= positions(targets["case_id"], cases["case_id"]) >= 0
+    sound = (known & ~targets.duplicated()).to_numpy()
     rows.require(sound, "invalid-exception-target")
     reviews = rows.ids("review_ref")
     rows.finish()
-    return targets.assign(review_ref=stored_column(reviews))
+    return targets.assign(review_ref=text_values(reviews))

@@ -13,20 +13,20 @@ from opik_verify_nb.evidence.build import build_experiment
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.files import user_path
-from opik_verify_nb.evidence.guardian.document import parse_json
-from opik_verify_nb.evidence.guardian.held import MAX_BYTES, MAX_EVALUATIONS, MAX_ROWS, held
-from opik_verify_nb.evidence.guardian.values import (
-    Rows,
+from opik_verify_nb.evidence.grading import Evaluator, in_range
+from opik_verify_nb.evidence.info import Info
+from opik_verify_nb.evidence.schema import TEXT
+from opik_verify_nb.evidence.text import original
+from opik_verify_nb.guardian.document import parse_json
+from opik_verify_nb.guardian.error_codes import MAX_BYTES, MAX_EVALUATIONS, MAX_ROWS, refusal
+from opik_verify_nb.guardian.values import (
+    ObjectList,
     is_list,
-    original,
     read_id,
     read_number,
-    stored,
-    stored_column,
+    text_or_none,
+    text_values,
 )
-from opik_verify_nb.evidence.info import Info
-from opik_verify_nb.evidence.results import Evaluator, compare_scores
-from opik_verify_nb.evidence.schema import TEXT
 
 ReceiptSource = str | os.PathLike[str] | bytes | IO[Any]
 
@@ -50,9 +50,9 @@ def read_content(source: ReceiptSource) -> bytes:
             raise VerifyError("unreadable-or-invalid-json", message, "Pass a path, or JSON bytes.")
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or "it cannot be opened"
-        raise held("unreadable-or-invalid-json", f"{_NAME} ({cause})") from None
+        raise refusal("unreadable-or-invalid-json", f"{_NAME} ({cause})") from None
     if len(content) > MAX_BYTES:
-        raise held("input-too-large", _NAME)
+        raise refusal("input-too-large", _NAME)
     return content.encode("utf-8", "surrogatepass") if isinstance(content, str) else content
 
 
@@ -61,9 +61,9 @@ def parse_receipt(content: bytes) -> dict[str, Any]:
     receipt = parse_json(content, _NAME)
     version = receipt.get("schema_version") if isinstance(receipt, dict) else None
     if type(version) is not int or version != 1:
-        raise held("unsupported-receipt-schema", _NAME)
+        raise refusal("unsupported-receipt-schema", _NAME)
     if not isinstance(receipt.get("policy"), dict):
-        raise held("missing-policy", "`policy`")
+        raise refusal("missing-policy", "`policy`")
     return receipt
 
 
@@ -77,12 +77,12 @@ def read_run(
     """
     run = receipt.get(side)
     if not isinstance(run, dict):
-        raise held("missing-run-receipt", f"`{side}`")
+        raise refusal("missing-run-receipt", f"`{side}`")
     info = _info(run, side)
     if not is_list(run.get("cases"), 0, MAX_ROWS):
-        raise held("invalid-case-results", f"`{side}.cases`")
+        raise refusal("invalid-case-results", f"`{side}.cases`")
 
-    cases = Rows(run["cases"], f"{side}.cases", "invalid-case-result")
+    cases = ObjectList(run["cases"], f"{side}.cases", "invalid-case-result")
     ids = cases.unique_ids("case_id", "duplicate-result-case")
     listed = (positions(ids, case_ids) >= 0).tolist()
 
@@ -101,9 +101,9 @@ def read_run(
     cases.finish()
 
     state = np.array(states, object)
-    hashes = stored_column(cases.column("content_sha256"))
+    hashes = text_values(cases.column("content_sha256"))
     runs = {
-        "item": np.arange(len(ids)),
+        "item_id": ids,
         "error": pd.array([_CRASHED], TEXT).take(
             np.where(state == "error", 0, -1), allow_fill=True
         ),
@@ -116,29 +116,29 @@ def read_run(
 def _info(run: Mapping[str, Any], side: str) -> Info:
     run_id = read_id(run.get("run_id"), f"`{side}.run_id`")
     if not isinstance(versions := run.get("evaluator_versions"), dict):
-        raise held("missing-evaluator-versions", f"`{side}.evaluator_versions`")
+        raise refusal("missing-evaluator-versions", f"`{side}.evaluator_versions`")
     return Info(
         name=run_id,
         source="receipt",
         experiment_id=run_id,
-        project_id=stored(run.get("project_id")),
-        suite_id=stored(run.get("dataset_id")),
-        suite_version=stored(run.get("dataset_version")),
-        application_ref=stored(run.get("application_ref")),
+        project_id=text_or_none(run.get("project_id")),
+        suite_id=text_or_none(run.get("dataset_id")),
+        suite_version=text_or_none(run.get("dataset_version")),
+        application_ref=text_or_none(run.get("application_ref")),
         evaluator_versions={
-            stored(name) or "": text
+            text_or_none(name) or "": text
             for name, version in versions.items()
-            if (text := stored(version))
+            if (text := text_or_none(version))
         },
         export_complete=run.get("export_complete") is True,
     )
 
 
-def _checks(cases: Rows, lists: list[Any], evaluators: Sequence[Evaluator]) -> pd.DataFrame:
+def _checks(cases: ObjectList, lists: list[Any], evaluators: Sequence[Evaluator]) -> pd.DataFrame:
     """The scores of the policy's evaluators. A fault is noted in `cases`."""
     owner = np.repeat(np.arange(len(lists)), np.fromiter(map(len, lists), np.int64, len(lists)))
     within = cases, owner, "evaluations"
-    entries = Rows(list(chain.from_iterable(lists)), "", "invalid-evaluation", within)
+    entries = ObjectList(list(chain.from_iterable(lists)), "", "invalid-evaluation", within)
     slots = {original(evaluator.name): slot for slot, evaluator in enumerate(evaluators)}
     slot = np.array([slots.get(name, -1) for name in entries.ids("name")], np.int64)
 
@@ -189,9 +189,6 @@ def _scores(values: list[Any]) -> tuple[pd.DataFrame, str | None]:
 def _first_outside(scores: pd.DataFrame, slot: Ints, evaluators: Sequence[Evaluator]) -> int | None:
     outside = np.zeros(len(scores), bool)
     for number, evaluator in enumerate(evaluators):
-        rows = np.flatnonzero(slot == number)
-        own = scores.take(rows)
-        for limit, beyond in ((evaluator.minimum, -1), (evaluator.maximum, 1)):
-            if limit is not None:
-                outside[rows] |= compare_scores(own, limit) == beyond
+        own = (slot == number) & scores["value"].notna().to_numpy()
+        outside[own] = ~in_range(scores[own], evaluator)
     return int(outside.argmax()) if outside.any() else None

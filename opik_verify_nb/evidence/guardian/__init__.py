@@ -1,1 +1,0 @@
-"""The values and held codes that a case policy and a Guardian receipt share."""

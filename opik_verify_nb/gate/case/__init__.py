@@ -1,1 +1,0 @@
-"""The case policy: a reviewed baseline, a manifest of cases and versioned evaluators."""
