@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from opik_verify_nb.analysis.breakdown import FIGURES, by, group_items
+from opik_verify_nb.analysis.breakdown import FIGURES, by, group_mask
 from opik_verify_nb.analysis.group_keys import is_check
 from opik_verify_nb.analysis.noise import evidence
-from opik_verify_nb.evidence.arrays import Ints
-from opik_verify_nb.evidence.comparison import CHANGES
+from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.outcomes import CHANGES, runs_scored
+from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.gate.decision import Decision
 
 GROUPS = 12
@@ -28,30 +29,31 @@ class Chart:
 
     Attributes:
         table: One row per bar, cell or point, with a `label` that says what it stands for.
-        members: The items behind a row, by its position.
+        members: The items behind a row of `table`, as a mask of the comparison's `items`.
         facts: Figures that concern the whole chart.
     """
 
     table: pd.DataFrame
-    members: Callable[[int], Ints]
+    members: Callable[[int], pd.Series]
     facts: Mapping[str, Any] = field(default_factory=dict)
 
 
-def flips(decision: Decision) -> Chart:
+def flips(comparison: Comparison) -> Chart:
     """The items by `kind` of change, the flaky ones apart. Steady passes are only counted."""
-    comparison = decision.applied[0]
-    cell = comparison.change.codes * 2 + comparison.flaky
-    counts = np.bincount(cell, minlength=2 * len(CHANGES))
+    change, flaky = comparison.items["change"], comparison.items["flaky"]
+    totals = {kind: int(number) for kind, number in change.value_counts(sort=False).items()}
+    flakes = change[flaky].value_counts(sort=False)
     kinds = ["fixed", "regressed", "still_failing"]
-    kinds += [kind for kind in ("missing", "unscored") if (comparison.change == kind).any()]
-    cells = np.array([2 * CHANGES.index(kind) + flaky for kind in kinds for flaky in (0, 1)])
-    table = pd.DataFrame(
-        {"kind": np.repeat(kinds, 2), "flaky": cells % 2 == 1, "items": counts[cells]}
-    )
-    steady = ", not flaky" if comparison.flaky.any() else ""
+    kinds += [kind for kind in ("missing", "unscored") if totals[kind]]
+    rows = [
+        (kind, is_flaky, flakes[kind] if is_flaky else totals[kind] - flakes[kind])
+        for kind in kinds
+        for is_flaky in (False, True)
+    ]
+    table = pd.DataFrame(rows, columns=["kind", "flaky", "items"])
+    steady = ", not flaky" if flaky.any() else ""
     table["label"] = table["kind"].map(CHANGE_WORDS) + np.where(table["flaky"], ", flaky", steady)
-    totals = dict(zip(CHANGES, counts.reshape(-1, 2).sum(axis=1).tolist(), strict=True))
-    return Chart(table, lambda row: np.flatnonzero(cell == cells[row]), totals)
+    return Chart(table, lambda row: (change == rows[row][0]) & (flaky == rows[row][1]), totals)
 
 
 def rate_changes(
@@ -62,7 +64,7 @@ def rate_changes(
     Of more than `most` groups, those that lost the most items are kept, after the first `skip`;
     `left_out` counts the rest.
     """
-    comparison, figures = decision.applied[0], evidence(decision)
+    comparison, figures = decision.comparison, evidence(decision)
     before, after = (np.nan if rate is None else rate for rate in comparison.rates)
     low, high = figures["difference_interval"] or (np.nan, np.nan)
     moved = int(comparison.fixed.sum()), int(comparison.regressed.sum())
@@ -78,44 +80,42 @@ def rate_changes(
         kept, left_out = kept.sort_values("change", kind="stable"), len(groups) - len(kept)
         table = pd.concat([table, kept[_CHANGE].astype(table.dtypes)], ignore_index=True)
 
-    def members(row: int) -> Ints:
+    def members(row: int) -> pd.Series:
         if row == 0:
-            return np.flatnonzero(comparison.scored)
-        items = group_items(decision, key, table["label"].iloc[row])
+            return comparison.scored
+        items = group_mask(decision, key, table["label"].iloc[row])
         # A row counts scored items. A check may have its results on an item that lacks others.
-        return items if any(map(is_check, fields)) else items[comparison.scored[items]]
+        return items if any(map(is_check, fields)) else items & comparison.scored
 
     return Chart(table, members, {"fields": tuple(fields), "left_out": left_out})
 
 
-def run_grid(decision: Decision) -> Chart | None:
+def run_grid(comparison: Comparison) -> Chart | None:
     """Items by the runs that they passed `before` and `after`, as positions in `levels`.
 
     Levels are counts where every item has the same few runs, and shares otherwise. Items with a
     missing run are `left_out`, since a missing run is no failure. `None` without repeats.
     """
-    comparison = decision.applied[0]
-    total = comparison.total
-    whole = (comparison.baseline.scored == total) & (comparison.candidate.scored == total)
-    runs = int(total[whole].max(initial=0))
+    items = comparison.items
+    total = items["baseline_runs_total"]
+    whole = (runs_scored(items, "baseline") == total) & (runs_scored(items, "candidate") == total)
+    runs = int(total.where(whole, 0).max()) if len(items) else 0
     if runs < 2:
         return None
-    before, after = (side.passed for side in comparison.sides)
+    before, after = (items[f"{side}_runs_passed"] for side in SIDES)
     if runs <= _MOST_RUNS and (total[whole] == runs).all():
         levels = tuple(f"{passed}/{runs}" for passed in range(runs + 1))
     else:
         levels = _SHARES
         before, after = (-(-4 * passed // total) + (passed == total) for passed in (before, after))
-    cell = np.where(whole, before * len(levels) + after, -1)
-    counts = np.bincount(cell[whole])
-    cells = np.flatnonzero(counts)
-    table = pd.DataFrame(
-        np.column_stack(np.divmod(cells, len(levels))), columns=["before", "after"]
-    )
+    cells = pd.DataFrame({"before": before, "after": after})[whole]
+    table = cells.groupby(["before", "after"]).size().reset_index(name="items")
     names = pd.Series(levels)
-    table["items"] = counts[cells]
     table["label"] = (
         "Runs passed: " + table["before"].map(names) + " → " + table["after"].map(names)
     )
-    facts = {"levels": levels, "left_out": int((~whole).sum())}
-    return Chart(table, lambda row: np.flatnonzero(cell == cells[row]), facts)
+
+    def members(row: int) -> pd.Series:
+        return whole & (before == table["before"][row]) & (after == table["after"][row])
+
+    return Chart(table, members, {"levels": levels, "left_out": int((~whole).sum())})

@@ -4,12 +4,11 @@ import numpy as np
 import pandas as pd
 
 from opik_verify_nb.analysis.charts import Chart
-from opik_verify_nb.evidence.arrays import Floats, Ints, distinct
-from opik_verify_nb.evidence.memo import memo
+from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.keyed import count_by_item
 from opik_verify_nb.evidence.schema import SIDES
-from opik_verify_nb.evidence.results import MISSING
-from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.criteria.budgets import BUDGETS, Budget
+from opik_verify_nb.gate.decision import Decision
 
 MOVERS = 8
 _BINS = 32
@@ -18,10 +17,9 @@ _SCORE_CELLS = 24
 _LONG_TAIL = 8
 
 
-def measured(decision: Decision) -> list[Budget]:
+def measured(comparison: Comparison) -> list[Budget]:
     """The budgets for which some run carries a value."""
-    experiments = decision.applied[0].pair.experiments
-    return [b for b in BUDGETS if any((e.runs[b.column] > 0).any() for e in experiments)]
+    return [budget for budget in BUDGETS if (comparison.runs[budget.column] > 0).any()]
 
 
 def distribution(decision: Decision, budget: Budget) -> Chart:
@@ -30,11 +28,10 @@ def distribution(decision: Decision, budget: Budget) -> Chart:
     The facts hold each side's figure, the `limit` where the gate applies one, and whether the
     bins are even on a `log` scale, in which case the first bin takes the zeros too.
     """
-    comparison = decision.applied[0]
-    columns = [side.experiment.runs[budget.column].to_numpy() for side in comparison.sides]
-    values = [column[~np.isnan(column)] for column in columns]
+    runs = decision.comparison.runs[["side", "item_id", budget.column]].dropna()
+    values = [runs.loc[runs["side"] == side, budget.column].to_numpy() for side in SIDES]
     figures = [budget.summarise(side) if len(side) else None for side in values]
-    gate = decision.criteria.get(budget.name)
+    gate = decision.results.get(budget.name)
     limit = None
     if gate and gate.passed is not None and figures[0]:
         limit = figures[0] * (1 + gate.threshold)
@@ -45,18 +42,16 @@ def distribution(decision: Decision, budget: Budget) -> Chart:
     if low == high:
         low, high = low * 0.9, high * 1.1
     edges = (np.geomspace if log else np.linspace)(low, high, _BINS + 1)
-
-    def bins(side: Floats) -> Ints:
-        return np.searchsorted(edges[1:-1], side, side="right")
-
-    runs = np.concatenate([np.bincount(bins(side), minlength=_BINS) for side in values])
+    runs = runs.assign(bin=np.searchsorted(edges[1:-1], runs[budget.column], side="right"))
+    cells = pd.MultiIndex.from_product([SIDES, range(_BINS)])
+    counts = runs.groupby(["side", "bin"], observed=True).size().reindex(cells, fill_value=0)
     table = pd.DataFrame(
         {
             "side": np.repeat(SIDES, _BINS),
             "low": np.tile(edges[:-1], 2),
             "high": np.tile(edges[1:], 2),
-            "runs": runs,
-            "share": runs / np.repeat([max(len(side), 1) for side in values], _BINS),
+            "runs": counts.to_numpy(),
+            "share": counts.to_numpy() / np.repeat([max(len(side), 1) for side in values], _BINS),
         }
     )
     ends = [budget.write(edge, 0) for edge in (pooled.min(), *edges[1:])]
@@ -66,73 +61,57 @@ def distribution(decision: Decision, budget: Budget) -> Chart:
         for n in range(_BINS)
     ]
 
-    def members(row: int) -> Ints:
-        side, position = divmod(row, _BINS)
-        inside = (bins(columns[side]) == position) & ~np.isnan(columns[side])
-        return distinct(comparison.sides[side].run_item[inside])
+    def members(row: int) -> pd.Series:
+        side, number = cells[row]
+        return count_by_item(runs[(runs["side"] == side) & (runs["bin"] == number)]) > 0
 
     facts = dict(zip(SIDES, figures, strict=True)) | {"limit": limit, "log": log}
     return Chart(table, members, facts)
 
 
-@memo
-def item_means(decision: Decision, budget: Budget) -> tuple[Floats, Floats]:
-    """By item, each side's mean over the runs that carry a value."""
-    comparison = decision.applied[0]
-    before, after = (
-        _means(side.run_item, side.experiment.runs[budget.column].to_numpy(), len(comparison.pair))
-        for side in comparison.sides
-    )
-    return before, after
+def item_means(comparison: Comparison, budget: Budget) -> pd.DataFrame:
+    """For each row of `items`, its mean `before` and `after`, over the runs that carry a value."""
+    return _means(comparison.runs, budget.column)
 
 
-def movers(decision: Decision, budget: Budget) -> Chart:
-    """The items whose mean moved most either way, `before` and `after`, the largest rise first."""
-    before, after = item_means(decision, budget)
-    size = pd.Series(np.abs(after - before))
-    items = size[size > 0].nlargest(MOVERS).index.to_numpy()
-    items = items[np.argsort((before - after)[items], kind="stable")]
-    labels = decision.applied[0].pair.labels(items)
-    table = pd.DataFrame({"label": labels, "before": before[items], "after": after[items]})
-    return Chart(table, lambda row: items[[row]])
+def movers(comparison: Comparison, means: pd.DataFrame) -> Chart:
+    """The items whose `item_means` moved most either way, the largest rise first."""
+    fall = means["before"] - means["after"]
+    largest = fall[fall.abs() > 0].abs().nlargest(MOVERS).index
+    order = fall[largest].sort_values(kind="stable").index
+    ids = comparison.items["item_id"]
+    table = means.loc[order].reset_index(drop=True)
+    table.insert(0, "label", list(ids[order]))
+    return Chart(table, lambda row: ids == table["label"][row])
 
 
-def score_names(decision: Decision) -> list[str]:
+def score_names(comparison: Comparison) -> list[str]:
     """The scores that both sides have values for, those with a pass mark first."""
-    comparison = decision.applied[0]
-    before, after = (
-        np.bincount(
-            side.result_check[side.experiment.checks["value"].notna().to_numpy()],
-            minlength=len(comparison.checks),
-        )
-        for side in comparison.sides
-    )
+    checks = comparison.checks
+    scored = checks.loc[checks["value"].notna(), ["side", "check"]]
+    before, after = (set(scored.loc[scored["side"] == side, "check"].unique()) for side in SIDES)
     marked = {evaluator.name for evaluator in comparison.scoring.evaluators}
-    return sorted(comparison.checks[(before > 0) & (after > 0)], key=lambda n: n not in marked)
+    return sorted(before & after, key=lambda name: (name not in marked, name))
 
 
-def score_range(decision: Decision, name: str) -> tuple[float, float]:
+def score_range(comparison: Comparison, name: str) -> tuple[float, float]:
     """The least and the greatest value of a score; 0 and 1 if it has none."""
-    frames = [experiment.checks for experiment in decision.applied[0].pair.experiments]
-    values = pd.concat([checks["value"][checks["check"] == name] for checks in frames])
+    values = comparison.checks.loc[comparison.checks["check"] == name, "value"]
     values = values[np.isfinite(values)]
     return (float(values.min()), float(values.max())) if len(values) else (0, 1)
 
 
-def scores(decision: Decision, name: str) -> Chart:
+def scores(comparison: Comparison, name: str) -> Chart:
     """Items' mean scores `before` and `after`. Near neighbours share a point, at their mean.
 
     `move` is 1 or -1 where the mean crossed the pass mark for the better or the worse. Items on
     different sides of the mark never share a point.
     """
-    comparison = decision.applied[0]
-    check, sides = comparison.checks.get_loc(name), []
-    for side in comparison.sides:
-        rows = np.flatnonzero((side.result_check == check) & (side.results != MISSING))
-        values = side.experiment.checks["value"].to_numpy()[rows]
-        sides.append(_means(side.result_item[rows], values, len(comparison.pair)))
-    items = np.flatnonzero(np.isfinite(sides).all(axis=0))
-    means = np.array(sides)[:, items]
+    checks = comparison.checks
+    # A score outside its evaluator's range is missing.
+    usable = (checks["check"] == name) & (checks["passed"].notna() | ~checks["gates"])
+    items = _means(checks.loc[usable, ["side", "item_id", "value"]], "value").dropna()
+    means = items.to_numpy().T
     evaluator = next((e for e in comparison.scoring.evaluators if e.name == name), None)
     meets = np.zeros(means.shape, int)
     if evaluator:
@@ -153,10 +132,14 @@ def scores(decision: Decision, name: str) -> Chart:
         )
     ]
     facts = {"name": name, "evaluator": evaluator, "left_out": len(comparison.pair) - len(items)}
-    return Chart(table, lambda row: items[point == row], facts)
+    points_of = pd.Series(point, items.index).reindex(comparison.items.index)
+    return Chart(table, lambda row: points_of == row, facts)
 
 
-def _means(item: Ints, values: Floats, size: int) -> Floats:
-    known = np.isfinite(values)
-    counts = np.bincount(item[known], minlength=size)
-    return np.bincount(item[known], values[known], size) / np.where(counts, counts, np.nan)
+def _means(rows: pd.DataFrame, column: str) -> pd.DataFrame:
+    rows = rows.loc[np.isfinite(rows[column]), ["side", "item_id", column]]
+    before, after = (
+        rows[rows["side"] == side].groupby("item_id", observed=False)[column].mean().to_numpy()
+        for side in SIDES
+    )
+    return pd.DataFrame({"before": before, "after": after})

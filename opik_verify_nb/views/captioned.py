@@ -1,31 +1,56 @@
 """A table that is displayed under a sentence on what it shows."""
 
+from collections.abc import Iterable
 from html import escape
 
 import pandas as pd
 
-from opik_verify_nb.gate.decision import Decision
+from opik_verify_nb.gate.decision import Outcome
+from opik_verify_nb.views.plain import visible
 
 _HYPOTHETICAL = "HYPOTHETICAL: these figures are from `what_if`, not from the real verdict."
 
 
-class Noted(pd.DataFrame):
-    """A DataFrame that shows `attrs["note"]` first. Frames derived from it are plain."""
+class CaptionedFrame(pd.DataFrame):
+    """A DataFrame that displays `attrs["note"]` first. Frames derived from it are plain.
+
+    Its display spells out control characters, and leaves out the columns in `attrs["hidden"]`.
+    """
 
     def __repr__(self) -> str:
-        return self.attrs.get("note", "") + (f"\n{super().__repr__()}" if len(self) else "")
+        note = visible(self.attrs.get("note", ""))
+        table = repr(self._displayed()) if len(self) or not note else ""
+        return "\n".join(filter(None, [note, table]))
 
     def _repr_html_(self) -> str:
-        table = super()._repr_html_() if len(self) else ""
-        note = escape(self.attrs.get("note", ""))
-        return f'<p class="tex2jax_ignore mathjax_ignore">{note}</p>{table or ""}'
+        note = escape(visible(self.attrs.get("note", "")))
+        table = self._displayed()._repr_html_() if len(self) or not note else ""
+        caption = f'<p class="tex2jax_ignore mathjax_ignore">{note}</p>' if note else ""
+        return caption + (table or "")
+
+    def _displayed(self) -> pd.DataFrame:
+        frame = pd.DataFrame(self).drop(columns=self.attrs.get("hidden", []), errors="ignore")
+        texts = frame.select_dtypes(["object", "string", "category"])
+        for name, column in texts.items():
+            frame[name] = column.map(_spelled_out, na_action="ignore")
+        return frame.rename(columns=_spelled_out)
 
 
-def noted(frame: pd.DataFrame, decision: Decision) -> pd.DataFrame:
-    """`frame` under its own note, and under a mark if the decision is hypothetical."""
-    notes = [_HYPOTHETICAL * decision.hypothetical, frame.attrs.get("note")]
-    if not any(notes):
-        return frame
-    shown = Noted(frame)
-    shown.attrs = frame.attrs | {"note": " ".join(filter(None, notes))}
+def captioned(frame: pd.DataFrame, outcome: Outcome, hidden: Iterable[str] = ()) -> pd.DataFrame:
+    """`frame` under its own note, and under a mark if the outcome is hypothetical.
+
+    The columns `hidden` stay in the frame, and out of its display.
+    """
+    shown = CaptionedFrame(frame)
+    shown.attrs = dict(frame.attrs)
+    notes = [_HYPOTHETICAL * outcome.context.hypothetical, frame.attrs.get("note")]
+    if (hidden := list(hidden)) and len(frame):
+        shown.attrs["hidden"] = hidden
+        notes.append(f"Redacted here, and whole in the frame: {', '.join(hidden)}.")
+    if any(notes):
+        shown.attrs["note"] = " ".join(filter(None, notes))
     return shown
+
+
+def _spelled_out(value: object) -> object:
+    return visible(value) if isinstance(value, str) else value

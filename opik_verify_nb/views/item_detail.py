@@ -1,94 +1,89 @@
 """Everything that is known about one item, as HTML."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from opik_verify_nb.evidence.comparison import Comparison, Side
-from opik_verify_nb.evidence.frames import checks_frame, runs_frame
-from opik_verify_nb.evidence.pair import SIDES, Pair
-from opik_verify_nb.evidence.results import FAIL, PASS
+from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.keyed import in_key_order, of_items
+from opik_verify_nb.evidence.pair import Pair
+from opik_verify_nb.evidence.schema import CHECK_KEYS, CHECKS, RUN_KEYS, RUNS, SIDES
 from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.gate.findings import lost_checks
+from opik_verify_nb.gate.findings import checks_without_result
 from opik_verify_nb.gate.wording import count, duration, listing, money
-from opik_verify_nb.views.theme import CHANGES, STATES, Look
 from opik_verify_nb.views.names import guarded
 from opik_verify_nb.views.plain import one_line
-from opik_verify_nb.views.redaction import shown
 from opik_verify_nb.views.templating import render
+from opik_verify_nb.views.theme import CHANGES, STATES, Look
 from opik_verify_nb.views.word_diff import word_diff
 
 MOST_RUNS = 20
 MOST_CHECKS = 20
 MOST_FIELDS = 30
 _NAME = 240
-_OUTCOMES = {PASS: True, FAIL: False}
 
 
-def item_detail(decision: Decision, item: int, room: int = 20_000) -> str:
+def item_detail(decision: Decision, item_id: str, room: int, *, redacted: bool = False) -> str:
     """One item's input, data, outputs, runs and checks, escaped and in no theme's colours.
 
     Args:
-        decision: A blocked one gives only the item's own content.
-        item: A position in `decision.pair.ids`.
+        decision: The decision that holds the item.
+        item_id: The item.
         room: The most characters of an input or a compared output; other texts get a tenth.
             A text that is cut says by how much.
+        redacted: Whether to say that content was taken out of the decision.
     """
-    pair = decision.pair
-    if pair is None:
-        return ""
-    context: dict[str, Any] = {"change": None, "kinds": [], "rule": "", "sides": []}
-    if (comparison := decision.comparison) is not None:
-        kinds = {guarded(decision): decision.safety[item], "flaky": comparison.flaky[item]}
-        needed, total = int(comparison.threshold[item]), int(comparison.total[item])
-        context = {
-            "change": CHANGES[comparison.change[item]],
-            "kinds": [kind for kind, holds in kinds.items() if holds],
-            "rule": f"needs {needed} of {total} runs to pass" if total > 1 else "",
-            "sides": _sides(decision, comparison, item, room),
-        }
+    comparison = decision.comparison
+    mask = comparison.items["item_id"] == item_id
+    item = comparison.items.loc[mask.idxmax()]
+    needed, total = item["runs_needed"], item["baseline_runs_total"]
     return render(
         "item_detail.html",
-        name=one_line(pair.labels(np.array([item]))[0], _NAME),
-        facts=[(label, text) for label, text in _facts(decision, pair, item, room) if text],
-        redacted=decision.redact,
-        **context,
+        name=one_line(item_id, _NAME),
+        facts=[(label, text) for label, text in _facts(decision.pair, item, room) if text],
+        change=CHANGES[item["change"]],
+        kinds=item_marks(decision, item),
+        rule=f"needs {needed} of {total} runs to pass" if total > 1 else "",
+        sides=_sides(comparison, item, mask, room),
+        redacted=redacted,
     )
 
 
-def side_look(comparison: Comparison, side: Side, item: int) -> Look:
-    """How an item ended on one side."""
-    if comparison.unscored[item]:
-        return CHANGES["unscored"]
-    return _look(_OUTCOMES.get(side.items[item]))
+def item_marks(decision: Decision, item: Mapping[str, Any]) -> list[str]:
+    """What sets a row of `items` apart, in a word each."""
+    marks = {guarded(decision): item["safety"], "flaky": item["flaky"]}
+    return [word for word, holds in marks.items() if holds]
 
 
-def _facts(decision: Decision, pair: Pair, item: int, room: int) -> Iterator[tuple[str, str]]:
-    if not decision.redact:
-        for name in ("input", "expected"):
-            yield name.capitalize(), _cut(pair.known(name).iloc[item], room)
-    tags = pair.tags["tag"][pair.tags["item"].to_numpy() == item]
-    yield "Tags", _cut(", ".join(tags), room // 10)
+def side_look(item: Mapping[str, Any], side: str) -> Look:
+    """How a row of `items` ended on one side."""
+    return CHANGES["unscored"] if item["change"] == "unscored" else _look(_passed(item, side))
+
+
+def _passed(item: Mapping[str, Any], side: str) -> bool | None:
+    passed = item[f"{side}_passed"]
+    return None if pd.isna(passed) else bool(passed)
+
+
+def _facts(pair: Pair, item: pd.Series, room: int) -> Iterator[tuple[str, str]]:
+    for name in ("input", "expected"):
+        yield name.capitalize(), _cut(item[name], room)
+    yield "Tags", _cut(", ".join(item["tags"]), room // 10)
     fields = [name for name in pair.data if name != "tags"]
-    if decision.redact:
-        key = decision.policy.values.get("subgroup_key") if decision.policy else None
-        fields = [name for name in fields if name in ([key] if isinstance(key, str) else key or ())]
-    values = {name: _cut(pair.data[name].iloc[item], room // 10) for name in fields[:MOST_FIELDS]}
+    values = {name: _cut(pair.data[name][item.name], room // 10) for name in fields[:MOST_FIELDS]}
     data = [f"{one_line(name, _NAME)}: {value}" for name, value in values.items() if value]
     data += filter(None, [_more(len(fields) - MOST_FIELDS, "field")])
     yield "Data", ("\n" if any(len(text) > 60 for text in data) else " · ").join(data)
 
 
-def _sides(decision: Decision, comparison: Comparison, item: int, room: int) -> list[Any]:
-    only = np.array([item])
-    runs, checks = runs_frame(comparison, only), checks_frame(comparison, only)
-    runs = shown(decision, runs.drop(columns="item_id").assign(crashed=runs["error"].notna()))
-    checks = shown(decision, checks.drop(columns="item_id"))
-    sides = []
-    for name, side in zip(SIDES, comparison.sides, strict=True):
-        outcome = _OUTCOMES.get(side.items[item])
+def _sides(comparison: Comparison, item: pd.Series, mask: pd.Series, room: int) -> list[Any]:
+    runs = in_key_order(of_items(comparison.runs, mask)[RUNS], RUN_KEYS).drop(columns="item_id")
+    checks = in_key_order(of_items(comparison.checks, mask)[CHECKS], CHECK_KEYS)
+    checks = checks.drop(columns="item_id")
+    sides, unscored = [], item["change"] == "unscored"
+    for name in SIDES:
+        outcome = _passed(item, name)
         own = runs[runs["side"] == name].to_dict("records")
         # The run to compare is one that ended as the item did.
         typical = max(
@@ -98,18 +93,19 @@ def _sides(decision: Decision, comparison: Comparison, item: int, room: int) -> 
         if typical is not None and not any(run is typical for run in listed):
             listed[-1] = typical
         results = checks[checks["side"] == name].to_dict("records")
-        total = int(comparison.total[item])
-        tally = f"{side.passed[item]} of {count(total, 'run')} passed"
+        passed, failed, total = (item[f"{name}_runs_{n}"] for n in ("passed", "failed", "total"))
+        tally = f"{passed} of {count(total, 'run')} passed"
         more = [_more(len(own) - MOST_RUNS, "run")]
-        if side.scored[item] < total and not comparison.unscored[item]:
-            lost = lost_checks(comparison, side, np.arange(len(comparison.pair)) == item)["check"]
-            tally += f", {count(total - int(side.scored[item]), 'run')} missing"
-            more.append(f"No result for: {listing(list(lost))}." if len(lost) else "")
+        if passed + failed < total and not unscored:
+            lost = checks_without_result(comparison, mask)
+            names = lost.loc[lost["side"] == name, "check"].tolist()
+            tally += f", {count(total - passed - failed, 'run')} missing"
+            more.append(f"No result for: {listing(names)}." if names else "")
         sides.append(
             {
                 "name": name,
-                "look": side_look(comparison, side, item),
-                "tally": "" if comparison.unscored[item] else tally,
+                "look": side_look(item, name),
+                "tally": "" if unscored else tally,
                 "output": typical["output"] if typical and pd.notna(typical["output"]) else "",
                 "caption": f"Output of run {_label(typical['run'])}" if typical else "",
                 "runs": [_run(run, typical, results, room // 10) for run in listed],
@@ -160,7 +156,7 @@ def _run(run: dict[str, Any], typical: Any, results: list[Any], room: int) -> di
         "shown": run is typical,
         "measures": " · ".join(measures),
         "url": run["trace_url"],
-        "error": run["crashed"] and (_cut(run["error"], room) or " "),
+        "error": pd.notna(run["error"]) and (_cut(run["error"], room) or " "),
         "output": "" if repeats else output,
         "checks": [
             {

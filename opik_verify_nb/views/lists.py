@@ -1,15 +1,14 @@
 """The sections of a report that name items, or what differs between the experiments."""
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from opik_verify_nb.analysis.configs import REDACTED, config_differences
-from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.criteria.budgets import BUDGETS, Budget
+from opik_verify_nb.gate.decision import Blocked, Decision
 from opik_verify_nb.gate.wording import LISTED
 from opik_verify_nb.views.plain import apart
-from opik_verify_nb.views.redaction import shown
 from opik_verify_nb.views.section import Section, trace
 
 
@@ -25,31 +24,24 @@ def release_lists(decision: Decision, most: int) -> list[Section]:
     return [section for section in sections if section.rows or section.left_out]
 
 
-def mismatches(decision: Decision, most: int) -> list[Section]:
+def mismatches(blocked: Blocked, most: int) -> list[Section]:
     """The items on which a blocked verdict's two sides disagree."""
-    if decision.pair is None or decision.pair.mismatches.empty:
+    pair = blocked.pair
+    if pair is None or pair.mismatches.empty:
         return []
-    frame = decision.pair.mismatches
+    frame = pair.mismatches
     rows = [
-        (row.item_id or REDACTED, row.field)
-        + (("", "") if decision.redact else apart(row.baseline, row.candidate))
-        for row in _first(decision, frame, most)
+        (row.item_id, row.field, *apart(row.baseline, row.candidate)) for row in _first(frame, most)
     ]
-    sides = (
-        ("Experiment", "Rerun") if decision.pair.differences.empty else ("Baseline", "Candidate")
-    )
-    columns = ("Item", "Field", *sides)
-    return [_listing("Mismatches", frame, columns, rows)]
+    sides = ("Experiment", "Rerun") if pair.differences.empty else ("Baseline", "Candidate")
+    return [_listing("Mismatches", len(frame), ("Item", "Field", *sides), rows)]
 
 
-def configs(decision: Decision, most: int) -> list[Section]:
-    frame = config_differences(decision)
-    if frame.empty:
-        return []
-    first = frame.head(most).fillna("(not set)").itertuples()
-    rows = [(row.key, *apart(row.baseline, row.candidate)) for row in first]
+def configs(settings: list[tuple[str, str, str]], most: int) -> list[Section]:
+    rows = [(key, *apart(before, after)) for key, before, after in settings[:most]]
     columns = ("Key", "Baseline", "Candidate")
-    return [_listing("Config differences", frame, columns, rows, folded=True)]
+    section = _listing("Config differences", len(settings), columns, rows, folded=True)
+    return [section] if settings else []
 
 
 def _regressions(decision: Decision, most: int) -> Section:
@@ -64,10 +56,10 @@ def _regressions(decision: Decision, most: int) -> Section:
             row.reason,
             trace(row.trace_url),
         )
-        for row in _first(decision, frame, most)
+        for row in _first(frame, most)
     ]
     columns = ("Item", "Kind", "Runs passed", "Input", "Failed check", "Reason", "Trace")
-    return _listing("Regressions", frame, columns, rows)
+    return _item_listing("Regressions", frame, columns, rows)
 
 
 def _failed_check(row: Any) -> str:
@@ -79,12 +71,12 @@ def _failed_check(row: Any) -> str:
 
 def _left_out(decision: Decision, most: int) -> Section:
     flaky = decision.flaky
-    frame = flaky[(flaky["change"] == "regressed") & ~flaky.index.isin(decision.regressions.index)]
+    listed = flaky["item_id"].isin(decision.regressions["item_id"])
+    frame = flaky[(flaky["change"] == "regressed") & ~listed]
     rows = [
-        (row.item_id, f"{row.baseline_runs} → {row.candidate_runs}")
-        for row in _first(decision, frame, most)
+        (row.item_id, f"{row.baseline_runs} → {row.candidate_runs}") for row in _first(frame, most)
     ]
-    return _listing(
+    return _item_listing(
         "Flaky regressions, not counted", frame, ("Item", "Runs passed"), rows, folded=True
     )
 
@@ -94,9 +86,9 @@ def _overspent(decision: Decision) -> list[Budget]:
 
 
 def _risen(decision: Decision, budget: Budget) -> Section:
-    from opik_verify_nb.analysis.distributions import movers
+    from opik_verify_nb.analysis.distributions import item_means, movers
 
-    chart = movers(decision, budget)
+    chart = movers(decision.comparison, item_means(decision.comparison, budget))
     risen = chart.table[chart.table["after"] > chart.table["before"]].head(LISTED)
     return Section(
         title=f"Largest rises in {budget.name}",
@@ -105,7 +97,7 @@ def _risen(decision: Decision, budget: Budget) -> Section:
             (row.label, budget.write(row.before, 0), budget.write(row.after, 0))
             for row in risen.itertuples()
         ),
-        items=tuple(int(chart.members(row)[0]) for row in risen.index),
+        items=tuple(risen["label"]),
     )
 
 
@@ -113,41 +105,42 @@ def _review(decision: Decision, most: int) -> Section:
     frame = decision.review_items
     rows = [
         (row.item_id or "(whole suite)", row.why, trace(row.trace_url))
-        for row in _first(decision, frame, most)
+        for row in _first(frame, most)
     ]
-    # Beside a known failure, doubts can wait.
-    folded = decision.policy is not None and decision.status != decision.policy.undecided
-    return _listing("To review", frame, ("Item", "Why", "Trace"), rows, folded=folded)
+    # Beside a known failure, open questions can wait.
+    folded = decision.status != decision.policy.undecided
+    return _item_listing("To review", frame, ("Item", "Why", "Trace"), rows, folded=folded)
 
 
 def _missing(decision: Decision, most: int) -> Section:
     frame = decision.missing
     rows = [
         (row.item_id, "safety" if row.safety else "", row.why, trace(row.trace_url))
-        for row in _first(decision, frame, most)
+        for row in _first(frame, most)
     ]
-    return _listing("Missing results", frame, ("Item", "Kind", "Why", "Trace"), rows)
+    return _item_listing("Missing results", frame, ("Item", "Kind", "Why", "Trace"), rows)
 
 
-def _first(decision: Decision, frame: pd.DataFrame, most: int) -> list[Any]:
-    """The first rows as they may be shown, with empty text for what is missing."""
-    first = shown(decision, frame.head(most)).astype(object)
+def _first(frame: pd.DataFrame, most: int) -> list[Any]:
+    """The first rows, with empty text for what is missing."""
+    first = frame.head(most).astype(object)
     return list(first.where(first.notna(), "").itertuples())
 
 
+def _item_listing(
+    title: str, frame: pd.DataFrame, columns: tuple[str, ...], rows: list[Any], folded: bool = False
+) -> Section:
+    items = tuple(frame["item_id"].head(len(rows)).fillna(""))
+    return replace(_listing(title, len(frame), columns, rows, folded), items=items)
+
+
 def _listing(
-    title: str,
-    frame: pd.DataFrame,
-    columns: tuple[str, ...],
-    rows: list[Any],
-    *,
-    folded: bool = False,
+    title: str, total: int, columns: tuple[str, ...], rows: list[Any], folded: bool = False
 ) -> Section:
     return Section(
-        title=f"{title} ({len(frame):,})",
+        title=f"{title} ({total:,})",
         columns=columns,
         rows=tuple(rows),
-        left_out=len(frame) - len(rows),
-        items=tuple(frame.index[: len(rows)].tolist()) if frame.index.name == "item" else (),
+        left_out=total - len(rows),
         folded=folded,
     )

@@ -4,7 +4,8 @@ from pathlib import PurePath
 
 from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.evidence.pair import Pair
-from opik_verify_nb.gate.decision import Decision
+from opik_verify_nb.gate.decision import Outcome
+from opik_verify_nb.guardian.policy import CasePolicy
 
 
 def side_names(pair: Pair) -> list[str]:
@@ -15,13 +16,13 @@ def side_names(pair: Pair) -> list[str]:
     return told if names[0] == names[1] and told[0] != told[1] else names
 
 
-def has_case_policy(decision: Decision) -> bool:
-    return decision.policy is not None and "mode" in decision.policy.values
+def has_case_policy(outcome: Outcome) -> bool:
+    return isinstance(outcome.policy, CasePolicy)
 
 
-def guarded(decision: Decision) -> str:
+def guarded(outcome: Outcome) -> str:
     """The policy's word for the items on which nothing is excused."""
-    return "critical" if has_case_policy(decision) else "safety"
+    return "critical" if has_case_policy(outcome) else "safety"
 
 
 def _name(info: Info) -> str:

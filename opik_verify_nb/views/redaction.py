@@ -1,27 +1,169 @@
-"""The one place that takes content out of a frame before it is shown."""
+"""The one place that takes content out of a verdict. Views get the copy, and know no better."""
 
-import numpy as np
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
 import pandas as pd
 
-from opik_verify_nb.evidence.arrays import positions
-from opik_verify_nb.evidence.schema import TEXT
-from opik_verify_nb.gate.decision import Decision
+from opik_verify_nb.analysis.configs import ConfigDifference
+from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.groups import find_key
+from opik_verify_nb.evidence.pair import Pair
+from opik_verify_nb.evidence.private_ids import redacted_ids
+from opik_verify_nb.evidence.schema import (
+    CHECKS,
+    ITEM_COLUMNS,
+    ITEM_LISTS,
+    ITEMS,
+    KEYS,
+    RUN_COLUMNS,
+    RUNS,
+    SIDES,
+    TEXT,
+    column_for,
+)
+from opik_verify_nb.evidence.secrets import SECRET
+from opik_verify_nb.gate.criterion import Criterion
+from opik_verify_nb.gate.decision import Blocked, Context, Outcome
 
-CONTENT = ("input", "expected", "output", "reason", "error")
+REDACTED = "(redacted)"
+CONTENT = ("input", "expected", "task_input", "output", "reason")
 
 
-def shown(decision: Decision, frame: pd.DataFrame) -> pd.DataFrame:
-    """Rows of a findings frame as they may be shown. Cut the frame to size first.
+def redacted(outcome: Outcome) -> Outcome:
+    """A copy with the same results and no content.
 
-    Under `redact`, `CONTENT` columns are missing and ids that are content are hashed. Data
-    fields are not handled here: a view that shows them must ask for them by name.
+    Content columns are missing, and a crash has empty text. Ids that are content are hashed, in
+    their old order, and text run labels are numbered. Of the data fields only the policy's
+    subgroup keys are left. Configs are empty: `redacted_configs` gives their differences.
     """
-    if not decision.redact or decision.pair is None:
-        return frame
-    hidden = {name: pd.array([None] * len(frame), TEXT) for name in CONTENT if name in frame}
-    if "item_id" in frame:
-        items = positions(frame["item_id"], decision.pair.ids)
-        labels = np.full(len(frame), None)
-        labels[items >= 0] = decision.pair.labels(items[items >= 0])
-        hidden["item_id"] = pd.array(labels, TEXT)
-    return frame.assign(**hidden)
+    context = _context(outcome)
+    keys = getattr(outcome.policy, "subgroup_keys", ())
+    if isinstance(outcome, Blocked):
+        error = VerifyError(outcome.error.code, outcome.error.redacted, outcome.next_step)
+        pair = None if outcome.pair is None else _Redactor(outcome.pair, keys).pair
+        return replace(outcome, error=error, pair=pair, context=context)
+    redactor = _Redactor(outcome.pair, keys)
+    return replace(
+        outcome,
+        comparison=redactor.comparison(outcome.comparison),
+        results={name: redactor.criterion(found) for name, found in outcome.results.items()},
+        context=context,
+    )
+
+
+def redacted_configs(differences: Sequence[ConfigDifference]) -> list[ConfigDifference]:
+    """Only numbers, switches and model names. A key stops where the rest may be content."""
+    shown = []
+    for path, *values in differences:
+        before, after = (_setting(path, value) for value in values)
+        private = REDACTED in (before, after) or " " in "".join(path)
+        shown.append(ConfigDifference(path[:1] if private else path, before, after))
+    return shown
+
+
+class _Redactor:
+    """Redacts a pair, and whatever is keyed by its ids."""
+
+    def __init__(self, whole: Pair, subgroup_keys: Collection[str]):
+        self._ids = whole.ids.cat.categories
+        self._shown_ids = pd.CategoricalDtype(pd.Index(redacted_ids(whole).array))
+        self._runs = whole.runs["run"].cat.categories
+        self._reruns = [[_Redactor(rerun, ()) for rerun in side] for side in whole.reruns]
+        names = dict.fromkeys(find_key(whole, key) for key in subgroup_keys)
+        # A subgroup key's values are in its criterion's words, even where it is `expected`.
+        data = {
+            name: whole.field(name) if name in whole.fields else whole.items[name]
+            for name in names
+            if name not in (None, "tags")
+        }
+        before, after = ([rerun.pair for rerun in side] for side in self._reruns)
+        self.pair: Pair = Pair(
+            baseline=self._experiment(whole.baseline),
+            candidate=self._experiment(whole.candidate),
+            items=self._frame(whole.items),
+            data=pd.DataFrame(data or None, index=whole.items.index),
+            runs=self._frame(whole.runs, ["side", *KEYS, *RUN_COLUMNS]),
+            checks=self._frame(whole.checks),
+            fields=tuple(data),
+            differences=self._differences(whole.differences),
+            reruns=(tuple(before), tuple(after)),
+        )
+
+    def comparison(self, whole: Comparison) -> Comparison:
+        data = self.pair.data.rename(columns=lambda name: column_for(name, ITEMS))
+        return replace(
+            whole,
+            pair=self.pair,
+            items=pd.concat([self._frame(whole.items, ITEMS), data], axis=1),
+            runs=self._frame(whole.runs, RUNS),
+            checks=self._frame(whole.checks, CHECKS),
+            own_checks=self._frame(whole.own_checks),
+            reruns=tuple(
+                tuple(redactor.comparison(rerun) for redactor, rerun in zip(*side, strict=True))
+                for side in zip(self._reruns, whole.reruns, strict=False)
+            ),
+        )
+
+    def criterion(self, whole: Criterion) -> Criterion:
+        return replace(
+            whole,
+            items=self._item_ids(whole.items),
+            mentions={name: self._item_ids(ids) for name, ids in whole.mentions.items()},
+            review=tuple(map(self._frame, whole.review)),
+        )
+
+    def _experiment(self, whole: Experiment) -> Experiment:
+        return Experiment(
+            info=replace(whole.info, config={}),
+            items=self._frame(whole.items, [*KEYS, *ITEM_COLUMNS, *ITEM_LISTS]),
+            runs=self._frame(whole.runs, [*KEYS, *RUN_COLUMNS]),
+            checks=self._frame(whole.checks),
+        )
+
+    def _differences(self, whole: pd.DataFrame) -> pd.DataFrame:
+        ids = self._item_ids(whole["item_id"].astype("category")).astype(TEXT)
+        return whole.assign(item_id=ids, **dict.fromkeys(SIDES, _missing(whole)))
+
+    def _frame(self, whole: pd.DataFrame, kept: Collection[str] | None = None) -> pd.DataFrame:
+        frame = whole if kept is None else whole[[name for name in whole if name in kept]]
+        columns = dict.fromkeys(frame.columns.intersection(CONTENT), _missing(frame))
+        columns["item_id"] = self._item_ids(frame["item_id"])
+        if "error" in frame:
+            columns["error"] = frame["error"].str[:0]
+        if "run" in frame and not pd.api.types.is_numeric_dtype(self._runs):
+            labels = frame["run"].cat.categories.astype(TEXT)
+            columns["run"] = frame["run"].cat.rename_categories(self._runs.get_indexer(labels) + 1)
+        return frame.assign(**columns)
+
+    def _item_ids(self, ids: pd.Series) -> pd.Series:
+        """Ids in the type of the copy's, or in as much of it as they had of the pair's."""
+        own, shown = ids.cat.categories, self._shown_ids
+        if own is not self._ids and not own.equals(self._ids):
+            shown = pd.CategoricalDtype(shown.categories.take(self._ids.get_indexer(own)))
+        renamed = pd.Categorical.from_codes(ids.array.codes, dtype=shown, validate=False)
+        return pd.Series(renamed, ids.index, name=ids.name)
+
+
+def _context(outcome: Outcome) -> Context:
+    context, changes = outcome.context, dict(outcome.context.changes)
+    real = context.real
+    if real is not None and real.pair is not None and "without" in changes:
+        ids = real.pair.ids
+        changes["without"] = redacted_ids(real.pair, ids[ids.isin(changes["without"])]).tolist()
+    # Some notes say which side records content, which the copy can no longer tell.
+    return replace(context, notes=outcome.notes, real=real and redacted(real), changes=changes)
+
+
+def _missing(frame: pd.DataFrame) -> pd.Series:
+    return pd.Series(pd.array([], TEXT)).reindex(frame.index)
+
+
+def _setting(path: tuple[str, ...], value: Any) -> Any:
+    if value is None or value == SECRET or isinstance(value, bool | int | float):
+        return value
+    names_model = path[-1].casefold().endswith(("model", "model_name")) and " " not in str(value)
+    return value if names_model else REDACTED

@@ -1,182 +1,198 @@
-"""The one set of records behind every format: capped, redacted and free of control characters."""
+"""The one report behind every format and the explorer. It is redacted once, here."""
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
-
-import numpy as np
+from urllib.parse import quote
 
 from opik_verify_nb.analysis import what_if
+from opik_verify_nb.analysis.configs import config_differences
 from opik_verify_nb.evidence.digest import digest
 from opik_verify_nb.evidence.version import __version__
+from opik_verify_nb.gate.criterion import Criterion
+from opik_verify_nb.gate.decision import Blocked, Decision, Outcome
 from opik_verify_nb.gate.rule import AnyPolicy
-from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.gate.wording import LISTED, count, item_listing, listing
+from opik_verify_nb.gate.wording import LISTED, count, listing
 from opik_verify_nb.views import lists
-from opik_verify_nb.views.theme import STATES, STATUSES, Look, status_look
+from opik_verify_nb.views.excerpt import Excerpt, criterion_line
 from opik_verify_nb.views.names import has_case_policy, side_names
-from opik_verify_nb.views.plain import one_line
+from opik_verify_nb.views.plain import one_line, visible
+from opik_verify_nb.views.redaction import redacted, redacted_configs
 from opik_verify_nb.views.section import Cell, Link, Section, fitted, fitted_cell
 from opik_verify_nb.views.templating import safe_url
+from opik_verify_nb.views.theme import STATES, Look, status_look
+
+MOST_ROWS = 50
 
 
-@dataclass(frozen=True, kw_only=True)
-class Line:
-    """One criterion in words.
-
-    Attributes:
-        implies: The look of the status that it implies, if it is unmet.
-    """
-
-    name: str
-    state: str
-    look: Look
-    finding: str
-    limit: str
-    note: str
-    implies: Look | None
-
-    @property
-    def rule(self) -> str:
-        """The limit, labelled so that it cannot be read as a finding."""
-        return f"rule: {self.limit}" if self.limit and self.state != "reported" else self.limit
-
-    @property
-    def measured(self) -> str:
-        return f"{self.finding} [{self.rule}]" if self.rule else self.finding
-
-
-@dataclass(frozen=True, kw_only=True)
 class Report:
-    """A verdict as plain text in parts. A format only lays them out and escapes them.
+    """What is shown of one verdict. Each part is worked out when it is first asked for.
 
     Attributes:
-        look: The status as a heading. A hypothetical verdict's word says so.
-        facts: The experiments and the suite, by label.
-        supposed: What a hypothetical verdict changed, as one section; else none.
-        sections: All that follows the criteria, ending with the policy.
-        digest: The evidence's; `None` if the experiments could not be read.
-        input_sha256: The receipt's, if the verdict is on one.
+        whole: The outcome with its content, for frames in memory. Views show `outcome`.
+        redacted: Whether `outcome` is a copy without content.
+        recorded: Whether the verdict has been recorded in Opik.
     """
 
-    status: str
-    look: Look
-    reason: str
-    next_step: str
-    facts: tuple[tuple[str, Cell], ...]
-    supposed: tuple[Section, ...]
-    criteria: tuple[Line, ...]
-    sections: tuple[Section, ...]
-    compare_url: str | None
-    digest: str | None
-    input_sha256: str | None
-    redacted: bool
-    recorded: bool
-    version: str = __version__
+    def __init__(self, outcome: Outcome, *, redact: bool = False):
+        self.whole = outcome
+        self.redacted = redact
+        self.recorded = False
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        return redacted(self.whole) if self.redacted else self.whole
 
     @property
-    def headline(self) -> str:
-        return f"{self.look.word}: {self.reason}"
+    def look(self) -> Look:
+        return status_look(self.whole.status, self.whole.context.hypothetical)
 
     @property
-    def colophon(self) -> str:
-        """What made the report, and from what."""
+    def reason(self) -> str:
+        return visible(self.outcome.reason)
+
+    @property
+    def next_step(self) -> str:
+        return visible(self.outcome.next_step)
+
+    @property
+    def criteria(self) -> dict[str, Criterion]:
+        return self.outcome.criteria if isinstance(self.outcome, Decision) else {}
+
+    @cached_property
+    def digest(self) -> str | None:
+        return None if self.whole.pair is None else digest(self.whole.pair)
+
+    @cached_property
+    def compare_url(self) -> str | None:
+        """The source's own page that compares the two sides, if both are on one server."""
+        if self.whole.pair is None:
+            return None
+        before, after = (experiment.info for experiment in self.whole.pair.experiments)
+        template = after.compare_url
+        if not template or not before.experiment_id or not after.experiment_id:
+            return None
+        if not before.compare_url or before.server != after.server:
+            return None
+        link = template.replace("{baseline}", quote(before.experiment_id, safe=""))
+        return link.replace("{candidate}", quote(after.experiment_id, safe=""))
+
+    @cached_property
+    def configs(self) -> list[tuple[str, str, str]]:
+        """Each setting that differs: its dotted key, and both sides' values as text."""
+        found = [] if self.whole.pair is None else config_differences(self.whole.pair)
+        rows = (
+            (".".join(path), _setting(before), _setting(after))
+            for path, before, after in (redacted_configs(found) if self.redacted else found)
+        )
+        return list(dict.fromkeys(rows))
+
+    @cached_property
+    def hypothesis(self) -> tuple[str, ...]:
+        """What a hypothetical verdict changed and what the real one is; nothing for a real one."""
+        context = self.outcome.context
+        if (real := context.real) is None:
+            return ()
+        changed = [
+            f"without {listing(value) or 'no item'}"
+            if key == "without"
+            else f"{key}: {_value(value)}"
+            for key, value in context.changes.items()
+        ]
+        return (
+            f"Changed for this what-if: {'; '.join(changed) or 'nothing'}.",
+            f"The real verdict is {status_look(real.status).word}: {real.reason}",
+        )
+
+    @cached_property
+    def sections(self) -> list[Section]:
+        """All that follows the criteria, with at most `MOST_ROWS` rows in a list."""
+        outcome = self.outcome
+        if isinstance(outcome, Blocked):
+            sections = lists.mismatches(outcome, MOST_ROWS)
+        elif has_case_policy(outcome):
+            from opik_verify_nb.views.ledger import ledger
+
+            sections = [*ledger(outcome, MOST_ROWS)]
+        else:
+            sections = lists.release_lists(outcome, MOST_ROWS)
+        if outcome.notes:
+            sections.append(Section(title="Notes", sentences=outcome.notes))
+        sections += lists.configs(self.configs, MOST_ROWS)
+        return sections + ([_policy(outcome, outcome.policy)] if outcome.policy else [])
+
+    def excerpt(self, rows: int = 10, width: int = 240) -> Excerpt:
+        """The report at one size.
+
+        Args:
+            rows: The most rows in a list.
+            width: The most characters in a cell. A sentence may have four times as many.
+        """
+        outcome = self.outcome
+        return Excerpt(
+            look=self.look,
+            reason=one_line(outcome.reason, 4 * width),
+            next_step=one_line(outcome.next_step, 4 * width),
+            facts=tuple((label, fitted_cell(cell, width)) for label, cell in _facts(outcome)),
+            what_if=tuple(fitted(section, rows, width) for section in self._what_if),
+            criteria=()
+            if isinstance(outcome, Blocked)
+            else tuple(criterion_line(outcome, name, width) for name in outcome.criteria),
+            sections=tuple(fitted(section, rows, width) for section in self.sections),
+            compare_url=safe_url(self.compare_url),
+            digest=self.digest,
+            colophon=self._colophon,
+        )
+
+    @cached_property
+    def _what_if(self) -> list[Section]:
+        if not self.hypothesis:
+            return []
+        rows = [
+            (
+                row.name,
+                f"{STATES[row.real].word}: {row.real_finding}" if row.real in STATES else "",
+                f"{STATES[row.hypothetical].word}: {row.hypothetical_finding}",
+            )
+            for row in what_if.changes(self.outcome).itertuples()
+        ]
+        section = Section(
+            title="What if",
+            sentences=self.hypothesis,
+            columns=("Criterion", "Real", "Hypothetical"),
+            rows=tuple(rows),
+            code=what_if.policy_diff(self.outcome),
+        )
+        return [section]
+
+    @property
+    def _colophon(self) -> str:
+        receipt = self.whole.context.input_sha256
         parts = [
-            f"opik_verify_nb {self.version}",
+            f"opik_verify_nb {__version__}",
             self.digest and f"evidence {self.digest[:16]}",
-            self.input_sha256 and f"receipt {self.input_sha256}",
+            receipt and f"receipt {receipt}",
             self.redacted and "content redacted",
             self.recorded and "recorded in Opik",
         ]
         return " · ".join(part for part in parts if isinstance(part, str))
 
 
-def report(decision: Decision, rows: int = 10, width: int = 240) -> Report:
-    """The report on a decision.
-
-    Args:
-        decision: Under any policy, blocked or not.
-        rows: The most rows in a list.
-        width: The most characters in a cell. A sentence may have four times as many.
-    """
-    return Report(
-        status=decision.status,
-        look=status_look(decision.status, decision.hypothetical),
-        reason=one_line(decision.reason, 4 * width),
-        next_step=one_line(decision.next_step, 4 * width),
-        facts=tuple((label, fitted_cell(cell, width)) for label, cell in _facts(decision)),
-        supposed=tuple(fitted(section, rows, width) for section in _supposed(decision)),
-        criteria=tuple(criterion_line(decision, name, width) for name in decision.criteria),
-        sections=tuple(fitted(section, rows, width) for section in _sections(decision, rows)),
-        compare_url=safe_url(decision.compare_url),
-        digest=None if decision.pair is None else digest(decision.pair),
-        input_sha256=decision.input_sha256,
-        redacted=decision.redact,
-        recorded=decision.recorded,
-    )
-
-
-def criterion_line(decision: Decision, name: str, width: int = 240) -> Line:
-    criterion = decision.criteria[name]
-    return Line(
-        name=one_line(name, width),
-        state=criterion.state,
-        look=STATES[criterion.state],
-        finding=one_line(criterion.finding, width),
-        limit=one_line(criterion.limit, width),
-        note=one_line(criterion.note, 4 * width),
-        implies=STATUSES.get(decision.implied.get(name, "")),
-    )
-
-
-def supposition(decision: Decision) -> tuple[str, ...]:
-    """What a hypothetical verdict supposes and what the real one is; nothing for a real one."""
-    if (real := decision.real) is None:
-        return ()
-    changed = [
-        f"without {_left_out(real, value)}"
-        if key == "without"
-        else f"{key}: {_value(key, value, decision)}"
-        for key, value in decision.supposed.items()
-    ]
-    return (
-        f"Supposing {'; '.join(changed) or 'no change'}.",
-        f"The real verdict is {status_look(real.status).word}: {real.reason}",
-    )
-
-
-def _facts(decision: Decision) -> Iterator[tuple[str, Cell]]:
-    if decision.pair is None:
+def _facts(outcome: Outcome) -> Iterator[tuple[str, Cell]]:
+    if outcome.pair is None:
         return
-    before, after = (experiment.info for experiment in decision.pair.experiments)
-    names = side_names(decision.pair)
+    before, after = (experiment.info for experiment in outcome.pair.experiments)
+    names = side_names(outcome.pair)
     yield "Baseline", Link(names[0], before.url)
     yield "Candidate", Link(names[1], after.url)
     if suite := after.suite_name or before.suite_name:
         version = after.suite_version
         yield "Suite", f"{suite}, version {version}" if version else suite
-    yield "Items", f"{len(decision.pair):,}"
+    yield "Items", f"{len(outcome.pair):,}"
 
 
-def _sections(decision: Decision, rows: int) -> Iterator[Section]:
-    policy = decision.policy
-    if decision.comparison is None or policy is None:
-        yield from lists.mismatches(decision, rows)
-    elif has_case_policy(decision):
-        from opik_verify_nb.views.ledger import ledger
-
-        yield from ledger(decision, rows)
-    else:
-        yield from lists.release_lists(decision, rows)
-    if decision.notes:
-        yield Section(title="Notes", sentences=decision.notes)
-    yield from lists.configs(decision, rows)
-    if policy is not None:
-        yield _policy(decision, policy)
-
-
-def _policy(decision: Decision, policy: AnyPolicy) -> Section:
+def _policy(outcome: Outcome, policy: AnyPolicy) -> Section:
     # The name alone: a full path would differ from one machine to the next.
     path = policy.path
     file = path and (f".opik/{path.name}" if path.parent.name == ".opik" else path.name)
@@ -187,8 +203,8 @@ def _policy(decision: Decision, policy: AnyPolicy) -> Section:
         source = "the defaults, as there is no policy file"
     else:
         source = f"changed from {file}" if file else "given inline"
-    values = (f"{key}: {_value(key, value, decision)}" for key, value in policy.values.items())
-    offered = offer and not decision.hypothetical and not has_case_policy(decision)
+    values = (f"{key}: {_value(value)}" for key, value in policy.values.items())
+    offered = offer and not outcome.context.hypothetical and not has_case_policy(outcome)
     return Section(
         title=f"Policy: {source}",
         sentences=(*([offer] if offered else []), "; ".join(values)),
@@ -196,40 +212,15 @@ def _policy(decision: Decision, policy: AnyPolicy) -> Section:
     )
 
 
-def _value(key: str, value: Any, decision: Decision) -> str:
+def _value(value: Any) -> str:
     if isinstance(value, str):
         return one_line(value, 80)
-    if isinstance(value, list | tuple | dict) and value:
-        # A case policy's manifest and exceptions are long, and name cases.
-        names_cases = key not in ("evaluators", "safety_tags", "subgroup_key")
-        if len(value) > LISTED or (names_cases and decision.redact):
-            return count(len(value), "entry", "entries")
+    if isinstance(value, list | tuple | dict) and len(value) > LISTED:
+        return count(len(value), "entry", "entries")
     return one_line(json.dumps(value, ensure_ascii=False, default=str).replace('"', ""), 320)
 
 
-def _supposed(decision: Decision) -> Iterator[Section]:
-    if not decision.hypothetical:
-        return
-    rows = [
-        (
-            row.name,
-            f"{STATES[row.real].word}: {row.real_finding}" if row.real in STATES else "",
-            f"{STATES[row.hypothetical].word}: {row.hypothetical_finding}",
-        )
-        for row in what_if.changes(decision).itertuples()
-    ]
-    yield Section(
-        title="What if",
-        sentences=supposition(decision),
-        columns=("Criterion", "Real", "Hypothetical"),
-        rows=tuple(rows),
-        code=what_if.policy_diff(decision),
-    )
-
-
-def _left_out(real: Decision, ids: list[str]) -> str:
-    if real.pair is None or not real.redact:
-        return listing(ids) or "no item"
-    return item_listing(real.pair, np.flatnonzero(real.pair.ids.isin(ids))) or count(
-        len(ids), "item"
-    )
+def _setting(value: Any) -> str:
+    if value is None:
+        return "(not set)"
+    return json.dumps(value) if isinstance(value, bool | int | float) else str(value)

@@ -77,9 +77,9 @@ class Driver:
             if self.controls("field"):
                 for position in range(self.canvas.html.count("<option") // 2):
                     yield self.use("field", "1", str(position)).state
-            for control in self.controls("suppose"):
+            for control in self.controls("set"):
                 if control["data-key"].startswith("subgroup_key"):
-                    yield self.use("suppose", control["data-key"], "checked" not in control).state
+                    yield self.use("set", control["data-key"], "checked" not in control).state
         if self.controls("tab"):
             self.use("tab", "items").use("kind", "All")
             for control in self.controls("open")[:2] + self.controls("sort"):

@@ -151,7 +151,7 @@ def test_on_a_large_suite_a_slow_analysis_waits_for_a_click(hold, monkeypatch):
 def test_two_explorers_of_one_verdict_are_independent(hold):
     first, second = Driver(hold), Driver(hold)
     before = second.state
-    first.use("kind", "Fixed").use("tab", "policy").use("suppose", "max_regressions", "5")
+    first.use("kind", "Fixed").use("tab", "policy").use("set", "max_regressions", "5")
     assert second.state == before
 
 

@@ -33,7 +33,7 @@ def words(shown):
 
 def test_there_is_a_control_for_every_key_and_the_pass_threshold():
     found, shown = policy_tab()
-    keys = {control["data-key"].partition(":")[0] for control in shown.controls("suppose")}
+    keys = {control["data-key"].partition(":")[0] for control in shown.controls("set")}
     assert keys == {*found.policy.values, "pass_threshold"}
 
 
@@ -66,7 +66,7 @@ def test_there_is_a_control_for_every_key_and_the_pass_threshold():
 def test_a_control_supposes_what_it_says(moves, supposed, folder):
     found, shown = policy_tab()
     for control, value in moves:
-        shown.use("suppose", control, value)
+        shown.use("set", control, value)
     expected = found.what_if(**supposed)
     assert shown.widget.supposed == supposed
     assert shown.widget.policy == expected.policy
@@ -79,7 +79,7 @@ def test_the_hypothetical_verdict_stands_beside_the_real_one_until_reset(folder)
     (folder / FILE).write_text(OWN + "pass_rate: 0.5\n")
     found, shown = policy_tab()
     header = shown.header.value
-    shown.use("suppose", "max_regressions", "1")
+    shown.use("set", "max_regressions", "1")
     for part in ("HOLD", "HYPOTHETICAL SHIP", "-max_regressions: 0", "+max_regressions: 1"):
         assert part in words(shown)
     assert (found.status, shown.header.value) == ("hold", header)
@@ -88,20 +88,20 @@ def test_the_hypothetical_verdict_stands_beside_the_real_one_until_reset(folder)
 
 def test_a_changed_criterion_lists_its_hypothetical_items():
     _, shown = policy_tab()
-    shown.use("suppose", "pass_threshold", "2").use("suppose", "flaky_policy", "count")
+    shown.use("set", "pass_threshold", "2").use("set", "flaky_policy", "count")
     assert shown.use("criterion", "regressions").ids == ["i05", "i06"]
 
 
 def test_a_wrong_value_is_named_and_cannot_be_saved():
     _, shown = policy_tab()
-    assert "must be a whole number" in words(shown.use("suppose", "min_items", "-1"))
+    assert "must be a whole number" in words(shown.use("set", "min_items", "-1"))
     assert "disabled" in next(c for c in shown.controls("policy") if c["data-key"] == "offer")
 
 
 def test_saving_shows_the_path_and_the_text_before_it_writes_them(folder):
     (folder / FILE).write_text(OWN)
     _, shown = policy_tab()
-    shown.use("suppose", "max_regressions", "2").send("policy", "save")
+    shown.use("set", "max_regressions", "2").send("policy", "save")
     shown.use("policy", "offer")
     assert f"Overwrite {folder / FILE} with the text above" in words(shown)
     assert "# Agreed in March." in words(shown)
@@ -113,7 +113,7 @@ def test_saving_shows_the_path_and_the_text_before_it_writes_them(folder):
 
 def test_saving_never_validates_the_judge_and_says_so(folder):
     _, shown = policy_tab()
-    shown.use("suppose", "judge_validated", True).use("policy", "offer")
+    shown.use("set", "judge_validated", True).use("policy", "offer")
     assert "+judge_validated: false" in words(shown)
     assert "never turns judge_validated on" in words(shown)
     shown.use("policy", "save")
@@ -122,7 +122,7 @@ def test_saving_never_validates_the_judge_and_says_so(folder):
 
 def test_a_file_that_changed_after_the_preview_is_left_alone(folder):
     _, shown = policy_tab()
-    shown.use("suppose", "max_regressions", "2").use("policy", "offer")
+    shown.use("set", "max_regressions", "2").use("policy", "offer")
     (folder / FILE).write_text(OWN)
     assert "Nothing was written" in words(shown.use("policy", "save"))
     assert (folder / FILE).read_text() == OWN

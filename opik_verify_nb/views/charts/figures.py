@@ -7,8 +7,8 @@ import numpy as np
 from opik_verify_nb.analysis import charts, distributions
 from opik_verify_nb.analysis.charts import CHANGE_WORDS, Chart
 from opik_verify_nb.analysis.group_keys import gated_fields
-from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.criteria.budgets import Budget
+from opik_verify_nb.gate.decision import Decision, Outcome, with_figures
 from opik_verify_nb.gate.wording import count, percent
 from opik_verify_nb.views.charts import style
 from opik_verify_nb.views.charts.parts import (
@@ -31,31 +31,33 @@ if TYPE_CHECKING:
 MOST_SCORES = 8
 
 
-def figures(decision: Decision) -> dict[str, "Figure"]:
+def figures(outcome: Outcome) -> dict[str, "Figure"]:
     """The figures that apply, by name; none where the verdict is blocked or withholds totals."""
     from plotly.graph_objects import Figure
 
-    if decision.aggregable is None:
+    if (decision := with_figures(outcome)) is None:
         return {}
     specs = {
-        "flips": flips(charts.flips(decision)),
+        "flips": flips(charts.flips(decision.comparison)),
         "pass_rate": rate_changes(charts.rate_changes(decision, gated_fields(decision))),
     }
-    if grid := charts.run_grid(decision):
+    if grid := charts.run_grid(decision.comparison):
         specs["flakiness"] = run_grid(grid)
     specs |= {name: drawn for name, (_, drawn) in budget_plots(decision).items()}
-    for name in distributions.score_names(decision)[:MOST_SCORES]:
-        specs[f"score.{name}"] = scores(distributions.scores(decision, name))
+    for name in distributions.score_names(decision.comparison)[:MOST_SCORES]:
+        specs[f"score.{name}"] = scores(distributions.scores(decision.comparison, name))
     for drawn in specs.values():
-        drawn["layout"]["title"]["text"] += " (hypothetical)" * decision.hypothetical
+        drawn["layout"]["title"]["text"] += " (hypothetical)" * decision.context.hypothetical
     return {name: Figure(drawn) for name, drawn in specs.items()}
 
 
 def budget_plots(decision: Decision) -> dict[str, tuple[Chart, Spec]]:
     """The charts of latency and cost that apply, by name, each with its figure."""
     plots: dict[str, tuple[Chart, Spec]] = {}
-    for budget in distributions.measured(decision):
-        runs, moved = distributions.distribution(decision, budget), distributions.movers(decision, budget)
+    for budget in distributions.measured(decision.comparison):
+        runs = distributions.distribution(decision, budget)
+        means = distributions.item_means(decision.comparison, budget)
+        moved = distributions.movers(decision.comparison, means)
         plots[budget.name] = runs, _distribution(runs, budget)
         if len(moved.table):
             plots[f"{budget.name}_movers"] = moved, _movers(moved, budget)

@@ -15,8 +15,8 @@ from opik_verify_nb.analysis import charts, distributions
 from opik_verify_nb.analysis.charts import CHANGE_WORDS, Chart
 from opik_verify_nb.analysis.group_keys import gated_fields
 from opik_verify_nb.evidence.schema import SIDES
-from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.criteria.budgets import Budget
+from opik_verify_nb.gate.decision import Decision, Outcome, with_figures
 from opik_verify_nb.views.charts import style
 from opik_verify_nb.views.theme import status_look
 
@@ -38,20 +38,21 @@ _SETTINGS = {
 }
 
 
-def picture(decision: Decision) -> bytes | None:
+def picture(outcome: Outcome) -> bytes | None:
     """A PNG of the flips, the change in pass rate and, if there is one, the most telling other.
 
     `None` where the verdict is blocked or withholds totals.
     """
-    if decision.aggregable is None:
+    if (decision := with_figures(outcome)) is None:
         return None
     changes = charts.rate_changes(decision, gated_fields(decision), _GROUPS)
     panels: list[Callable[[Axes], None]] = [
-        partial(_flips, charts.flips(decision)),
+        partial(_flips, charts.flips(decision.comparison)),
         partial(_changes, changes),
         *_third(decision),
     ]
-    heading = f"{status_look(decision.status, decision.hypothetical).word}: {decision.reason}"
+    look = status_look(decision.status, decision.context.hypothetical)
+    heading = f"{look.word}: {decision.reason}"
     png = io.BytesIO()
     # The user's own matplotlib settings must not change what a reviewer sees.
     with matplotlib_style.context(["default", _SETTINGS]), warnings.catch_warnings():
@@ -70,9 +71,9 @@ def _third(decision: Decision) -> list[Callable[[Axes], None]]:
     """The budget or the runs that decided the verdict; else the first of them that there is."""
     found: dict[str, Callable[[Axes], None]] = {
         budget.name: partial(_distribution, decision, budget)
-        for budget in distributions.measured(decision)
+        for budget in distributions.measured(decision.comparison)
     }
-    if grid := charts.run_grid(decision):
+    if grid := charts.run_grid(decision.comparison):
         found["stability"] = partial(_run_grid, grid)
     return [found[name] for name in (*decision.deciding, *found) if name in found][:1]
 

@@ -9,22 +9,24 @@ import pyarrow as pa
 from opik_verify_nb.analysis.noise import evidence
 from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.evidence.schema import SIDES
-from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.views.redaction import shown
+from opik_verify_nb.gate.decision import Blocked, Decision, with_figures
+from opik_verify_nb.views.report import Report
 
 CRITERIA = ["name", "threshold", "observed", "passed", "note", "state"]
 
 
-def criteria_records(decision: Decision) -> list[dict[str, Any]]:
+def criteria_records(report: Report) -> list[dict[str, Any]]:
     return [
         {"name": name} | {key: deepcopy(getattr(criterion, key)) for key in CRITERIA[1:]}
-        for name, criterion in decision.criteria.items()
+        for name, criterion in report.criteria.items()
     ]
 
 
-def to_dict(decision: Decision) -> dict[str, Any]:
+def to_dict(report: Report) -> dict[str, Any]:
     """Every key is present in every verdict; what is not known is null."""
-    policy, pair, comparison = decision.policy, decision.pair, decision.comparison
+    outcome = report.outcome
+    policy, pair, figures = outcome.policy, outcome.pair, with_figures(outcome)
+    comparison = outcome.comparison if isinstance(outcome, Decision) else None
     unknown = Info(name="", source="")
     infos = [e.info for e in pair.experiments] if pair is not None else [unknown, unknown]
     sides = {
@@ -33,19 +35,19 @@ def to_dict(decision: Decision) -> dict[str, Any]:
             "name": info.name or None,
             "url": info.url,
             "items": None if pair is None else len(pair.experiments[side].items),
-            "pass_rate": decision.aggregable.rates[side] if decision.aggregable else None,
+            "pass_rate": figures.comparison.rates[side] if figures else None,
         }
         for side, (name, info) in enumerate(zip(SIDES, infos, strict=True))
     }
     lists = {
-        name: _records(decision, getattr(decision, name)) if comparison else []
+        name: _records(getattr(outcome, name)) if comparison else []
         for name in ("regressions", "flaky", "review_items", "missing")
     }
     return {
-        "status": decision.status,
-        "reason": decision.reason,
-        "hypothetical": decision.hypothetical,
-        "error": decision.error.code if decision.error else None,
+        "status": outcome.status,
+        "reason": report.reason,
+        "hypothetical": outcome.context.hypothetical,
+        "error": outcome.error.code if isinstance(outcome, Blocked) else None,
         "policy": {
             "source": policy.source if policy else None,
             "path": str(policy.path) if policy and policy.path else None,
@@ -56,25 +58,22 @@ def to_dict(decision: Decision) -> dict[str, Any]:
             for key in ("name", "id", "version")
         },
         **sides,
-        "criteria": criteria_records(decision),
+        "criteria": criteria_records(report),
         **lists,
         "flaky": lists["flaky"] if comparison and comparison.flakiness_known else "not_evaluated",
-        "mismatches": [] if pair is None else _records(decision, _mismatches(decision)),
-        "evidence": evidence(decision),
-        "notes": list(decision.notes),
-        "compare_url": decision.compare_url,
-        "redacted": decision.redact,
-        "recorded": decision.recorded,
-        "next_step": decision.next_step,
+        "mismatches": [] if pair is None else _records(pair.mismatches),
+        "evidence": evidence(outcome),
+        "notes": list(outcome.notes),
+        "compare_url": report.compare_url,
+        "redacted": report.redacted,
+        "recorded": report.recorded,
+        "next_step": report.next_step,
     }
 
 
-def _mismatches(decision: Decision) -> pd.DataFrame:
-    assert decision.pair is not None
-    found = decision.pair.mismatches
-    return found.assign(baseline=None, candidate=None) if decision.redact else found
-
-
-def _records(decision: Decision, frame: pd.DataFrame) -> list[dict[str, Any]]:
-    frame = shown(decision, frame).rename(columns={"item_id": "dataset_item_id"})
+def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    frame = frame.rename(columns={"item_id": "dataset_item_id"})
+    if "reason" in frame:
+        # A crash with no text gives no reason.
+        frame["reason"] = frame["reason"].replace("", None)
     return pa.Table.from_pandas(frame, preserve_index=False).to_pylist()

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.views.report import Report, report
+from opik_verify_nb.views.excerpt import Excerpt
+from opik_verify_nb.views.report import Report
 from opik_verify_nb.views.section import Cell, Link, Section, text_of, url_of
 
 LIMIT = 65_000
@@ -18,14 +18,14 @@ _MARKUP = re.compile(r"[\\`*\[\]|~#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|^\d+[.)](?=
 _HTML = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "$": "<span>$</span>"})
 
 
-def to_markdown(decision: Decision) -> str:
+def to_markdown(report: Report) -> str:
     """A comment of at most `LIMIT` bytes, in which all content is text."""
     for rows, width in _SIZES:
-        records = report(decision, rows, width)
-        text = "\n\n".join(_blocks(records)) + "\n"
+        excerpt = report.excerpt(rows, width)
+        text = "\n\n".join(_blocks(excerpt)) + "\n"
         if len(text.encode()) <= LIMIT:
             return text
-    return f"{_heading(records)}\n\nThe rest of the report is too long for a comment.\n"
+    return f"{_heading(excerpt)}\n\nThe rest of the report is too long for a comment.\n"
 
 
 def escape(text: str) -> str:
@@ -37,29 +37,29 @@ def _escape_html(text: str) -> str:
     return _AUTOLINKED.sub(lambda found: found[0] + "\u2060", text).translate(_HTML)
 
 
-def _heading(records: Report) -> str:
-    return f"### {escape(records.look.mark)} {escape(records.headline)}"
+def _heading(excerpt: Excerpt) -> str:
+    return f"### {escape(excerpt.look.mark)} {escape(excerpt.headline)}"
 
 
-def _blocks(records: Report) -> Iterator[str]:
-    yield _heading(records)
-    yield f"**Next step:** {escape(records.next_step)}"
-    facts = [f"**{label}:** {_cell(cell)}" for label, cell in records.facts]
-    if records.compare_url:
-        facts.append(_cell(Link("Compare view", records.compare_url)))
+def _blocks(excerpt: Excerpt) -> Iterator[str]:
+    yield _heading(excerpt)
+    yield f"**Next step:** {escape(excerpt.next_step)}"
+    facts = [f"**{label}:** {_cell(cell)}" for label, cell in excerpt.facts]
+    if excerpt.compare_url:
+        facts.append(_cell(Link("Compare view", excerpt.compare_url)))
     if facts:
         yield " · ".join(facts)
-    for section in records.supposed:
+    for section in excerpt.what_if:
         yield from _section(section)
-    yield from _criteria(records)
-    for section in records.sections:
+    yield from _criteria(excerpt)
+    for section in excerpt.sections:
         yield from _section(section)
-    yield f"<sub>{escape(records.colophon)}</sub>"
+    yield f"<sub>{escape(excerpt.colophon)}</sub>"
 
 
-def _criteria(records: Report) -> Iterator[str]:
+def _criteria(excerpt: Excerpt) -> Iterator[str]:
     rows, notes = [], []
-    for line in records.criteria:
+    for line in excerpt.criteria:
         name, finding = escape(line.name), escape(line.finding)
         if line.implies:
             name, finding = f"**{name}**", f"**{finding}**<br>{escape(line.note)}"

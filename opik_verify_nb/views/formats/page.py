@@ -3,48 +3,38 @@
 import hashlib
 from base64 import b64encode
 
-import numpy as np
 from markupsafe import Markup
 
-from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.views.explanation import explanation
+from opik_verify_nb.gate.decision import Decision, with_figures
 from opik_verify_nb.views.charts.figures import figures
-from opik_verify_nb.views.item_detail import item_detail
-from opik_verify_nb.views.theme import CHANGES
 from opik_verify_nb.views.charts.picture import picture
-from opik_verify_nb.views.report import report
+from opik_verify_nb.views.explanation import explanation
+from opik_verify_nb.views.item_detail import item_detail
+from opik_verify_nb.views.report import MOST_ROWS, Report
 from opik_verify_nb.views.section import fitted
 from opik_verify_nb.views.templating import render, static
+from opik_verify_nb.views.theme import CHANGES
 
-ROWS = 50
 WIDTH = 400
 MOST_DETAILS = 50
 _DETAIL_ROOM = 6_000
 
 
-def to_html(decision: Decision) -> str:
+def to_html(report: Report) -> str:
     """A whole page, whose content security policy lets it request nothing."""
-    records = report(decision, ROWS, WIDTH)
-    named = (item for section in records.sections for item in section.items if item >= 0)
+    outcome, excerpt = report.outcome, report.excerpt(MOST_ROWS, WIDTH)
+    named = (item for section in excerpt.sections for item in section.items if item)
     items = list(dict.fromkeys(named))
-    details = items[:MOST_DETAILS]
-    labels = decision.pair.labels(np.array(details, np.int64)) if decision.pair else []
-    plots = [figure.to_json() for figure in figures(decision).values()]
+    details = _details(report, items[:MOST_DETAILS])
+    plots = [figure.to_json() for figure in figures(outcome).values()]
     scripts = [*([_plotly_js()] if plots else []), static("page.js")]
-    png = picture(decision)
-    explained = explanation(decision).sections if decision.aggregable else ()
+    png = picture(outcome)
+    explained = explanation(outcome).sections if with_figures(outcome) else ()
     return render(
         "page.html",
-        report=records,
-        explanation=[fitted(section, ROWS, WIDTH) for section in explained],
-        details={
-            item: (
-                label,
-                _change(decision, item),
-                Markup(item_detail(decision, item, _DETAIL_ROOM)),
-            )
-            for item, label in zip(details, labels, strict=True)
-        },
+        report=excerpt,
+        explanation=[fitted(section, MOST_ROWS, WIDTH) for section in explained],
+        details=details,
         details_left_out=len(items) - len(details),
         plots=plots,
         picture=png and b64encode(png).decode(),
@@ -54,8 +44,21 @@ def to_html(decision: Decision) -> str:
     )
 
 
-def _change(decision: Decision, item: int) -> str:
-    return CHANGES[decision.comparison.change[item]].word if decision.comparison else ""
+def _details(report: Report, ids: list[str]) -> dict[str, dict[str, object]]:
+    """By `item_id`: a number for its anchor, its change in a word, and its detail."""
+    if not isinstance(decision := report.outcome, Decision):
+        return {}
+    items = decision.comparison.items
+    items = items.loc[items["item_id"].isin(ids), ["item_id", "change"]]
+    found = {row.item_id: row for row in items.itertuples()}
+    return {
+        item_id: {
+            "anchor": found[item_id].Index,
+            "change": CHANGES[found[item_id].change].word,
+            "html": Markup(item_detail(decision, item_id, _DETAIL_ROOM, redacted=report.redacted)),
+        }
+        for item_id in ids
+    }
 
 
 def _plotly_js() -> str:

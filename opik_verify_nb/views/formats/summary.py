@@ -2,33 +2,32 @@
 
 from base64 import b64encode
 
-from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.views.notebook import markdown_block
-from opik_verify_nb.views.report import report
-from opik_verify_nb.views.templating import render
 from opik_verify_nb.views.formats.text import to_text
+from opik_verify_nb.views.notebook import markdown_block
+from opik_verify_nb.views.report import Report
+from opik_verify_nb.views.templating import render
 
 
 class Summary:
     """The report and its picture. Display it in a notebook; elsewhere its repr is the text."""
 
-    def __init__(self, decision: Decision):
-        self._decision = decision
+    def __init__(self, report: Report):
+        self._report = report
 
     def __repr__(self) -> str:
-        return to_text(self._decision)
+        return to_text(self._report)
 
     def _ipython_display_(self) -> None:
         from IPython.display import display
 
-        records = report(self._decision)
+        excerpt = self._report.excerpt()
         # Markdown and no HTML key: an editor in restricted mode blanks any output that has one.
-        block = markdown_block(render("summary.html", report=records))
+        block = markdown_block(render("summary.html", report=excerpt))
         display({"text/markdown": block, "text/plain": repr(self)}, raw=True)
 
         # Imported after the report is out, which need not wait for the plotting library.
         from opik_verify_nb.views.charts.picture import picture
 
-        if png := picture(self._decision):
-            words = f"A picture of the verdict. {records.headline}"
+        if png := picture(self._report.outcome):
+            words = f"A picture of the verdict. {excerpt.headline}"
             display({"image/png": b64encode(png).decode(), "text/plain": words}, raw=True)

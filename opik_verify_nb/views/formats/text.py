@@ -3,8 +3,8 @@
 import textwrap
 from collections.abc import Iterator
 
-from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.views.report import Line, report
+from opik_verify_nb.views.excerpt import Line
+from opik_verify_nb.views.report import Report
 from opik_verify_nb.views.section import Cell, Section, text_of, url_of
 
 WIDTH = 100
@@ -14,19 +14,19 @@ _MARKS = {"✓": "+", "✗": "x", "–": "-", "·": "-", "−": "-", "×": "x"}
 _SIGNS = {"→": "->", "≤": "<=", "≥": ">=", "…": "...", "±": "+/-"}
 
 
-def to_text(decision: Decision, encoding: str = "utf-8") -> str:
+def to_text(report: Report, encoding: str = "utf-8") -> str:
     """The report within 100 columns, links aside, in characters that `encoding` can hold."""
-    records = report(decision, ROWS)
+    excerpt = report.excerpt(ROWS)
     layout = _Layout(encoding or "ascii")
-    facts = " · ".join(f"{label}: {text_of(cell)}" for label, cell in records.facts)
-    ending = [f"Compare: {records.compare_url}"] if records.compare_url else []
+    facts = " · ".join(f"{label}: {text_of(cell)}" for label, cell in excerpt.facts)
+    ending = [f"Compare: {excerpt.compare_url}"] if excerpt.compare_url else []
     blocks = [
-        [*layout.wrap(f"{records.look.mark} {records.headline}", 0, 2), *layout.wrap(facts, 2)],
-        *(layout.section(section) for section in records.supposed),
-        layout.criteria(records.criteria),
-        *(layout.section(section) for section in records.sections),
-        [*ending, *layout.wrap(records.colophon)],
-        layout.wrap(f"Next step: {records.next_step}", 0, 2),
+        [*layout.wrap(f"{excerpt.look.mark} {excerpt.headline}", 0, 2), *layout.wrap(facts, 2)],
+        *(layout.section(section) for section in excerpt.what_if),
+        layout.criteria(excerpt.criteria),
+        *(layout.section(section) for section in excerpt.sections),
+        [*ending, *layout.wrap(excerpt.colophon)],
+        layout.wrap(f"Next step: {excerpt.next_step}", 0, 2),
     ]
     return "\n\n".join(filter(None, ("\n".join(block) for block in blocks)))
 

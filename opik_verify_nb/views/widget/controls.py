@@ -2,74 +2,54 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Any
 
 from opik_verify_nb.analysis import distributions
 from opik_verify_nb.analysis.group_keys import is_check, offered_fields
+from opik_verify_nb.analysis.margins import margins
+from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.gate.criteria.budgets import BUDGETS
 from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.gate.criteria.budgets import BUDGETS, Budget
-from opik_verify_nb.gate.release.keys import MAX_INCREASE, Keys
+from opik_verify_nb.gate.key_kinds import Choice, Names, Slider
+from opik_verify_nb.gate.keys import KEYS, OUTCOMES, Keys
 from opik_verify_nb.gate.wording import count, increase
 from opik_verify_nb.views.plain import one_line
 
 Control = dict[str, Any]
 
 _MOST_CHOICES = 16
-_OFF = {"pass_rate": "not_below_baseline"} | {b.key: None for b in BUDGETS}
+# An argument of `what_if` that belongs to the suite, and so is no key of the policy.
+_THRESHOLD = "pass_threshold"
 
 
 class Controls:
-    """The controls for a release verdict. Their ranges come from it, and stay put as they move."""
+    """The controls that the policy's keys declare. Their ranges stay put as they move."""
 
     def __init__(self, decision: Decision):
-        self._decision = decision
-        self._comparison, policy = decision.applied
-        self.real = {"pass_threshold": decision.supposed.get("pass_threshold"), **policy.values}
-        pair, marked = self._comparison.pair, [e["name"] for e in self.real["evaluators"]]
-        fields = [name for name in offered_fields(decision) if not is_check(name)]
+        self._decision, self._comparison = decision, decision.comparison
+        self.real = {_THRESHOLD: decision.context.changes.get(_THRESHOLD), **decision.policy.values}
+        self._declared = {name: key.control for name, key in KEYS.items() if key.control}
+        self._declared[_THRESHOLD] = Choice(self._thresholds)
+        self._margins = {row.key: row for row in margins(decision).itertuples() if row.key}
         self._choices = {
-            "safety_tags": _first(self.real["safety_tags"], pair.tags["tag"].value_counts().index),
-            "subgroup_key": _first(_names(self.real["subgroup_key"]), fields),
-            "evaluators": _first(marked, distributions.score_names(decision)),
+            key: _first(_names(self.real[key]), self._on_offer(control))
+            for key, control in self._declared.items()
+            if isinstance(control, Names)
         }
-        self._ranges = [distributions.score_range(decision, name) for name in self._choices["evaluators"]]
+        self._ranges = [
+            distributions.score_range(self._comparison, name)
+            for name in self._choices["evaluators"]
+        ]
 
     def groups(self, values: Mapping[str, Any]) -> dict[str, list[Control]]:
         """The controls under their headings, set to `values`."""
-        comparison = self._comparison
-        items, runs = len(comparison.pair), int(comparison.total.max(initial=1))
-        regressed, missing = int(comparison.regressed.sum()), int(comparison.missing.sum())
-        thresholds = {str(n): count(n, "passed run") for n in range(1, min(runs, 100) + 1)}
-        own = {} if self.real["pass_threshold"] else {"": "each item's own"}
-        ids = [self.real["baseline_run_id"], comparison.pair.baseline.experiment_id]
-        groups = {
-            "Outcomes": [
-                _slider("max_regressions", 0, max(10, regressed + 2)),
-                _slider("pass_rate", 0, 1, 0.01) | {"off": "not below the baseline"},
-                _choice("flaky_policy", {"exclude": "exclude", "count": "count"}),
-                _choice("pass_threshold", own | thresholds),
-                self._toggles("safety_tags", values),
-                self._toggles("subgroup_key", values),
-                _slider("subgroup_min_items", 1, min(items, 100)),
-            ],
-            "Latency and cost": [self._budget(b, values) for b in BUDGETS],
-            "Evidence": [
-                _slider("min_items", 0, items + max(10, items // 5)),
-                _slider("max_missing", 0, max(10, missing + 2)),
-                {"key": "judge_validated", "kind": "switch"},
-                {"key": "review_unstable", "kind": "switch"},
-                _choice("baseline_run_id", {"": "any baseline"} | {n: n for n in ids if n}),
-            ],
-        }
-        for control in (control for group in groups.values() for control in group):
-            key = control["key"]
-            control |= {"value": values[key], "changed": values[key] != self.real[key]}
-            if control["kind"] == "slider":
-                control["is_off"] = key in _OFF and values[key] == _OFF[key]
-                if not isinstance(self.real[key], str | None):
-                    control["high"] = max(control["high"], self.real[key])
-        marks = [self._mark(n, values) for n in range(len(self._ranges))]
-        return groups | ({"Pass marks (evaluators)": marks} if marks else {})
+        groups: dict[str, list[Control]] = {OUTCOMES: []}
+        for key in self._declared:
+            heading = KEYS[key].heading if key in KEYS else OUTCOMES
+            state = {"key": key, "value": values[key], "changed": values[key] != self.real[key]}
+            groups.setdefault(heading, []).extend(state | c for c in self._controls(key, values))
+        return {heading: controls for heading, controls in groups.items() if controls}
 
     def read(self, values: Mapping[str, Any], control: str, value: Any) -> tuple[str, Any]:
         """The key that a control sets, and its new value. The policy itself checks that value.
@@ -80,36 +60,78 @@ class Controls:
             value: What the control holds: text, or a checkbox's state.
         """
         key, _, part = control.partition(":")
-        if key == "evaluators":
-            return key, self._evaluators(values[key], *part.split(":"), value=value)
-        if key in self._choices:
-            name = self._choices[key][int(part)]
-            names = [other for other in _names(values[key]) if other != name] + [name] * value
-            if set(names) == set(_names(self.real[key])):
-                return key, self.real[key]
-            return key, names if key == "safety_tags" or names[1:] else next(iter(names), None)
-        if part == "off":
-            return key, _OFF[key] if value else self._turned_on(key)
-        if key in ("flaky_policy", "baseline_run_id") or isinstance(value, bool) or value == "":
-            return key, None if value == "" else value
-        return key, _number(value)
+        match self._declared[key]:
+            case Names(of="scores"):
+                return key, self._evaluators(values[key], *part.split(":"), value=value)
+            case Names():
+                return key, self._toggled(key, values[key], self._choices[key][int(part)], value)
+            case Slider() as slider if part == "off":
+                return key, slider.off_value if value else self._turned_on(key, slider)
+            case _ if value == "":
+                return key, None
+            case declared if isinstance(declared, Slider) or key == _THRESHOLD:
+                return key, _number(value)
+        return key, value
 
-    def _turned_on(self, key: str) -> float:
-        if self.real[key] != _OFF[key]:
-            return self.real[key]
-        if key == "pass_rate":
-            return math.floor(100 * (self._comparison.rates[0] or 0)) / 100
-        return getattr(Keys, key)
+    def _controls(self, key: str, values: Mapping[str, Any]) -> list[Control]:
+        match self._declared[key]:
+            case Slider() as slider:
+                return [self._slider(key, slider, values[key])]
+            case Choice(options=options):
+                offered, real = dict(options(self._comparison)), self.real[key]
+                own = {} if real is None or str(real) in offered else {str(real): str(real)}
+                return [{"kind": "choice", "options": offered | own}]
+            case Names(of="scores"):
+                return [self._mark(number, values) for number in range(len(self._ranges))]
+            case Names():
+                chosen = _names(values[key])
+                ticks = [(one_line(name, 40), name in chosen) for name in self._choices[key]]
+                return [{"kind": "toggles", "options": ticks}]
+        return [{"kind": "switch"}]
 
-    def _toggles(self, key: str, values: Mapping[str, Any]) -> Control:
-        options = [(one_line(name, 40), name in _names(values[key])) for name in self._choices[key]]
-        return {"key": key, "kind": "toggles", "options": options}
+    def _on_offer(self, control: Names) -> Iterable[str]:
+        if control.of == "tags":
+            return self._comparison.pair.tags["tag"].value_counts().index
+        if control.of == "fields":
+            return [name for name in offered_fields(self._decision) if not is_check(name)]
+        return distributions.score_names(self._comparison)
 
-    def _budget(self, budget: Budget, values: Mapping[str, Any]) -> Control:
-        rise = (self._decision.criteria[budget.name].observed or {}).get("increase")
-        high = min(max(1, math.ceil(rise or 0) + 0.5 * ((rise or 0) > 0.8)), MAX_INCREASE - 0.01)
+    def _thresholds(self, comparison: Comparison) -> dict[str, str]:
+        runs = min(comparison.items["baseline_runs_total"].to_numpy().max(initial=1), 100)
+        own = {} if self.real[_THRESHOLD] else {"": "each item's own"}
+        return own | {str(n): count(n, "passed run") for n in range(1, runs + 1)}
+
+    def _slider(self, key: str, slider: Slider, value: Any) -> Control:
+        """A slider that reaches the real value, and the one at which its criterion would pass."""
+        reached = [self.real[key], self._margins[key].passes_at if key in self._margins else None]
+        highs = [n for n in reached if isinstance(n, Real) and not math.isnan(n)]
+        steps = math.ceil(round(max([slider.high(self._comparison), *highs]) / slider.step, 9))
+        control = _slider(key, slider.low, round(steps * slider.step, 9), slider.step)
+        control["is_off"] = slider.off is not None and value == slider.off_value
+        return control | ({"off": slider.off} if slider.off else {}) | self._hint(key)
+
+    def _hint(self, key: str) -> Control:
+        if (budget := next((b for b in BUDGETS if b.key == key), None)) is None:
+            return {}
+        rise = (self._decision.results[budget.name].observed or {}).get("increase")
         hint = "no figure to compare" if rise is None else f"{budget.label} {increase(rise)}"
-        return _slider(budget.key, 0, high, 0.01) | {"off": "no limit", "hint": hint}
+        return {"hint": hint}
+
+    def _turned_on(self, key: str, slider: Slider) -> float:
+        """The real value, else the default, else the limit that the criterion has now."""
+        for value in (self.real[key], getattr(Keys, key)):
+            if value != slider.off_value:
+                return value
+        limit = self._margins[key].limit if key in self._margins else slider.low
+        return round(math.floor(round(limit / slider.step, 9)) * slider.step, 9)
+
+    def _toggled(self, key: str, now: Any, name: str, on: bool) -> Any:
+        names = [other for other in _names(now) if other != name] + [name] * on
+        if set(names) == set(_names(self.real[key])):
+            return self.real[key]
+        # A key that is null by default takes one name as it is.
+        always_list = getattr(Keys, key) is not None
+        return names if always_list or names[1:] else next(iter(names), None)
 
     def _mark(self, position: int, values: Mapping[str, Any]) -> Control:
         name, (low, high) = self._choices["evaluators"][position], self._ranges[position]
@@ -135,17 +157,15 @@ def _slider(key: str, low: float, high: float, step: float = 1) -> Control:
     return {"key": key, "kind": "slider", "low": low, "high": high, "step": step}
 
 
-def _choice(key: str, options: Mapping[str, str]) -> Control:
-    return {"key": key, "kind": "choice", "options": options}
-
-
 def _first(own: list[str], others: Iterable[str]) -> list[str]:
     """All of the policy's own names, then others up to a number that fits."""
     return list(dict.fromkeys([*own, *others]))[: max(_MOST_CHOICES, len(own))]
 
 
-def _names(value: str | list[str] | None) -> list[str]:
-    return [value] if isinstance(value, str) else list(value or ())
+def _names(value: Any) -> list[str]:
+    """The names that a key holds: one, a list of them, or those of its evaluators."""
+    entries = [value] if isinstance(value, str) else value or ()
+    return [entry if isinstance(entry, str) else entry["name"] for entry in entries]
 
 
 def _named(entries: list[dict[str, Any]], name: str) -> dict[str, Any]:

@@ -6,16 +6,16 @@ import ipywidgets
 import pandas as pd
 import traitlets
 
-from opik_verify_nb.evidence.frames import ITEMS, items_frame
+from opik_verify_nb.evidence.schema import ITEMS
+from opik_verify_nb.gate.decision import Blocked, Decision
 from opik_verify_nb.gate.rule import AnyPolicy
-from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.wording import count
 from opik_verify_nb.views import lists
 from opik_verify_nb.views.charts.style import shortened
-from opik_verify_nb.views.theme import status_look
+from opik_verify_nb.views.frames import with_plain_tags
 from opik_verify_nb.views.names import has_case_policy, side_names
 from opik_verify_nb.views.plain import one_line
-from opik_verify_nb.views.report import supposition
+from opik_verify_nb.views.report import Report
 from opik_verify_nb.views.section import fitted
 from opik_verify_nb.views.templating import render
 from opik_verify_nb.views.widget.canvas import Canvas
@@ -43,11 +43,11 @@ class Explorer(ipywidgets.VBox):
 
     selected = traitlets.Unicode(read_only=True)
 
-    def __init__(self, decision: Decision):
-        self._decision = decision
-        self._state = None if decision.comparison is None else State(decision)
+    def __init__(self, report: Report):
+        self._report, outcome = report, report.outcome
+        self._state = State(report, outcome) if isinstance(outcome, Decision) else None
         self._canvas = Canvas(self._act, **self._view())
-        header = ipywidgets.HTML(_header(decision), layout={"margin": "0"})
+        header = ipywidgets.HTML(_header(report), layout={"margin": "0"})
         super().__init__([header, self._canvas], layout={"width": "100%", "min_width": "0"})
         self._announce()
 
@@ -57,19 +57,20 @@ class Explorer(ipywidgets.VBox):
 
         Like `items`, it is whole under `redact`.
         """
-        if self._state is None:
+        whole = self._report.whole
+        if self._state is None or isinstance(whole, Blocked):
             return pd.DataFrame(columns=ITEMS)
-        return items_frame(self._decision.applied[0], self._decision.safety, self._state.items)
+        return with_plain_tags(whole.comparison.items.loc[self._state.items])
 
     @property
     def supposed(self) -> dict[str, Any]:
         """The Policy tab's changes: `v.what_if(**explorer.supposed)` is its verdict."""
-        return dict(self._state.policy.supposed) if self._state else {}
+        return dict(self._state.policy.overrides) if self._state else {}
 
     @property
     def policy(self) -> AnyPolicy | None:
         """The policy as the Policy tab has it."""
-        return (self._state.policy.outcome if self._state else self._decision).policy
+        return (self._state.policy.report if self._state else self._report).whole.policy
 
     def close(self) -> None:
         """Close its parts too, so that none stays in the kernel or in saved widget state."""
@@ -82,7 +83,7 @@ class Explorer(ipywidgets.VBox):
         super().close()
 
     def __repr__(self) -> str:
-        word = status_look(self._decision.status, self._decision.hypothetical).word
+        word = self._report.look.word
         return f"Explorer of a {word} verdict. Run this cell to explore its items."
 
     def _act(self, action: str, key: str, value: Any) -> None:
@@ -101,10 +102,11 @@ class Explorer(ipywidgets.VBox):
     def _view(self) -> dict[str, Any]:
         if self._state:
             return self._state.view()
-        found = lists.mismatches(self._decision, _MISMATCHES)
+        blocked = self._report.outcome
+        assert isinstance(blocked, Blocked)
+        found = lists.mismatches(blocked, _MISMATCHES)
         sections = [fitted(section, _MISMATCHES, _WIDTH) for section in found]
-        code = self._decision.error.code if self._decision.error else ""
-        attempt = "" if has_case_policy(self._decision) else _WHAT_IFS.get(code, "")
+        attempt = "" if has_case_policy(blocked) else _WHAT_IFS.get(blocked.error.code, "")
         return {"html": render("widget/blocked.html", sections=sections, attempt=attempt)}
 
 
@@ -112,7 +114,7 @@ class Explorer(ipywidgets.VBox):
 _shown: dict[str, tuple[str, list[Explorer]]] = {}
 
 
-def show_explorer(decision: Decision) -> None:
+def show_explorer(report: Report) -> None:
     """Display an explorer, and close those that an earlier run of the same cell displayed.
 
     Nothing else refers to them, so they would stay in memory and in saved widget state.
@@ -120,7 +122,7 @@ def show_explorer(decision: Decision) -> None:
     from IPython import get_ipython
     from IPython.display import display
 
-    explorer = Explorer(decision)
+    explorer = Explorer(report)
     request = getattr(get_ipython(), "parent_header", None) or {}
     if cell := request.get("metadata", {}).get("cellId"):
         run, explorers = _shown.get(cell, ("", []))
@@ -130,18 +132,19 @@ def show_explorer(decision: Decision) -> None:
     display(explorer)
 
 
-def _header(decision: Decision) -> str:
-    infos = [] if decision.pair is None else [e.info for e in decision.pair.experiments]
-    names = side_names(decision.pair) if decision.pair is not None else []
+def _header(report: Report) -> str:
+    outcome = report.outcome
+    infos = [] if outcome.pair is None else [e.info for e in outcome.pair.experiments]
+    names = side_names(outcome.pair) if outcome.pair is not None else []
     suite = next((info.suite_name for info in infos if info.suite_name), "")
     return render(
         "widget/header.html",
-        look=status_look(decision.status, decision.hypothetical),
-        reason=one_line(decision.reason, 4 * _WIDTH),
-        next_step=one_line(decision.next_step, 4 * _WIDTH),
-        supposition=[one_line(text, 4 * _WIDTH) for text in supposition(decision)],
+        look=report.look,
+        reason=one_line(outcome.reason, 4 * _WIDTH),
+        next_step=one_line(outcome.next_step, 4 * _WIDTH),
+        hypothesis=[one_line(text, 4 * _WIDTH) for text in report.hypothesis],
         sides=[(shortened(name, 60), info.url) for name, info in zip(names, infos, strict=True)],
-        about=[one_line(suite, 60) or count(len(decision.pair or ()), "item")]
-        + ["redacted"] * decision.redact,
-        compare_url=decision.compare_url,
+        about=[one_line(suite, 60) or count(len(outcome.pair or ()), "item")]
+        + ["redacted"] * report.redacted,
+        compare_url=report.compare_url,
     )

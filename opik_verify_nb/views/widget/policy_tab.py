@@ -9,11 +9,12 @@ from typing import Any
 
 from opik_verify_nb.analysis import what_if
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.gate.policy_file import read_document
+from opik_verify_nb.gate.decision import Blocked, Decision, Outcome
 from opik_verify_nb.gate.policy import Policy
-from opik_verify_nb.views.theme import STATES, status_look
+from opik_verify_nb.gate.policy_file import read_document
 from opik_verify_nb.views.plain import one_line
+from opik_verify_nb.views.report import Report
+from opik_verify_nb.views.theme import STATES, status_look
 from opik_verify_nb.views.widget.controls import Controls
 
 _MOST_LINES = 200
@@ -29,15 +30,15 @@ class _Offer:
 
 
 class PolicyTab:
-    """What the user supposes about a release verdict.
+    """The values that the user tries on a release verdict.
 
     Attributes:
-        supposed: The controls that were moved, as arguments of `what_if`.
-        outcome: The decision under them; the explorer's own until one is moved.
+        overrides: The controls that were moved, as arguments of `what_if`.
+        report: The report under them; the explorer's own until one is moved.
     """
 
-    def __init__(self, decision: Decision):
-        self._decision = decision
+    def __init__(self, report: Report, decision: Decision):
+        self._original, self._decision = report, decision
         self.reset()
 
     @cached_property
@@ -45,21 +46,22 @@ class PolicyTab:
         return Controls(self._decision)
 
     def reset(self) -> None:
-        self.supposed: dict[str, Any] = {}
-        self.outcome = self._decision
+        self.overrides: dict[str, Any] = {}
+        self.report = self._original
         self.cancel()
 
     def cancel(self) -> None:
         self._offer: _Offer | None = None
         self._notice = ""
 
-    def suppose(self, control: str, value: Any) -> None:
+    def set(self, control: str, value: Any) -> None:
         real = self._controls.real
-        key, value = self._controls.read(real | self.supposed, control, value)
-        supposed = {k: v for k, v in (self.supposed | {key: value}).items() if v != real[k]}
+        key, value = self._controls.read(real | self.overrides, control, value)
+        overrides = {k: v for k, v in (self.overrides | {key: value}).items() if v != real[k]}
         self.reset()
-        if supposed:
-            self.supposed, self.outcome = supposed, what_if.what_if(self._decision, **supposed)
+        if overrides:
+            outcome = what_if.what_if(self._original.whole, **overrides)
+            self.overrides, self.report = overrides, Report(outcome, redact=self._original.redacted)
 
     def offer(self) -> None:
         """Show what saving would write, and where."""
@@ -87,28 +89,28 @@ class PolicyTab:
             self._notice = f"{error.message} {error.next_step}"
 
     def context(self) -> dict[str, Any]:
-        outcome = self.outcome
+        outcome = self.report.outcome
         changes = [
             (row.name, STATES[row.real], row.real_finding, STATES[row.hypothetical], row[-1])
             for row in what_if.changes(outcome).itertuples()
             if row.real in STATES
         ]
         return {
-            "groups": self._controls.groups(self._controls.real | self.supposed),
-            "real": _verdict(outcome.real or outcome),
-            "hypothetical": _verdict(outcome) if outcome.hypothetical else None,
-            "blocked": outcome.error and outcome.next_step,
+            "groups": self._controls.groups(self._controls.real | self.overrides),
+            "real": _verdict(outcome.context.real or outcome),
+            "hypothetical": _verdict(outcome) if outcome.context.hypothetical else None,
+            "blocked": isinstance(outcome, Blocked) and outcome.next_step,
             "changes": changes,
             "diff": what_if.policy_diff(outcome).splitlines()[3:][:_MOST_LINES],
-            "moved": bool(self.supposed),
-            "threshold": outcome.supposed.get("pass_threshold"),
+            "moved": bool(self.overrides),
+            "threshold": outcome.context.changes.get("pass_threshold"),
             "offer": self._offer and self._offered(self._offer),
             "notice": self._notice,
         }
 
     @property
     def _policy(self) -> Policy:
-        policy = self.outcome.applied[1]
+        policy = self.report.outcome.policy
         assert isinstance(policy, Policy)
         return policy
 
@@ -124,9 +126,9 @@ class PolicyTab:
         }
 
 
-def _verdict(decision: Decision) -> dict[str, Any]:
-    look = status_look(decision.status, decision.hypothetical)
-    return {"look": look, "reason": one_line(decision.reason, 400)}
+def _verdict(outcome: Outcome) -> dict[str, Any]:
+    look = status_look(outcome.status, outcome.context.hypothetical)
+    return {"look": look, "reason": one_line(outcome.reason, 400)}
 
 
 def _rehearse(policy: Policy) -> _Offer:

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
-import numpy as np
+import pandas as pd
 from markupsafe import Markup
 
 from opik_verify_nb.analysis.group_keys import gated_fields, offered_fields
-from opik_verify_nb.evidence.arrays import Ints, Mask
 from opik_verify_nb.gate.decision import Decision
+from opik_verify_nb.views.excerpt import criterion_line
 from opik_verify_nb.views.item_detail import item_detail
 from opik_verify_nb.views.names import guarded, has_case_policy
 from opik_verify_nb.views.plain import one_line
-from opik_verify_nb.views.report import criterion_line
+from opik_verify_nb.views.report import Report
 from opik_verify_nb.views.templating import render
 from opik_verify_nb.views.widget import tabs
 from opik_verify_nb.views.widget.policy_tab import PolicyTab
@@ -41,12 +41,13 @@ class Filter:
     """The items that the last click chose; `None` is all of them.
 
     Attributes:
+        mask: The items, as a mask of the decision's `items`.
         source: What was clicked, as its action and key, so that it can be shown as pressed.
         note: A sentence on them.
     """
 
     label: str = "All items"
-    items: Ints | None = None
+    mask: pd.Series | None = None
     source: tuple[Any, ...] = ("kind", "All")
     note: str = ""
 
@@ -54,10 +55,11 @@ class Filter:
 class State:
     """The explorer of a decision that is not blocked. Each `on_` method is one action."""
 
-    def __init__(self, decision: Decision):
-        self.decision = decision
-        self.table = ItemTable(decision)
-        self.policy = PolicyTab(decision)
+    def __init__(self, report: Report, decision: Decision):
+        self.report, self.decision = report, decision
+        self.offered = offered_fields(decision)
+        self.table = ItemTable(decision, self.offered)
+        self.policy = PolicyTab(report, decision)
         self.tabs = dict(TABS)
         if has_case_policy(decision):
             del self.tabs["policy"]
@@ -66,14 +68,16 @@ class State:
         self.tab, self.filter = "overview", Filter()
         self.search, self.sort, self.descending = "", "change", False
         self.first_row, self.opened = 0, -1
-        self.fields = (*offered_fields(decision)[:1], "", "")[:2]
+        self.fields = (*self.offered[:1], "", "")[:2]
         if len(gated := gated_fields(decision)) == 2:
             self.fields = tuple(gated)
         self.pages = {"groups": 0, "scores": 0}
         self.loaded: dict[str, Any] = {}
         self._built: dict[str, tuple[Any, tabs.Tab]] = {}
-        self._detail = lru_cache(1)(partial(item_detail, decision, room=_DETAIL_ROOM))
-        self._rows = lru_cache(1)(lambda items: self.table.rows(np.array(items, np.int64)))
+        self._detail = lru_cache(1)(
+            partial(item_detail, decision, room=_DETAIL_ROOM, redacted=report.redacted)
+        )
+        self._rows = lru_cache(1)(self.table.rows)
         for name in decision.deciding[:1]:
             self.on_tab(_TAB_OF.get(name, "overview"))
             self.on_criterion(name)
@@ -83,18 +87,22 @@ class State:
                 self.on_sort(name)
 
     @property
-    def items(self) -> Ints:
-        """The items that the table lists, on all of its pages."""
-        return self.table.arrange(self.filter.items, self.search, self.sort, self.descending)
+    def items(self) -> pd.Index:
+        """The rows of `items` that the table lists, on all of its pages."""
+        return self.table.arrange(self.filter.mask, self.search, self.sort, self.descending)
 
     def on_tab(self, name: str, _: Any = None) -> None:
         if name in self.tabs:
             self.tab = name
 
     def on_criterion(self, name: str, hypothetical: Any = None) -> None:
-        decision = self.policy.outcome if hypothetical else self.decision
-        found = decision.criteria[name]
-        items = np.concatenate([found.items, *(rows["item"] for rows in found.review)])
+        decision = self.policy.report.outcome if hypothetical else self.decision
+        if not isinstance(decision, Decision):
+            return
+        found, ids = decision.criteria[name], self.decision.pair.ids
+        mask = ids.isin(found.items)
+        for rows in found.review:
+            mask |= ids.isin(rows["item_id"])
         label = "Hypothetical: " * bool(hypothetical) + found.finding
         line = criterion_line(decision, name)
         note = line.note
@@ -104,26 +112,25 @@ class State:
         if hypothetical:
             note += " The rows below are not scored again."
         source = ("hypothetical" if hypothetical else "criterion", name)
-        self._choose(Filter(label, items[items >= 0], source, note))
+        self._choose(Filter(label, mask, source, note))
 
     def on_kind(self, name: str, _: Any = None) -> None:
-        items = np.flatnonzero(self._kinds[name])
-        self._choose(Filter() if name == "All" else Filter(name, items, ("kind", name)))
+        chosen = Filter(name, self._kinds[name], ("kind", name))
+        self._choose(Filter() if name == "All" else chosen)
 
     def on_pick(self, plot: str, row: int) -> None:
         # A click may arrive just after its plot was replaced.
         chart = self._tab().plots.get(plot, (None,))[0]
         if chart and row < len(chart.table):
-            items = chart.members(row)
-            self._choose(Filter(chart.table["label"].iloc[row], items, ("pick", plot, row)))
-            if len(items) == 1 and self.filter.items is not None:
-                self.opened = int(items[0])
+            mask = chart.members(row)
+            self._choose(Filter(chart.table["label"].iloc[row], mask, ("pick", plot, row)))
+            if mask.sum() == 1 and self.filter.mask is not None:
+                self.opened = int(mask.idxmax())
 
     def on_slice(self, position: str, _: Any = None) -> None:
-        from opik_verify_nb.analysis.slices import slice_items
-
-        label = self.loaded["slices"]["rows"][int(position)]["slice"]
-        self._choose(Filter(label, slice_items(self.decision, label), ("slice", int(position))))
+        found = self.loaded["slices"]
+        label = found["rows"][int(position)]["slice"]
+        self._choose(Filter(label, found["masks"][label], ("slice", int(position))))
 
     def on_search(self, _: str, text: str) -> None:
         self.search, self.first_row = text.strip(), 0
@@ -144,7 +151,7 @@ class State:
         self.opened = -1 if int(item) == self.opened else int(item)
 
     def on_field(self, which: str, position: str) -> None:
-        name = offered_fields(self.decision)[int(position)] if position else ""
+        name = self.offered[int(position)] if position else ""
         self.fields = (name, self.fields[1]) if which == "0" else (self.fields[0], name)
         self.on_page("groups", "0")
 
@@ -153,25 +160,25 @@ class State:
         if part not in self.loaded:
             self.loaded[part] = work(self.decision)
 
-    def on_suppose(self, control: str, value: Any) -> None:
-        self.policy.suppose(control, value)
-        self._unsuppose()
+    def on_set(self, control: str, value: Any) -> None:
+        self.policy.set(control, value)
+        self._drop_hypothetical_filter()
 
     def on_policy(self, step: str, _: Any = None) -> None:
         policy = self.policy
         steps = {"offer": policy.offer, "save": policy.save, "cancel": policy.cancel}
         steps.get(step, policy.reset)()
         if step not in steps:
-            self._unsuppose()
+            self._drop_hypothetical_filter()
 
     def view(self) -> dict[str, Any]:
         """The canvas's traits."""
         tab, items, size = self._tab(), self.items, self._page_size
         page = min(self.first_row, max(len(items) - 1, 0)) // size
         shown = items[page * size : (page + 1) * size]
-        detail = self._detail(self.opened) if self.opened in shown else ""
+        detail = self._detail(self.decision.pair.ids[self.opened]) if self.opened in shown else ""
         plots = {name: spec for name, (_, spec) in tab.plots.items()}
-        runs = sum(len(side.runs) for side in self.decision.applied[0].sides)
+        runs = len(self.decision.comparison.runs)
         html = render(
             f"widget/{self.tab}.html",
             state=self,
@@ -193,14 +200,12 @@ class State:
         return _PAGE if self.tab == "items" else _SHORT_PAGE
 
     @cached_property
-    def _kinds(self) -> dict[str, Mask]:
-        comparison = self.decision.applied[0]
-        kinds = {"All": np.ones(len(comparison.pair), bool)}
+    def _kinds(self) -> dict[str, pd.Series]:
+        comparison = self.decision.comparison
+        items = comparison.items
+        kinds = {"All": pd.Series(True, items.index)}
         kinds |= {"Regressed": comparison.regressed, "Fixed": comparison.fixed}
-        kinds |= {
-            "Flaky": comparison.flaky,
-            guarded(self.decision).capitalize(): self.decision.safety,
-        }
+        kinds |= {"Flaky": items["flaky"], guarded(self.decision).capitalize(): items["safety"]}
         kinds |= {"Missing": comparison.missing, "Unscored": comparison.unscored}
         return {name: mask for name, mask in kinds.items() if mask.any() or name == "All"}
 
@@ -214,7 +219,7 @@ class State:
         if self.filter.source[0] == "pick":
             self.filter = Filter()
 
-    def _unsuppose(self) -> None:
+    def _drop_hypothetical_filter(self) -> None:
         if self.filter.source[0] == "hypothetical":
             self.filter = Filter()
 
@@ -224,7 +229,7 @@ class State:
             return tabs.Tab(self.policy.context() if self.tab == "policy" else {})
         fields = tuple(dict.fromkeys(name for name in self.fields if name))
         builders: dict[str, tuple[Callable[..., tabs.Tab], tuple[Any, ...]]] = {
-            "overview": (tabs.overview, ()),
+            "overview": (tabs.overview, (self.report.configs,)),
             "slices": (tabs.slices, (fields, self.pages["groups"])),
             "flakiness": (tabs.flakiness, ()),
             "budgets": (tabs.budgets, ()),

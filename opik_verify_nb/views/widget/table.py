@@ -1,6 +1,6 @@
 """The item table: searched, sorted and paged in the kernel, one page at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,22 +10,17 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from opik_verify_nb.analysis import distributions
-from opik_verify_nb.analysis.checks import gating_checks
-from opik_verify_nb.analysis.group_keys import offered_fields
-from opik_verify_nb.evidence.arrays import Floats, Ints, Mask, arrow
-from opik_verify_nb.evidence.schema import SIDES
-from opik_verify_nb.evidence.results import FAIL
-from opik_verify_nb.evidence.schema import TEXT
+from opik_verify_nb.evidence.arrays import arrow, as_text_column
+from opik_verify_nb.evidence.keyed import count_by_item
+from opik_verify_nb.evidence.schema import SIDES, TEXT
 from opik_verify_nb.gate import findings
-from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.criteria.budgets import Budget
+from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.wording import increase
 from opik_verify_nb.views.charts.style import shortened
-from opik_verify_nb.views.item_detail import side_look
-from opik_verify_nb.views.theme import CHANGES
-from opik_verify_nb.views.names import guarded
+from opik_verify_nb.views.item_detail import item_marks, side_look
 from opik_verify_nb.views.plain import one_line
-from opik_verify_nb.views.redaction import shown
+from opik_verify_nb.views.theme import CHANGES
 
 _CELL, _ID = 160, 72
 _URGENCY = ("regressed", "missing", "fixed", "still_failing", "unscored", "still_passing")
@@ -37,141 +32,123 @@ class Column:
 
     title: str
     kind: str
-    values: Callable[[], Any]
+    values: Callable[[], pd.Series]
 
 
 class ItemTable:
-    """The items of a decision that is not blocked. Under `redact` it never reads hidden text."""
+    """The items of a decision. A row is known by its label in the index of `items`."""
 
-    def __init__(self, decision: Decision):
+    def __init__(self, decision: Decision, fields: Sequence[str]):
         self._decision = decision
-        self._comparison = decision.applied[0]
-        self._pair = self._comparison.pair
-        self._orders: dict[tuple[str, bool], Ints] = {}
-        self._found: tuple[str, Mask] = ("", np.ones(len(self._pair), bool))
+        self._comparison = decision.comparison
+        self._items = decision.comparison.items
+        self._fields = [name for name in fields if name in decision.pair.fields]
+        self._orders: dict[tuple[str, bool], pd.Index] = {}
+        self._everything = pd.Series(True, self._items.index)
+        self._found = "", self._everything
 
     @cached_property
     def columns(self) -> dict[str, Column]:
-        pair, comparison = self._pair, self._comparison
+        items = self._items
         columns = {
-            "item": Column("Item", "item", lambda: self._labels),
+            "item": Column("Item", "item", lambda: items["item_id"].astype(TEXT)),
             "change": Column("Change", "change", self._urgency),
         }
-        for name, side in zip(SIDES, comparison.sides, strict=True):
-            share = side.passed / comparison.total
-            columns[name] = Column(name.capitalize(), "side", share.copy)
-        has_input = not self._decision.redact and pair.known("input").notna().any()
-        columns["about"] = Column(
-            "Input" if has_input else "Why it fails",
-            "about",
-            lambda: pair.known("input") if has_input else self._failed(np.arange(len(pair))),
-        )
+        for side in SIDES:
+            share = items[f"{side}_runs_passed"] / items[f"{side}_runs_total"]
+            columns[side] = Column(side.capitalize(), "side", share.copy)
+        if items["input"].notna().any():
+            columns["about"] = Column("Input", "about", lambda: items["input"])
+        else:
+            columns["about"] = Column("Why it fails", "about", lambda: self._failed(items.index))
         for name in self._fields[:1]:
-            columns[f"data.{name}"] = Column(one_line(name, 40), "field", pair.field(name).copy)
-        for budget, (before, after) in self._means.items():
-            columns[budget.name] = Column(budget.name.capitalize(), "number", (after - before).copy)
+            values = self._decision.pair.field(name)
+            columns[f"data.{name}"] = Column(one_line(name, 40), "field", values.copy)
+        for budget, means in self._means.items():
+            rise = means["after"] - means["before"]
+            columns[budget.name.value] = Column(budget.name.capitalize(), "number", rise.copy)
         return columns
 
-    def arrange(self, items: Ints | None, search: str, sort: str, descending: bool) -> Ints:
-        """Those of `items`, or of all items, that hold the text `search`, in order."""
+    def arrange(self, mask: pd.Series | None, search: str, sort: str, descending: bool) -> pd.Index:
+        """The rows in `mask`, or all rows, that hold the text `search`, in order."""
         if search != self._found[0]:
-            self._found = search, self._search(search)
-        wanted = self._found[1]
-        if items is not None:
-            wanted = wanted & (np.bincount(items, minlength=len(wanted)) > 0)
+            self._found = search, self._search(search) if search else self._everything
+        wanted = self._found[1] if mask is None else self._found[1] & mask
         if (sort, descending) not in self._orders:
-            values = pd.Series(self.columns[sort].values()).reset_index(drop=True)
+            values = self.columns[sort].values()
             ordered = values.sort_values(ascending=not descending, kind="stable")
-            self._orders[sort, descending] = ordered.index.to_numpy()
+            self._orders[sort, descending] = ordered.index
         order = self._orders[sort, descending]
-        return order[wanted[order]]
+        return order[wanted.loc[order].to_numpy()]
 
-    def rows(self, items: Ints) -> list[dict[str, Any]]:
+    def rows(self, labels: Sequence[int]) -> list[dict[str, Any]]:
         """One page's rows. Each has a value for every column, by the column's key."""
-        comparison, decision = self._comparison, self._decision
-        failed = self._failed(items)
-        texts = {
-            key: [_cell(value) for value in column.values().iloc[items]]
-            for key, column in self.columns.items()
-            if column.kind == "field" or column.title == "Input"
-        }
+        page = self._items.loc[list(labels)]
+        failed = self._failed(page.index)
+        fields = {k: c.values() for k, c in self.columns.items() if c.kind == "field"}
         rows = []
-        for n, (item, label) in enumerate(zip(items, self._pair.labels(items), strict=True)):
-            marks = {guarded(decision): decision.safety[item], "flaky": comparison.flaky[item]}
-            row: dict[str, Any] = {key: cells[n] for key, cells in texts.items()}
-            row |= {"position": int(item), "item": shortened(label, _ID)}
-            row["change"] = CHANGES[comparison.change[item]], [m for m in marks if marks[m]]
-            row["about"] = row.get("about", ""), _cell(failed.iloc[n])
-            for name, side in zip(SIDES, comparison.sides, strict=True):
-                look, total = side_look(comparison, side, item), comparison.total[item]
+        for label, item in page.to_dict("index").items():
+            row: dict[str, Any] = {key: _cell(values[label]) for key, values in fields.items()}
+            row |= {"label": label, "item": shortened(item["item_id"], _ID)}
+            row["change"] = CHANGES[item["change"]], item_marks(self._decision, item)
+            row["about"] = _cell(item["input"]), _cell(failed[label])
+            for side in SIDES:
+                look, passed = side_look(item, side), item[f"{side}_runs_passed"]
+                total = item[f"{side}_runs_total"]
                 # Without any result, "0/3" would read as three failures.
-                tallied = total > 1 and side.scored[item]
-                row[name] = look, f"{side.passed[item]}/{total}" if tallied else look.word
-            for budget, (before, after) in self._means.items():
-                row[budget.name] = _measure(budget, before[item], after[item])
+                tallied = total > 1 and passed + item[f"{side}_runs_failed"]
+                row[side] = look, f"{passed}/{total}" if tallied else look.word
+            for budget, means in self._means.items():
+                row[budget.name] = _measure(budget, means["before"][label], means["after"][label])
             rows.append(row)
         return rows
 
     @cached_property
-    def _fields(self) -> list[str]:
-        return [name for name in offered_fields(self._decision) if name in self._pair.fields]
+    def _means(self) -> dict[Budget, pd.DataFrame]:
+        budgets = distributions.measured(self._comparison)
+        return {budget: distributions.item_means(self._comparison, budget) for budget in budgets}
 
-    @cached_property
-    def _labels(self) -> pd.Series:
-        if not self._decision.redact:
-            return self._pair.ids
-        return pd.Series(self._pair.labels(np.arange(len(self._pair))), dtype=TEXT)
-
-    @cached_property
-    def _means(self) -> dict[Budget, tuple[Floats, Floats]]:
-        decision = self._decision
-        return {b: distributions.item_means(decision, b) for b in distributions.measured(decision)}
-
-    def _urgency(self) -> Ints:
+    def _urgency(self) -> pd.Series:
         """Regressions first: on safety items, then those that count."""
-        comparison, decision = self._comparison, self._decision
-        kind = comparison.change.reorder_categories(_URGENCY).codes.astype(np.int64)
-        return 4 * kind - 2 * (decision.safety & (kind < 2)) - decision.counted
+        kind = self._items["change"].cat.reorder_categories(_URGENCY).cat.codes.astype(int)
+        return 4 * kind - 2 * (self._items["safety"] & (kind < 2)) - self._decision.counted
 
-    def _failed(self, items: Ints) -> pd.Series:
-        """Why each item fails in the candidate: a check, and its reason if that may be shown."""
-        comparison = self._comparison
-        wanted = np.bincount(items, minlength=len(self._pair)) > 0
-        found = findings.failures(comparison, wanted & (comparison.candidate.items == FAIL))
+    def _failed(self, labels: pd.Index) -> pd.Series:
+        """Why each of some items fails in the candidate: a check, and its reason."""
+        items = self._items
+        failing = ~items["candidate_passed"].fillna(True).astype(bool) & items.index.isin(labels)
+        found = findings.failures(self._comparison, failing).set_index("item_id")
         # The name of a suite's only check, often just "passed", says nothing.
         check = found["assertion"].where(self._many_checks | (found["assertion"] == findings.CRASH))
-        reason = shown(self._decision, found)["reason"]
+        reason = found["reason"].replace("", None)
         why = (check + ": " + reason).fillna(check).fillna(reason).fillna(found["score"])
-        return why.reindex(items)
+        return why.reindex(as_text_column(items["item_id"][labels])).set_axis(labels)
 
     @cached_property
     def _many_checks(self) -> bool:
-        return gating_checks(self._comparison) > 1
+        checks = self._comparison.checks
+        return checks.loc[checks["gates"], "check"].nunique() > 1
 
-    def _search(self, text: str) -> Mask:
-        found = np.full(len(self._pair), not text)
-        for values, owners in self._searched() if text else ():
-            hits = pc.match_substring(arrow(values), text, ignore_case=True).fill_null(False)
-            rows = np.flatnonzero(hits.to_numpy())
-            found[rows if owners is None else owners[rows]] = True
+    def _search(self, text: str) -> pd.Series:
+        def holds(values: pd.Series) -> pd.Series:
+            hits = pc.match_substring(arrow(values.astype(TEXT)), text, ignore_case=True)
+            return pd.Series(hits.fill_null(False).to_numpy(), values.index)
+
+        comparison, pair = self._comparison, self._decision.pair
+        found = ~self._everything
+        for _, values in (
+            *self._items[["item_id", "input", "expected"]].items(),
+            *pair.data.items(),
+        ):
+            found |= holds(values)
+        for rows, column in (
+            (pair.tags, "tag"),
+            (comparison.runs, "output"),
+            (comparison.runs, "error"),
+            (comparison.checks, "reason"),
+        ):
+            found |= count_by_item(rows.loc[holds(rows[column]), ["item_id"]]) > 0
         return found
-
-    def _searched(self) -> Iterator[tuple[pd.Series, Ints | None]]:
-        """Each text that may be shown, with the item of each row where rows are not items."""
-        pair, redact = self._pair, self._decision.redact
-        yield self._labels, None
-        yield pair.tags["tag"], pair.tags["item"].to_numpy()
-        for name in self._fields if redact else pair.data:
-            yield pair.field(name), None
-        if redact:
-            # A hit would give away what the hidden text holds.
-            return
-        yield pair.known("input"), None
-        yield pair.known("expected"), None
-        for side in self._comparison.sides:
-            yield side.experiment.runs["output"], side.run_item
-            yield side.experiment.runs["error"], side.run_item
-            yield side.experiment.checks["reason"], side.result_item
 
 
 def _cell(value: Any) -> str:

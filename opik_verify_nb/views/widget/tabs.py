@@ -6,20 +6,19 @@ from typing import Any
 
 from opik_verify_nb.analysis import charts, distributions
 from opik_verify_nb.analysis.charts import Chart
-from opik_verify_nb.analysis.configs import config_differences
 from opik_verify_nb.analysis.group_keys import gated_fields, offered_fields
-from opik_verify_nb.analysis.margins import NONE_FOUND, margins
+from opik_verify_nb.analysis.margins import margins
 from opik_verify_nb.analysis.noise import evidence
-from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.criteria.budgets import BUDGETS
 from opik_verify_nb.gate.criteria.pass_rate import pass_rule
+from opik_verify_nb.gate.decision import Decision, with_figures
 from opik_verify_nb.gate.wording import count, p_value, percent
 from opik_verify_nb.views.charts import figures
-from opik_verify_nb.views.charts.style import points
 from opik_verify_nb.views.charts.parts import Spec
+from opik_verify_nb.views.charts.style import points
+from opik_verify_nb.views.excerpt import criterion_line
 from opik_verify_nb.views.names import has_case_policy
 from opik_verify_nb.views.plain import apart, clip, one_line
-from opik_verify_nb.views.report import criterion_line
 from opik_verify_nb.views.section import Section, fitted
 from opik_verify_nb.views.word_diff import word_diff
 
@@ -39,11 +38,11 @@ class Tab:
         self.plots[name] = chart, draw(chart)
 
 
-def overview(decision: Decision) -> Tab:
+def overview(decision: Decision, configs: list[tuple[str, str, str]]) -> Tab:
     criteria = [criterion_line(decision, name) for name in decision.criteria]
-    tab = Tab({"criteria": criteria, "figures": [], "ledger": [], **_configs(decision)})
+    tab = Tab({"criteria": criteria, "figures": [], "ledger": [], **_configs(configs)})
     tab.values["margins"] = {
-        row.name: one_line("none allowed" if row.margin == NONE_FOUND else row.margin, _WIDTH)
+        row.name: one_line(row.margin.removeprefix("none found, "), _WIDTH)
         for row in margins(decision).itertuples()
         if row.margin != decision.criteria[row.name].finding
     }
@@ -51,10 +50,12 @@ def overview(decision: Decision) -> Tab:
     if has_case_policy(decision):
         from opik_verify_nb.views.ledger import ledger
 
-        tab.values["ledger"] = [fitted(section, _ROWS, _WIDTH) for section in ledger(decision)]
-    if decision.aggregable:
+        tab.values["ledger"] = [
+            fitted(section, _ROWS, _WIDTH) for section in ledger(decision, _ROWS)
+        ]
+    if with_figures(decision):
         changes = charts.rate_changes(decision, gated_fields(decision), _OVERVIEW_GROUPS)
-        tab.plot("flips", charts.flips(decision), figures.flips)
+        tab.plot("flips", charts.flips(decision.comparison), figures.flips)
         tab.plot("pass_rate", changes, figures.rate_changes)
         tab.values["figures"] = _headline_figures(decision)
     return tab
@@ -77,22 +78,23 @@ def slices(decision: Decision, fields: tuple[str, ...], page: int) -> Tab:
 
 
 def found_slices(decision: Decision) -> dict[str, Any]:
-    from opik_verify_nb.analysis.slices import shown_slices
+    from opik_verify_nb.analysis.slices import search
 
-    found = shown_slices(decision)
+    found = search(decision)
     rows = [
         row | {"words": one_line(row["slice"], _WIDTH), "p": p_value(row["p_adjusted"])}
-        for row in found.to_dict("records")
+        for row in found.table.to_dict("records")
     ]
-    return {"note": one_line(found.attrs["note"], 4 * _WIDTH), "rows": rows}
+    note = one_line(found.table.attrs["note"], 4 * _WIDTH)
+    return {"note": note, "rows": rows, "masks": found.masks}
 
 
 def flakiness(decision: Decision) -> Tab:
-    comparison, known = decision.applied[0], evidence(decision)
+    comparison, known = decision.comparison, evidence(decision)
     tab = Tab({"known": comparison.flakiness_known, "case": has_case_policy(decision)})
-    if grid := charts.run_grid(decision):
+    if grid := charts.run_grid(comparison):
         tab.plot("flakiness", grid, figures.run_grid)
-    flaky = count(int(comparison.flaky.sum()), "item")
+    flaky = count(int(comparison.items["flaky"].sum()), "item")
     tab.values["figures"] = [("Flaky", flaky, "both pass and fail under the same code")]
     if grid and known["k"]:
         k, test = known["k"], f"{p_value(known['run_test_p'])}, item for item"
@@ -114,10 +116,12 @@ def budgets(decision: Decision) -> Tab:
 
 def scores(decision: Decision, first: int) -> Tab:
     """Two of the scores, from position `first`."""
-    names = distributions.score_names(decision)
+    names = distributions.score_names(decision.comparison)
     tab = Tab({"scores": len(names)})
     for position, name in enumerate(names[first : first + 2], first):
-        tab.plot(f"score{position}", distributions.scores(decision, name), figures.scores)
+        tab.plot(
+            f"score{position}", distributions.scores(decision.comparison, name), figures.scores
+        )
     return tab
 
 
@@ -126,12 +130,13 @@ def _both(known: dict[str, Any], name: str) -> str:
 
 
 def _headline_figures(decision: Decision) -> list[tuple[str, str, str]]:
-    comparison, known = decision.applied[0], evidence(decision)
+    comparison, known = decision.comparison, evidence(decision)
     before, after = comparison.rates
     if before is None or after is None:
         return []
     low, high = map(points, known["difference_interval"])
-    rule = pass_rule(comparison) if comparison.total.max() > 1 else "one run of each"
+    repeated = comparison.items["baseline_runs_total"].max() > 1
+    rule = pass_rule(comparison) if repeated else "one run of each"
     fixed, regressed = int(comparison.fixed.sum()), int(comparison.regressed.sum())
     test = f"sign test {p_value(known['sign_test_p'])}"
     if hesitant := fixed + regressed - known["fixes"] - known["regressions"]:
@@ -144,9 +149,9 @@ def _headline_figures(decision: Decision) -> list[tuple[str, str, str]]:
     ]
 
 
-def _configs(decision: Decision) -> dict[str, Any]:
-    frame, rows = config_differences(decision), []
-    for key, before, after in frame.head(_ROWS).fillna("(not set)").itertuples(index=False):
+def _configs(configs: list[tuple[str, str, str]]) -> dict[str, Any]:
+    rows = []
+    for key, before, after in configs[:_ROWS]:
         fits = max(len(before), len(after)) <= _PROMPT
         texts = [
             clip(text, _PROMPT) for text in ((before, after) if fits else apart(before, after))
@@ -154,4 +159,4 @@ def _configs(decision: Decision) -> dict[str, Any]:
         prose = all(" " in text for text in texts)
         marked = (prose and word_diff(*texts)) or [[(text, False)] for text in texts]
         rows.append((one_line(key, _WIDTH), *marked))
-    return {"configs": rows, "more_configs": len(frame) - len(rows)}
+    return {"configs": rows, "more_configs": len(configs) - len(rows)}

@@ -1,0 +1,76 @@
+"""A report cut to the size of one format, and free of control characters."""
+
+from dataclasses import dataclass
+
+from opik_verify_nb.gate.decision import Decision
+from opik_verify_nb.views.plain import one_line
+from opik_verify_nb.views.section import Cell, Section
+from opik_verify_nb.views.theme import STATES, STATUSES, Look
+
+
+@dataclass(frozen=True, kw_only=True)
+class Line:
+    """One criterion in words.
+
+    Attributes:
+        implies: The look of the status that it implies, if it is unmet.
+    """
+
+    name: str
+    state: str
+    look: Look
+    finding: str
+    limit: str
+    note: str
+    implies: Look | None
+
+    @property
+    def rule(self) -> str:
+        """The limit, labelled so that it cannot be read as a finding."""
+        return f"rule: {self.limit}" if self.limit and self.state != "reported" else self.limit
+
+    @property
+    def measured(self) -> str:
+        return f"{self.finding} [{self.rule}]" if self.rule else self.finding
+
+
+@dataclass(frozen=True, kw_only=True)
+class Excerpt:
+    """A verdict as plain text in parts. A format only lays them out and escapes them.
+
+    Attributes:
+        look: The status as a heading. A hypothetical verdict's word says so.
+        facts: The experiments and the suite, by label.
+        what_if: What a hypothetical verdict changed, as one section; else none.
+        sections: All that follows the criteria, ending with the policy.
+        digest: The evidence's; `None` if the experiments could not be read.
+        colophon: What made the report, and from what.
+    """
+
+    look: Look
+    reason: str
+    next_step: str
+    facts: tuple[tuple[str, Cell], ...]
+    what_if: tuple[Section, ...]
+    criteria: tuple[Line, ...]
+    sections: tuple[Section, ...]
+    compare_url: str | None
+    digest: str | None
+    colophon: str
+
+    @property
+    def headline(self) -> str:
+        return f"{self.look.word}: {self.reason}"
+
+
+def criterion_line(decision: Decision, name: str, width: int = 240) -> Line:
+    criterion = decision.criteria[name]
+    return Line(
+        name=one_line(name, width),
+        state=criterion.state,
+        look=STATES[criterion.state],
+        finding=one_line(criterion.finding, width),
+        limit=one_line(criterion.limit, width),
+        note=one_line(criterion.note, 4 * width),
+        implies=STATUSES.get(decision.implied.get(name, "")),
+    )
