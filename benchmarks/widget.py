@@ -23,10 +23,9 @@ v = ov.verify(*sides, {{"subgroup_key": "category"}}, pass_threshold=RUNS)
 FIGURE_WIDGETS = """
 import ipywidgets
 from plotly.graph_objects import FigureWidget
-from opik_verify_nb.views.widget import tabs
 ipywidgets.VBox([FigureWidget(figure) for figure in {figures}])
 """
-OVERVIEW = "[spec for _, spec in tabs.overview(v._decision).plots.values()]"
+OVERVIEW = "v.widget().children[1].plots.values()"
 # The overview has two plots. The other five are a click away, on their tabs.
 PAINTS = {
     "explorer": ("v.widget()", 2),

@@ -16,7 +16,7 @@ class ConfigDifference(NamedTuple):
 
 
 def config_differences(pair: Pair) -> list[ConfigDifference]:
-    """The settings whose values differ. One that looks like a secret, or whose key does, is masked."""
+    """The settings whose values differ. Secrets are masked, by their key or their look."""
     # `record` writes the verdict there. It is no setting of the experiment.
     before, after = (
         dict(_leaves({k: v for k, v in e.info.config.items() if k != "verdict"}, ()))

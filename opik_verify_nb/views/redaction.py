@@ -1,7 +1,8 @@
-"""The one place that takes content out of a verdict. Views get the copy, and know no better."""
+"""The one place that takes content out of a verdict. Views get the copy, and read no flag."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -27,7 +28,7 @@ from opik_verify_nb.evidence.schema import (
 )
 from opik_verify_nb.evidence.secrets import SECRET
 from opik_verify_nb.gate.criterion import Criterion
-from opik_verify_nb.gate.decision import Blocked, Context, Outcome
+from opik_verify_nb.gate.decision import Blocked, Context, Decision, Outcome
 
 REDACTED = "(redacted)"
 CONTENT = ("input", "expected", "task_input", "output", "reason")
@@ -47,8 +48,9 @@ def redacted(outcome: Outcome) -> Outcome:
         pair = None if outcome.pair is None else _Redactor(outcome.pair, keys).pair
         return replace(outcome, error=error, pair=pair, context=context)
     redactor = _Redactor(outcome.pair, keys)
-    return replace(
-        outcome,
+    return _RedactedDecision(
+        policy=outcome.policy,
+        chosen_regressions=redactor.listing(outcome.regressions),
         comparison=redactor.comparison(outcome.comparison),
         results={name: redactor.criterion(found) for name, found in outcome.results.items()},
         context=context,
@@ -63,6 +65,17 @@ def redacted_configs(differences: Sequence[ConfigDifference]) -> list[ConfigDiff
         private = REDACTED in (before, after) or " " in "".join(path)
         shown.append(ConfigDifference(path[:1] if private else path, before, after))
     return shown
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _RedactedDecision(Decision):
+    """Reasons choose which failed run stands for a regression, and the copy has none."""
+
+    chosen_regressions: pd.DataFrame
+
+    @cached_property
+    def regressions(self) -> pd.DataFrame:
+        return self.chosen_regressions
 
 
 class _Redactor:
@@ -89,7 +102,7 @@ class _Redactor:
             runs=self._frame(whole.runs, ["side", *KEYS, *RUN_COLUMNS]),
             checks=self._frame(whole.checks),
             fields=tuple(data),
-            differences=self._differences(whole.differences),
+            differences=self.listing(whole.differences),
             reruns=(tuple(before), tuple(after)),
         )
 
@@ -116,6 +129,12 @@ class _Redactor:
             review=tuple(map(self._frame, whole.review)),
         )
 
+    def listing(self, whole: pd.DataFrame) -> pd.DataFrame:
+        """A list of items whose ids are text, such as the regressions or the mismatches."""
+        frame = self._frame(whole.astype({"item_id": "category"}))
+        values = dict.fromkeys(frame.columns.intersection(SIDES), _missing(frame))
+        return frame.assign(**values).astype({"item_id": TEXT})
+
     def _experiment(self, whole: Experiment) -> Experiment:
         return Experiment(
             info=replace(whole.info, config={}),
@@ -123,10 +142,6 @@ class _Redactor:
             runs=self._frame(whole.runs, [*KEYS, *RUN_COLUMNS]),
             checks=self._frame(whole.checks),
         )
-
-    def _differences(self, whole: pd.DataFrame) -> pd.DataFrame:
-        ids = self._item_ids(whole["item_id"].astype("category")).astype(TEXT)
-        return whole.assign(item_id=ids, **dict.fromkeys(SIDES, _missing(whole)))
 
     def _frame(self, whole: pd.DataFrame, kept: Collection[str] | None = None) -> pd.DataFrame:
         frame = whole if kept is None else whole[[name for name in whole if name in kept]]

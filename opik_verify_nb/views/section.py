@@ -28,7 +28,7 @@ class Section:
     Attributes:
         columns: The table's headings. A column with no text in any row is dropped.
         left_out: How many more rows there are.
-        items: The `item_id` of each row, where rows are items, so that the page can show its detail.
+        items: The `item_id` of each row, where rows are items, for the page to show its detail.
         code: Lines to show as they are, such as a diff.
         folded: Whether a format that can fold it starts with the title alone.
     """

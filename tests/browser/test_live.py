@@ -21,8 +21,7 @@ verdict(side("before", {}, 60), side("after", {3: "F"}, 30)).widget()
 """,
     "again": """
 import ipywidgets
-from opik_verify_nb.views.widget.explorer import show_explorer
-show_explorer(ov.demo("blocked")._decision)
+display(ov.demo("blocked"))
 print(len(ipywidgets.Widget.get_manager_state()["state"]), "widgets")
 """,
     "hostile": f"""

@@ -1,12 +1,15 @@
 """Each static format of a verdict, and a reader's view of the markup in it."""
 
+from base64 import b64decode
 from html.parser import HTMLParser
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest import mock
 
 from markdown_it import MarkdownIt
 
-from opik_verify_nb.views import page
-from opik_verify_nb.views.item_detail import item_detail
+from opik_verify_nb.views.formats import page
+from tests.widget.driver import Driver
 
 
 def displayed(verdict):
@@ -17,7 +20,7 @@ def displayed(verdict):
 
 
 def summary(verdict):
-    with mock.patch("opik_verify_nb.views.picture.picture", return_value=None):
+    with mock.patch("opik_verify_nb.views.charts.picture.picture", return_value=None):
         return displayed(verdict)[0]["text/markdown"]
 
 
@@ -26,13 +29,30 @@ def html(verdict):
     with (
         mock.patch.object(page, "picture", return_value=None),
         mock.patch.object(page, "_plotly_js", return_value=""),
+        TemporaryDirectory() as folder,
     ):
-        return page.to_html(verdict._decision)
+        return verdict.to_html(Path(folder, "page.html")).read_text(encoding="utf-8")
 
 
-def details(verdict):
-    """The detail of the first few items."""
-    return "".join(item_detail(verdict._decision, n) for n in range(4))
+def details(verdict, rows=range(4)):
+    """The detail that the explorer opens for some rows of `items`; none if blocked."""
+    shown, found = Driver(verdict), ""
+    for row in rows if verdict.status != "blocked" else ():
+        shown.use("tab", "items").use("kind", "All")
+        for page_number in range(len(verdict.items)):
+            if any(control["data-key"] == str(row) for control in shown.controls("open")):
+                break
+            shown.send("page", "items", page_number)
+        opened = shown.use("open", str(row)).canvas.html.partition('<div class="ov-item"')
+        found += opened[1] + opened[2].partition('<div class="ovx-')[0]
+    shown.widget.close()
+    return found
+
+
+def picture(verdict):
+    """The PNG of the summary, if it has one."""
+    outputs = [output for output in displayed(verdict) if "image/png" in output]
+    return b64decode(outputs[0]["image/png"]) if outputs else None
 
 
 FORMATS = {
@@ -61,6 +81,17 @@ class Reading(HTMLParser):
     def handle_data(self, data):
         if self.cdata_elem not in ("script", "style"):
             self.text += data
+
+
+def table_rows(verdict, title):
+    """The cells of the Markdown report's table under `title`, without its headings."""
+    section = verdict.to_markdown().split(title)[1]
+    table = MarkdownIt().enable("table").render(section).partition("<tbody>")[2]
+    rows = table.partition("</tbody>")[0].split("<tr>")[1:]
+    return [
+        [Reading(cell).text.strip().replace("\u2060", "") for cell in row.split("</td>")[:-1]]
+        for row in rows
+    ]
 
 
 def rendered(markdown):

@@ -1,14 +1,12 @@
 import pytest
 
-from opik_verify_nb.analysis.configs import config_differences
 from tests.builders import experiment, suite, verdict
+from tests.views.formats import table_rows
 
 
 def differences(before, after, redact=False):
     sides = (experiment(suite(), config=config) for config in (before, after))
-    frame = config_differences(verdict(*sides, redact=redact)._decision)
-    assert list(frame) == ["key", "baseline", "candidate"]
-    return frame.fillna("-").to_numpy().tolist()
+    return table_rows(verdict(*sides, redact=redact), "Config differences")
 
 
 def test_only_differing_values_are_listed():
@@ -17,7 +15,7 @@ def test_only_differing_values_are_listed():
     assert differences(before, after) == [
         ["max_tokens", "10", "20"],
         ["prompts.system", "Be kind", "Be brief"],
-        ["top_k", "3", "-"],
+        ["top_k", "3", "(not set)"],
     ]
 
 

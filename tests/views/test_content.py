@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 
 import opik_verify_nb as ov
-from opik_verify_nb.views.item_detail import item_detail
 from opik_verify_nb.views.formats.markdown import escape
 from opik_verify_nb.views.templating import safe_url
 from tests.builders import experiment, on, suite, verdict
@@ -52,7 +51,7 @@ def planted(text, url="https://t.test/1", expected=None):
     return verdict(side("old", True), side("new", False), subgroup_key="group")
 
 
-def supposed(text):
+def hypothetical(text):
     return planted(text).what_if(safety_tags=[text], without=f"{text} 5")
 
 
@@ -62,8 +61,9 @@ def mismatched(text):
 
 def readings(result):
     comment = result.to_markdown().replace("<span>$</span>", "$")
-    item = item_detail(result._decision, 0) + item_detail(result._decision, 1)
-    return rendered(summary(result)), rendered(comment), Reading(html(result)), Reading(item)
+    item = details(result, [0, 1])
+    found = [rendered(summary(result)), rendered(comment), Reading(html(result))]
+    return found if result.status == "blocked" else [*found, Reading(item)]
 
 
 @cache
@@ -73,7 +73,7 @@ def tame(make):
 
 @pytest.mark.parametrize(
     ("make", "text"),
-    [*product([planted], HOSTILE), *product([supposed, mismatched], HOSTILE[1::2])],
+    [*product([planted], HOSTILE), *product([hypothetical, mismatched], HOSTILE[1::2])],
 )
 def test_hostile_text_stays_text(make, text):
     result = make(text)

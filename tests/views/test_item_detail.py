@@ -3,14 +3,13 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opik_verify_nb.views.item_detail import item_detail
 from opik_verify_nb.views.word_diff import word_diff
 from tests.builders import suite, verdict
-from tests.views.formats import Reading
+from tests.views.formats import Reading, details
 
 
 def detail(before, after):
-    return item_detail(verdict(before, after)._decision, 0)
+    return details(verdict(before, after), [0])
 
 
 def marked(tag, html):

@@ -4,10 +4,9 @@ import pandas as pd
 import pytest
 
 import opik_verify_nb as ov
-from opik_verify_nb.views.item_detail import item_detail
 from tests.builders import experiment, suite, verdict
 from tests.case import receipts
-from tests.views.formats import Reading
+from tests.views.formats import Reading, details
 
 TABLE = pd.DataFrame({"item_id": range(12), "passed": True})
 
@@ -59,7 +58,7 @@ def test_the_ledger_lists_a_new_critical_failure_once():
 def test_a_case_is_critical_and_more_runs_are_not_offered_for_it():
     found = critical_failure()
     item = list(found.items["item_id"]).index("vital")
-    words = Reading(item_detail(found._decision, item)).text.split()
+    words = Reading(details(found, [item])).text.split()
     assert "critical" in words
     assert "safety" not in words
     assert found.explain().sections[-1].sentences == (found.next_step,)

@@ -7,16 +7,12 @@ import pytest
 import opik_verify_nb as ov
 from opik_verify_nb.cli import DEMOS
 from opik_verify_nb.evidence.digest import digest
-from opik_verify_nb.views.report import report
+from opik_verify_nb.evidence.pair import pair_up
 from tests.builders import on, suite, verdict
 from tests.case import receipts
-from tests.views.formats import FORMATS, Reading, displayed, rendered, summary
+from tests.views.formats import FORMATS, Reading, displayed, rendered, summary, table_rows
 
 every_format = pytest.mark.parametrize("write", FORMATS.values(), ids=FORMATS)
-
-
-def sections(result):
-    return {section.title: section for section in report(result._decision).sections}
 
 
 @every_format
@@ -29,7 +25,7 @@ def test_a_report_lets_a_reviewer_check_the_verdict(write):
     assert all(name in text for name in result.criteria["name"])
     assert result.next_step in text
     assert ov.__version__ in text
-    assert digest(result._decision.pair)[:16] in text
+    assert digest(pair_up(result.baseline, result.candidate))[:16] in text
 
 
 @every_format
@@ -91,17 +87,17 @@ def test_row_order_does_not_change_the_report():
 def test_safety_regressions_come_first():
     tags = on({9: "safety"})
     result = verdict(suite(tags=tags), suite({1: "F", 9: "F"}, tags=tags))
-    rows = sections(result)["Regressions (2)"].rows
-    assert [row[:2] for row in rows] == [("i09", "safety"), ("i01", "")]
+    rows = table_rows(result, "Regressions (2)")
+    assert [row[:2] for row in rows] == [["i09", "safety"], ["i01", ""]]
 
 
 def test_flaky_regressions_that_were_left_out_are_listed_with_their_counts():
     result = verdict(suite({2: "PFP", 5: "PFP"}, rest="PPP"), suite({2: "FFF"}, rest="PPP"))
-    assert sections(result)["Flaky regressions, not counted (1)"].rows == (("i02", "2/3 → 0/3"),)
+    assert table_rows(result, "Flaky regressions, not counted (1)") == [["i02", "2/3 → 0/3"]]
 
 
 def test_missing_items_are_named():
-    rows = sections(verdict(suite(), suite({7: "?"})))["Missing results (1)"].rows
+    rows = table_rows(verdict(suite(), suite({7: "?"})), "Missing results (1)")
     assert rows[0][0] == "i07"
     assert "correct" in rows[0][1]
 
@@ -109,16 +105,16 @@ def test_missing_items_are_named():
 def test_a_hold_on_latency_names_the_items_that_slowed():
     slower = on({2: 300, 5: 900, 6: 50}, 100)
     result = verdict(suite(duration_ms=100), suite(duration_ms=slower))
-    assert sections(result)["Largest rises in latency"].rows == (
-        ("i05", "100 ms", "900 ms"),
-        ("i02", "100 ms", "300 ms"),
-    )
+    assert table_rows(result, "Largest rises in latency") == [
+        ["i05", "100 ms", "900 ms"],
+        ["i02", "100 ms", "300 ms"],
+    ]
 
 
 def test_a_long_mismatch_is_shown_where_it_differs():
     opening = "The same words. " * 100
     result = verdict(suite(input=opening + "Yes"), suite(input=opening + "No"))
-    row = sections(result)["Mismatches (12)"].rows[0]
+    row = table_rows(result, "Mismatches (12)")[0]
     assert (row[2][-3:], row[3][-2:]) == ("Yes", "No")
 
 

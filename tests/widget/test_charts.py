@@ -10,14 +10,26 @@ from matplotlib.image import imread
 
 import opik_verify_nb as ov
 from opik_verify_nb.analysis import charts, distributions
+from opik_verify_nb.evidence.pair import pair_up
 from opik_verify_nb.gate.criteria.budgets import COST, LATENCY
-from opik_verify_nb.views.charts.picture import picture
+from opik_verify_nb.gate.decide import decide
+from opik_verify_nb.gate.decision import Context
 from tests.builders import on, suite, verdict
 from tests.case import receipts
+from tests.views.formats import picture
+
+
+def decided(found):
+    return decide(pair_up(found.baseline, found.candidate), found.policy, Context())
+
+
+def behind(chart, row):
+    mask = chart.members(row)
+    return list(mask.index[mask])
 
 
 def members(chart):
-    return {label: list(chart.members(row)) for row, label in enumerate(chart.table["label"])}
+    return {label: behind(chart, row) for row, label in enumerate(chart.table["label"])}
 
 
 def test_flips_keep_flaky_items_apart():
@@ -25,7 +37,7 @@ def test_flips_keep_flaky_items_apart():
         suite({0: "FF", 3: "FF"}, rest="PP", pass_threshold=2),
         suite({1: "FF", 2: "PF", 3: "FF", 4: "P?"}, rest="PP", pass_threshold=2),
     )
-    chart = charts.flips(found._decision)
+    chart = charts.flips(decided(found).comparison)
     assert {label: items for label, items in members(chart).items() if items} == {
         "Fixed, not flaky": [0],
         "Regressed, not flaky": [1],
@@ -40,7 +52,7 @@ def test_flips_keep_flaky_items_apart():
 def test_of_many_groups_those_that_fell_are_drawn_and_the_rest_are_counted():
     fields = {"size": 600, "data": lambda n: {"shop": f"s{n // 2}"}}
     found = verdict(suite(**fields), suite({598: "F", 599: "F", 400: "F"}, **fields))
-    chart = charts.rate_changes(found._decision, ["shop"], most=5)
+    chart = charts.rate_changes(decided(found), ["shop"], most=5)
     assert list(chart.table["label"][:3]) == ["All items", "s299", "s200"]
     assert list(chart.table["change"][:3]) == pytest.approx([-3 / 600, -1, -0.5])
     assert (len(chart.table), chart.facts["left_out"]) == (6, 295)
@@ -49,7 +61,7 @@ def test_of_many_groups_those_that_fell_are_drawn_and_the_rest_are_counted():
 
 def test_a_missing_run_is_not_drawn_as_a_failed_one():
     found = verdict(suite(rest="PPP"), suite({0: "P??", 1: "PFF"}, rest="PPP"))
-    chart = charts.run_grid(found._decision)
+    chart = charts.run_grid(decided(found).comparison)
     assert members(chart) == {
         "Runs passed: 3/3 → 1/3": [1],
         "Runs passed: 3/3 → 3/3": list(range(2, 12)),
@@ -59,7 +71,7 @@ def test_a_missing_run_is_not_drawn_as_a_failed_one():
 
 def test_items_with_unlike_run_counts_are_drawn_by_share():
     before, after = suite({0: "PPPPP"}, rest="PP"), suite({0: "PPPPF", 1: "PF", 2: "FF"}, rest="PP")
-    found = members(charts.run_grid(verdict(before, after)._decision))
+    found = members(charts.run_grid(decided(verdict(before, after)).comparison))
     assert found.pop("Runs passed: all → all") == list(range(3, 12))
     assert found == {
         "Runs passed: all → none": [2],
@@ -72,27 +84,28 @@ def test_items_with_unlike_run_counts_are_drawn_by_share():
 def test_every_run_with_a_duration_is_in_one_bin(slowest):
     durations = {0: 0, 1: None, 2: slowest}
     found = verdict(suite(duration_ms=200), suite(duration_ms=on(durations, 300)))
-    chart = distributions.distribution(found._decision, LATENCY)
+    chart = distributions.distribution(decided(found), LATENCY)
     assert chart.facts["log"] == (slowest > 900)
     assert chart.facts["limit"] == 250
     assert chart.facts["candidate"] == 300
     candidate = chart.table[(chart.table["side"] == "candidate") & (chart.table["runs"] > 0)]
-    assert sorted(np.concatenate([chart.members(row) for row in candidate.index])) == [
+    assert sorted(np.concatenate([behind(chart, row) for row in candidate.index])) == [
         0,
         *range(2, 12),
     ]
-    assert list(chart.members(candidate.index[-1])) == [2]
+    assert behind(chart, candidate.index[-1]) == [2]
     assert candidate["share"].sum() == pytest.approx(1)
 
 
 def test_no_limit_is_drawn_for_a_gate_that_is_off():
     found = verdict(suite(cost=1), suite(cost=2), cost_per_item_max_increase=None)
-    assert distributions.distribution(found._decision, COST).facts["limit"] is None
+    assert distributions.distribution(decided(found), COST).facts["limit"] is None
 
 
 def test_movers_go_both_ways():
     found = verdict(suite(cost=5), suite(cost=on({3: 9, 4: 1, 5: 6}, 5)))
-    table = distributions.movers(found._decision, COST).table
+    comparison = decided(found).comparison
+    table = distributions.movers(comparison, distributions.item_means(comparison, COST)).table
     assert table.to_numpy().tolist() == [["i03", 5, 9], ["i05", 5, 6], ["i04", 5, 1]]
 
 
@@ -104,8 +117,8 @@ def test_a_rise_past_a_ceiling_is_a_change_for_the_worse():
         suite(scores=lambda n: {"toxicity": after.get(n, 0.1)}),
         evaluators=[mark],
     )
-    chart = distributions.scores(found._decision, "toxicity")
-    worse = [list(chart.members(row)) for row in chart.table.index[chart.table["move"] < 0]]
+    chart = distributions.scores(decided(found).comparison, "toxicity")
+    worse = [behind(chart, row) for row in chart.table.index[chart.table["move"] < 0]]
     assert worse == [[0], [2]]
     assert chart.table["items"].sum() == 12
 
@@ -127,7 +140,7 @@ def test_nothing_is_drawn_of_a_blocked_verdict_or_of_withheld_totals():
     document = receipts.receipt({"a": 1, "b": 1}, {"a": 1, "b": 1})
     del document["candidate"]["cases"][-1]
     for found in (ov.demo("blocked"), receipts.verdict(document)):
-        assert (found.figures(), picture(found._decision)) == ({}, None)
+        assert (found.figures(), picture(found)) == ({}, None)
 
 
 def test_figures_do_not_grow_with_the_suite():
@@ -168,12 +181,12 @@ def test_names_cannot_become_links_styles_or_maths():
 )
 def test_thin_or_odd_data_is_drawn_without_a_warning(before, after):
     found = verdict(before, after, subgroup_key="k" if "data" in before[0] else None)
-    assert imread(io.BytesIO(picture(found._decision))).std() > 0.05
+    assert imread(io.BytesIO(picture(found))).std() > 0.05
     assert all(figure.to_json() for figure in found.figures().values())
 
 
 def test_the_picture_ignores_the_users_matplotlib_settings():
-    decision = verdict(suite(), suite({0: "F"}))._decision
-    plain = picture(decision)
+    found = verdict(suite(), suite({0: "F"}))
+    plain = picture(found)
     with matplotlib.rc_context({"figure.facecolor": "black", "font.size": 30}):
-        assert picture(decision) == plain
+        assert picture(found) == plain

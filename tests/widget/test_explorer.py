@@ -10,7 +10,6 @@ import pytest
 
 import opik_verify_nb as ov
 from opik_verify_nb.views.widget import state, tabs
-from opik_verify_nb.views.widget.explorer import show_explorer
 from tests.builders import experiment, item_id, on, suite, verdict
 from tests.case import receipts
 from tests.views.formats import Reading
@@ -259,7 +258,7 @@ def test_running_a_cell_again_closes_only_what_it_showed_before(hold):
             mock.patch("IPython.get_ipython", return_value=SimpleNamespace(parent_header=request)),
             mock.patch("IPython.display.display") as display,
         ):
-            show_explorer(hold._decision)
+            hold._ipython_display_()
         return display.call_args.args[0]
 
     shown = [run("a", "1"), run("a", "1"), run("b", "2")]

@@ -63,7 +63,7 @@ def test_there_is_a_control_for_every_key_and_the_pass_threshold():
         ([("evaluators:0:direction", "lower"), ("evaluators:0:direction", "")], {}),
     ],
 )
-def test_a_control_supposes_what_it_says(moves, supposed, folder):
+def test_a_control_sets_what_it_says(moves, supposed, folder):
     found, shown = policy_tab()
     for control, value in moves:
         shown.use("set", control, value)
@@ -126,3 +126,10 @@ def test_a_file_that_changed_after_the_preview_is_left_alone(folder):
     (folder / FILE).write_text(OWN)
     assert "Nothing was written" in words(shown.use("policy", "save"))
     assert (folder / FILE).read_text() == OWN
+
+
+def test_a_slider_reaches_the_value_at_which_its_criterion_passes():
+    found = ov.verify(experiment(suite(cost=1), "old"), experiment(suite(cost=4.5), "new"), {})
+    shown, key = Driver(found).use("tab", "policy"), "cost_per_item_max_increase"
+    slider = next(c for c in shown.controls("set") if c["data-key"] == key)
+    assert float(slider["max"]) >= 3.5

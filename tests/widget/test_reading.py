@@ -54,11 +54,14 @@ def test_runs_without_a_result_do_not_read_as_failures():
     assert "0 of 3 runs passed, 3 runs missing" in words(shown.use("open", "0").canvas.html)
 
 
-def test_a_hypothetical_header_says_what_is_supposed_and_what_is_real():
+def test_a_hypothetical_header_says_what_was_changed_and_what_is_real():
     found = verdict(suite({1: "F"}), suite({0: "F"})).what_if(max_regressions=1)
     header = words(Driver(found).header.value)
     assert "HYPOTHETICAL SHIP" in header
-    assert "Supposing max_regressions: 1. The real verdict is HOLD: 1 regression" in header
+    assert (
+        "Changed for this what-if: max_regressions: 1. The real verdict is HOLD: 1 regression"
+        in header
+    )
 
 
 def test_a_search_that_the_filter_defeats_offers_all_items():

@@ -73,7 +73,4 @@ def to_dict(report: Report) -> dict[str, Any]:
 
 def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
     frame = frame.rename(columns={"item_id": "dataset_item_id"})
-    if "reason" in frame:
-        # A crash with no text gives no reason.
-        frame["reason"] = frame["reason"].replace("", None)
     return pa.Table.from_pandas(frame, preserve_index=False).to_pylist()

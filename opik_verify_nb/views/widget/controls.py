@@ -9,16 +9,19 @@ from opik_verify_nb.analysis import distributions
 from opik_verify_nb.analysis.group_keys import is_check, offered_fields
 from opik_verify_nb.analysis.margins import margins
 from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.gate import keys
 from opik_verify_nb.gate.criteria.budgets import BUDGETS
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.key_kinds import Choice, Names, Slider
-from opik_verify_nb.gate.keys import KEYS, OUTCOMES, Keys
+from opik_verify_nb.gate.keys import KEYS, Keys
 from opik_verify_nb.gate.wording import count, increase
 from opik_verify_nb.views.plain import one_line
 
 Control = dict[str, Any]
 
 _MOST_CHOICES = 16
+# Any other heading follows these.
+_HEADINGS = (keys.OUTCOMES, keys.BUDGETS, keys.EVIDENCE)
 # An argument of `what_if` that belongs to the suite, and so is no key of the policy.
 _THRESHOLD = "pass_threshold"
 
@@ -44,9 +47,9 @@ class Controls:
 
     def groups(self, values: Mapping[str, Any]) -> dict[str, list[Control]]:
         """The controls under their headings, set to `values`."""
-        groups: dict[str, list[Control]] = {OUTCOMES: []}
+        groups: dict[str, list[Control]] = {heading: [] for heading in _HEADINGS}
         for key in self._declared:
-            heading = KEYS[key].heading if key in KEYS else OUTCOMES
+            heading = KEYS[key].heading if key in KEYS else keys.OUTCOMES
             state = {"key": key, "value": values[key], "changed": values[key] != self.real[key]}
             groups.setdefault(heading, []).extend(state | c for c in self._controls(key, values))
         return {heading: controls for heading, controls in groups.items() if controls}
