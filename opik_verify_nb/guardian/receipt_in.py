@@ -21,6 +21,7 @@ from opik_verify_nb.guardian.document import parse_json
 from opik_verify_nb.guardian.error_codes import MAX_BYTES, MAX_EVALUATIONS, MAX_ROWS, refusal
 from opik_verify_nb.guardian.values import (
     ObjectList,
+    is_id,
     is_list,
     read_id,
     read_number,
@@ -32,6 +33,7 @@ ReceiptSource = str | os.PathLike[str] | bytes | IO[Any]
 
 _NAME = "The receipt"
 _STATES = ("ok", "error", "unknown")
+_NUMBERS = (float, int)
 _CRASHED = "The receipt records the task's state as an error."
 
 
@@ -140,7 +142,13 @@ def _checks(cases: ObjectList, lists: list[Any], evaluators: Sequence[Evaluator]
     within = cases, owner, "evaluations"
     entries = ObjectList(list(chain.from_iterable(lists)), "", "invalid-evaluation", within)
     slots = {original(evaluator.name): slot for slot, evaluator in enumerate(evaluators)}
-    slot = np.array([slots.get(name, -1) for name in entries.ids("name")], np.int64)
+    written = entries.column("name")
+    slot = np.fromiter((slots.get(n, -1) if type(n) is str else -1 for n in written), np.int64)
+    # The policy's own names are known to be ids.
+    sound = slot >= 0
+    sound[~sound] = [is_id(written[at]) for at in np.flatnonzero(~sound).tolist()]
+    entries.require(sound, "invalid-identity", "name")
+    slot = slot[: len(entries)]
 
     # A row's values are checked in the policy's order of evaluators, not in the file's.
     selected = np.flatnonzero(slot >= 0)
@@ -150,8 +158,7 @@ def _checks(cases: ObjectList, lists: list[Any], evaluators: Sequence[Evaluator]
     if len(repeats := selected[1:][key[1:] == key[:-1]]):
         entries.stop(int(repeats.min()), "duplicate-selected-evaluation")
     selected = selected[owner[selected] < len(cases)]
-    values = entries.column("value")
-    scores, fault = _scores([values[at] for at in selected.tolist()])
+    scores, fault = _scores([entries.rows[at].get("value") for at in selected.tolist()])
 
     row, slot = owner[selected], slot[selected]
     if (outside := _first_outside(scores, slot[: len(scores)], evaluators)) is not None:
@@ -168,7 +175,7 @@ def _scores(values: list[Any]) -> tuple[pd.DataFrame, str | None]:
     # Numbers of an everyday size are valid, and exact as floats. Only the rest need a decimal.
     floats = np.array(
         [
-            v if type(v) in (float, int) and (1e-50 < abs(v) < 1e15 or not v) else np.nan
+            v if type(v) in _NUMBERS and (1e-50 < abs(v) < 1e15 or not v) else np.nan
             for v in values
         ],
         float,

@@ -21,7 +21,9 @@ def text_or_none(value: Any) -> str | None:
 
 
 def text_values(values: Iterable[Any]) -> pd.Series:
-    return text_column(pa.array(map(text_or_none, values), pa.large_string()))
+    """`text_or_none` of each value, as a column. ASCII, as nearly all of it is, needs no call."""
+    texts = [v if type(v) is str and v.isascii() else text_or_none(v) for v in values]
+    return text_column(pa.array(texts, pa.large_string()))
 
 
 def is_id(value: Any) -> bool:
@@ -29,7 +31,7 @@ def is_id(value: Any) -> bool:
 
 
 def is_list(value: Any, least: int, most: int) -> bool:
-    return isinstance(value, list | tuple) and least <= len(value) <= most
+    return isinstance(value, (list, tuple)) and least <= len(value) <= most
 
 
 def read_id(value: Any, where: str) -> str:
