@@ -90,7 +90,7 @@ def _decide_receipt(source: ReceiptSource) -> Outcome:
     try:
         content = read_content(source)
         receipt = parse_receipt(content)
-        policy = CasePolicy.of_receipt(receipt["policy"])
+        policy = CasePolicy.of_receipt(receipt.document["policy"])
         context = Context(input_sha256=hashlib.sha256(content).hexdigest())
         baseline, candidate = (
             read_run(receipt, side, policy.cases["case_id"], policy.evaluators) for side in SIDES

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import IO, Any
 
@@ -35,6 +36,37 @@ _NAME = "The receipt"
 _STATES = ("ok", "error", "unknown")
 _NUMBERS = (float, int)
 _CRASHED = "The receipt records the task's state as an error."
+_NOT_AN_OBJECT = object()
+
+
+@dataclass(frozen=True)
+class Evaluations:
+    """The `name` and `value` of every evaluation in a receipt, as two columns.
+
+    They are most of its objects. Letting each go during the parse saves memory and time.
+    """
+
+    names: list[Any] = field(default_factory=list)
+    values: list[Any] = field(default_factory=list)
+
+    def collect(self, entries: Any) -> Any:
+        """Add a row's list of evaluations, and give their range. Any other value stays as it is."""
+        if not isinstance(entries, list):
+            return entries
+        start = len(self.names)
+        for entry in entries:
+            is_object = isinstance(entry, dict)
+            self.names.append(entry.get("name") if is_object else _NOT_AN_OBJECT)
+            self.values.append(entry.get("value") if is_object else None)
+        return range(start, len(self.names))
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """A parsed receipt. In `document`, each list of `evaluations` is a range of `evaluations`."""
+
+    document: Mapping[str, Any]
+    evaluations: Evaluations
 
 
 def read_content(source: ReceiptSource) -> bytes:
@@ -58,26 +90,27 @@ def read_content(source: ReceiptSource) -> bytes:
     return content.encode("utf-8", "surrogatepass") if isinstance(content, str) else content
 
 
-def parse_receipt(content: bytes) -> dict[str, Any]:
+def parse_receipt(content: bytes) -> Receipt:
     """A receipt of a known schema, whose `policy` is an object."""
-    receipt = parse_json(content, _NAME)
+    evaluations = Evaluations()
+    receipt = parse_json(content, _NAME, ("evaluations", evaluations.collect))
     version = receipt.get("schema_version") if isinstance(receipt, dict) else None
     if type(version) is not int or version != 1:
         raise refusal("unsupported-receipt-schema", _NAME)
     if not isinstance(receipt.get("policy"), dict):
         raise refusal("missing-policy", "`policy`")
-    return receipt
+    return Receipt(receipt, evaluations)
 
 
 def read_run(
-    receipt: Mapping[str, Any], side: str, case_ids: pd.Series, evaluators: Sequence[Evaluator]
+    receipt: Receipt, side: str, case_ids: pd.Series, evaluators: Sequence[Evaluator]
 ) -> Experiment:
     """One side of a receipt. Only the results for `case_ids` and `evaluators` are read.
 
     Raises:
         VerifyError: The first fault, in the order of the file's rows.
     """
-    run = receipt.get(side)
+    run = receipt.document.get(side)
     if not isinstance(run, dict):
         raise refusal("missing-run-receipt", f"`{side}`")
     info = _info(run, side)
@@ -96,10 +129,10 @@ def read_run(
 
     states = column("task_state", "unknown")
     cases.require(map(_STATES.__contains__, states), "invalid-task-state", "task_state")
-    lists = column("evaluations", ())
-    sound = (is_list(entries, 0, MAX_EVALUATIONS) for entries in lists)
+    ranges = column("evaluations", range(0))
+    sound = (isinstance(each, range) and len(each) <= MAX_EVALUATIONS for each in ranges)
     cases.require(sound, "invalid-evaluations", "evaluations")
-    checks = _checks(cases, lists[: len(cases)], evaluators)
+    checks = _checks(cases, ranges[: len(cases)], receipt.evaluations, evaluators)
     cases.finish()
 
     state = np.array(states, object)
@@ -136,37 +169,39 @@ def _info(run: Mapping[str, Any], side: str) -> Info:
     )
 
 
-def _checks(cases: ObjectList, lists: list[Any], evaluators: Sequence[Evaluator]) -> pd.DataFrame:
+def _checks(
+    cases: ObjectList, ranges: list[range], written: Evaluations, evaluators: Sequence[Evaluator]
+) -> pd.DataFrame:
     """The scores of the policy's evaluators. A fault is noted in `cases`."""
-    owner = np.repeat(np.arange(len(lists)), np.fromiter(map(len, lists), np.int64, len(lists)))
-    within = cases, owner, "evaluations"
-    entries = ObjectList(list(chain.from_iterable(lists)), "", "invalid-evaluation", within)
+    places = list(chain.from_iterable(ranges))
+    row = np.repeat(np.arange(len(ranges)), np.fromiter(map(len, ranges), np.int64))
+    names = [written.names[place] for place in places]
     slots = {original(evaluator.name): slot for slot, evaluator in enumerate(evaluators)}
-    written = entries.column("name")
-    slot = np.fromiter((slots.get(n, -1) if type(n) is str else -1 for n in written), np.int64)
-    # The policy's own names are known to be ids.
-    sound = slot >= 0
-    sound[~sound] = [is_id(written[at]) for at in np.flatnonzero(~sound).tolist()]
-    entries.require(sound, "invalid-identity", "name")
-    slot = slot[: len(entries)]
+    slot = np.array([slots.get(n, -1) if isinstance(n, str) else -1 for n in names], np.int64)
+    key = row * len(evaluators) + slot
 
     # A row's values are checked in the policy's order of evaluators, not in the file's.
     selected = np.flatnonzero(slot >= 0)
-    key = owner[selected] * len(evaluators) + slot[selected]
-    order = np.argsort(key, kind="stable")
-    selected, key = selected[order], key[order]
-    if len(repeats := selected[1:][key[1:] == key[:-1]]):
-        entries.stop(int(repeats.min()), "duplicate-selected-evaluation")
-    selected = selected[owner[selected] < len(cases)]
-    scores, fault = _scores([entries.rows[at].get("value") for at in selected.tolist()])
+    selected = selected[np.argsort(key[selected], kind="stable")]
+    repeats = selected[1:][np.diff(key[selected]) == 0].tolist()
+    nameless = [at for at in np.flatnonzero(slot < 0).tolist() if not is_id(names[at])]
+    if (first := min(repeats + nameless, default=None)) is not None:
+        if slot[first] >= 0:
+            cases.stop(row[first], "duplicate-selected-evaluation", "evaluations")
+        elif names[first] is _NOT_AN_OBJECT:
+            cases.stop(row[first], "invalid-evaluation", "evaluations")
+        else:
+            cases.stop(row[first], "invalid-identity", "evaluations[].name")
+    selected = selected[row[selected] < len(cases)]
+    scores, fault = _scores([written.values[places[at]] for at in selected.tolist()])
 
-    row, slot = owner[selected], slot[selected]
+    row, slot = row[selected], slot[selected]
     if (outside := _first_outside(scores, slot[: len(scores)], evaluators)) is not None:
         cases.stop(row[outside], "score-outside-declared-range", "evaluations")
     elif fault:
         cases.stop(row[len(scores)], fault, "evaluations")
-    names = pd.Index([evaluator.name for evaluator in evaluators], dtype=TEXT)
-    check = pd.Categorical.from_codes(slot[: len(scores)], names)
+    known = pd.Index([evaluator.name for evaluator in evaluators], dtype=TEXT)
+    check = pd.Categorical.from_codes(slot[: len(scores)], known)
     return scores.assign(row=row[: len(scores)], check=check, is_score=True)
 
 
@@ -174,10 +209,7 @@ def _scores(values: list[Any]) -> tuple[pd.DataFrame, str | None]:
     """`value` and `exact` of each score before the first that is no number, and that one's code."""
     # Numbers of an everyday size are valid, and exact as floats. Only the rest need a decimal.
     floats = np.array(
-        [
-            v if type(v) in _NUMBERS and (1e-50 < abs(v) < 1e15 or not v) else np.nan
-            for v in values
-        ],
+        [v if type(v) in _NUMBERS and (1e-50 < abs(v) < 1e15 or not v) else np.nan for v in values],
         float,
     )
     exact: list[str | None] = [None] * len(values)

@@ -100,9 +100,7 @@ def _run(audit: Audit, side: str) -> dict[str, Any]:
     info, ran = audit.pair.experiments[SIDES.index(side)].info, cases_run(audit, side)
     scores = score_states(audit, ran[["item_id"]])
     worst = worst_scores(audit, side, scores)
-    scores["score"] = worst["score"].where(
-        scores[f"{side}_complete"], None
-    )
+    scores["score"] = worst["score"].where(scores[f"{side}_complete"], None)
     values = {
         original(name): rows.tolist()
         for name, rows in scores.groupby("evaluator", observed=False)["score"]

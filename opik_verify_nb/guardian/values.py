@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from opik_verify_nb.evidence.arrays import Ints, Mask, text_column
+from opik_verify_nb.evidence.arrays import Mask, text_column
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.text import storable
 from opik_verify_nb.guardian.error_codes import MAX_EXPONENT, MAX_ID, MAX_NUMBER, refusal
@@ -64,19 +64,10 @@ class ObjectList:
 
     Attributes:
         rows: The objects before the first fault found so far.
-        within: For objects that lie in a list of each row of other `ObjectList`: those, the row of
-            each object, and the list's key. Their faults are those rows' faults, so
-            give only the objects of rows that are sound so far.
     """
 
-    def __init__(
-        self,
-        rows: Sequence[Any],
-        where: str,
-        code: str,
-        within: "tuple[ObjectList, Ints, str] | None" = None,
-    ):
-        self.rows, self.where, self.within = rows, where, within
+    def __init__(self, rows: Sequence[Any], where: str, code: str):
+        self.rows, self.where = rows, where
         self._fault: VerifyError | None = None
         self.require(map(isinstance, rows, repeat(dict)), code)
 
@@ -107,14 +98,7 @@ class ObjectList:
     def stop(self, row: int, code: str, key: str = "") -> None:
         """Note a fault, unless one in this row or an earlier one is known."""
         if row < len(self):
-            self._blame(row, code, key)
-
-    def _blame(self, row: int, code: str, key: str) -> None:
-        self.rows = self.rows[:row]
-        if self.within:
-            outer, owner, name = self.within
-            outer._blame(int(owner[row]), code, f"{name}[].{key}" if key else name)
-        else:
+            self.rows = self.rows[:row]
             self._fault = refusal(code, f"`{self.where}[{row}]{key and '.'}{key}`")
 
     def finish(self) -> None:
