@@ -81,6 +81,29 @@ def test_a_receipt_keeps_exact_decimals(tmp_path):
     )
 
 
+def test_a_receipt_keeps_half_an_emoji_wherever_it_stands(tmp_path):
+    half = "a\ud83d"
+    document = receipt({half: 1}, {half: 1}, evaluators=[evaluator(half)])
+    for part in ("policy", "baseline", "candidate"):
+        document[part]["dataset_id"] = half
+    found = ov.verify_receipt(json.dumps(document).encode())
+    path = ov.write_receipt(found.baseline, found.candidate, found.policy, tmp_path / "r.json")
+    assert found.status == "pass"
+    assert json.loads(path.read_text())["candidate"] == document["candidate"]
+
+
+def test_a_case_that_neither_side_scored_still_needs_every_evaluator():
+    old, new = (loaded(run, [("a", 1), ("b", None)]) for run in ("old", "new"))
+    found = ov.verify(old, new, reviewed(old))
+    assert (found.status, codes(found)) == ("inconclusive", ["required-evaluation-missing"] * 2)
+
+
+def test_a_pass_threshold_does_not_excuse_a_cases_worst_run():
+    old = loaded("old", GOOD, pass_threshold=1)
+    new = loaded("new", [("a", 0.1), *GOOD[1:]], pass_threshold=1)
+    assert ov.verify(old, new, reviewed(old)).status == "fail"
+
+
 def test_no_receipt_is_written_that_could_not_be_verified(tmp_path):
     nameless = replace(OLD, runs=OLD.runs.copy(), info=replace(OLD.info, experiment_id=None))
     with pytest.raises(ov.VerifyError, match=r"candidate\.run_id"):

@@ -4,16 +4,25 @@ import json
 
 import pytest
 
-from opik_verify_nb.views.ledger import ledger
 from tests.case.receipts import PRESERVE, evaluator, receipt, sha, verdict
 
 
 def sections(found):
-    return {section.title.partition(" (")[0]: section for section in ledger(found._decision)}
+    """The table under each heading of the Markdown report, as a dict for each row."""
+    tables = {}
+    for part in found.to_markdown().split("\n#### ")[1:]:
+        title, *lines = part.replace("\\", "").splitlines()
+        rows = [line[2:-2].split(" | ") for line in lines if line.startswith("|")]
+        tables[title.partition(" (")[0]] = [dict(zip(rows[0], r, strict=True)) for r in rows[2:]]
+    return tables
 
 
-def cases(section):
-    return [row[0] for row in section.rows]
+def cases(rows):
+    return [row["Case"] for row in rows]
+
+
+def cells(row):
+    return tuple(row.values())
 
 
 def mixed():
@@ -28,11 +37,11 @@ def test_new_failures_stand_apart_from_old_ones_and_no_exception_waives_a_critic
     parts = sections(found)
     assert found.status == "fail"
     assert cases(parts["Critical blockers"]) == ["vital"]
-    assert parts["Critical blockers"].rows[0][6] == "ticket-7 (does not waive it)"
-    assert parts["New failures"].rows[0][:6] == ("new", "1", "right", "0.8 or more", "1.0", "0.5")
+    assert parts["Critical blockers"][0]["Exception"] == "ticket-7 (does not waive it)"
+    assert cells(parts["New failures"][0]) == ("new", "1", "right", "0.8 or more", "1.0", "0.5")
     assert cases(parts["Failures that the baseline already had"]) == ["vital", "old"]
     assert cases(parts["Exceptions used"]) == ["old", "fixed"]
-    assert parts["Comparable"].rows[0][3:] == ("2 of 5", "2 of 5", "1")
+    assert cells(parts["Comparable"][0])[3:] == ("2 of 5", "2 of 5", "1")
     assert "vital" in found.next_step
     assert list(found.regressions["item_id"]) == ["new"]
 
@@ -46,8 +55,8 @@ def test_an_inconclusive_verdict_withholds_totals_and_still_names_a_critical_fai
     assert found.next_step == "Run case fine in the candidate."
     assert cases(parts["Critical blockers"]) == ["vital"]
     assert "New failures" not in parts
-    assert parts["Not comparable"].rows[0][3:] == ("", "", "")
-    assert parts["Unresolved evidence"].rows[0][1:3] == ("fine", "5")
+    assert cells(parts["Not comparable"][0]) == ("right", "0.8 or more", "0 to 1")
+    assert cells(parts["Unresolved evidence"][0])[1:3] == ("fine", "5")
     assert "vital" in found.to_text()
 
 
@@ -60,8 +69,9 @@ def test_no_rate_leaves_an_inconclusive_verdict():
 def test_an_unreviewed_baseline_failure_outranks_the_candidates():
     found = verdict(receipt({"a": 0, "b": 1}, {"a": 1, "b": 0}, mode=PRESERVE))
     assert found.status == "inconclusive"
-    assert sections(found)["Failures that the baseline already had"].rows[0][6] == "none reviewed"
-    assert sections(found)["Comparable"].rows[0][3:] == ("", "", "")
+    parts = sections(found)
+    assert parts["Failures that the baseline already had"][0]["Exception"] == "none reviewed"
+    assert cells(parts["Comparable"][0]) == ("right", "0.8 or more", "0 to 1")
 
 
 def test_a_case_that_neither_side_has_is_still_named():
@@ -87,9 +97,8 @@ def test_an_id_that_is_a_prompt_is_hashed_by_default_and_can_still_be_found(afte
     for shared in (found.to_text(), found.to_markdown(), found.to_junit(), str(found.to_dict())):
         assert "parcel" not in shared
     label = "#" + sha(prompt)[:10]
-    assert any(
-        (label, "2") in (row[:2], row[1:3]) for s in sections(found).values() for row in s.rows
-    )
+    rows = [row for table in sections(found).values() for row in table if "Case" in row]
+    assert [(row["Case"], row["Manifest entry"]) for row in rows] == [(label, "2")]
     assert prompt in verdict(document, redact=False).to_text()
     assert list(found.findings["item_id"]) == [prompt]
 

@@ -98,6 +98,15 @@ def test_an_earlier_row_outranks_an_earlier_rule_and_is_named():
     assert verdict(document).reason.startswith("`candidate.cases[0].evaluations` has a score out")
 
 
+def test_evaluations_outside_a_row_are_ignored():
+    document = receipt({"a": 1}, {"a": 0})
+    stray = {"evaluations": [{"name": "right", "value": 1}, "no object"]}
+    row = document["candidate"]["cases"][0]
+    row["evaluations"][0] |= stray
+    row["notes"] = stray
+    assert verdict(stray | document).status == "fail"
+
+
 def test_a_fault_in_the_policy_outranks_one_in_a_run():
     document = receipt({"a": 1}, {"a": 1}) | {"baseline": None}
     document["policy"]["expected_cases"] += [{"case_id": "b", "content_sha256": "F" * 64}, 3]
