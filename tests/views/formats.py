@@ -35,9 +35,10 @@ def html(verdict):
 
 
 def details(verdict, rows=range(4)):
-    """The detail that the explorer opens for some rows of `items`; none if blocked."""
-    shown, found = Driver(verdict), ""
-    for row in rows if verdict.status != "blocked" else ():
+    """The detail that the explorer opens for some rows of `items`; if blocked, all it shows."""
+    shown, blocked = Driver(verdict), verdict.status == "blocked"
+    found = shown.canvas.html if blocked else ""
+    for row in () if blocked else rows:
         shown.use("tab", "items").use("kind", "All")
         for page_number in range(len(verdict.items)):
             if any(control["data-key"] == str(row) for control in shown.controls("open")):

@@ -62,8 +62,7 @@ def mismatched(text):
 def readings(result):
     comment = result.to_markdown().replace("<span>$</span>", "$")
     item = details(result, [0, 1])
-    found = [rendered(summary(result)), rendered(comment), Reading(html(result))]
-    return found if result.status == "blocked" else [*found, Reading(item)]
+    return rendered(summary(result)), rendered(comment), Reading(html(result)), Reading(item)
 
 
 @cache
