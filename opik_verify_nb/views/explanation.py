@@ -15,7 +15,7 @@ from opik_verify_nb.analysis.slices import find_slices
 from opik_verify_nb.analysis.statistics import ALPHA
 from opik_verify_nb.gate.decision import Blocked, Decision, Outcome
 from opik_verify_nb.views import sentences
-from opik_verify_nb.views.looks import Look, status_look
+from opik_verify_nb.views.theme import Look, status_look
 from opik_verify_nb.views.notebook import markdown_block
 from opik_verify_nb.views.plain import one_line
 from opik_verify_nb.views.section import Section

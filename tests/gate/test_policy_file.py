@@ -2,7 +2,7 @@ import pytest
 from ruamel.yaml import YAML
 
 import opik_verify_nb as ov
-from opik_verify_nb.gate.policies import read_policy
+from opik_verify_nb.policies import read_policy
 from tests.builders import experiment, suite
 
 NAME = "opik-release-policy.yaml"
