@@ -39,6 +39,8 @@ class Remedy(StrEnum):
     VERIFY_BY_IDS_FOR_RUNS = auto()
     EXPORT_EVERY_ROW = auto()
     EXPORT_TRACES = auto()
+    EXPORT_SPANS = auto()
+    USE_WHOLE_TRACES = auto()
     EXPORT_COMPLETE = auto()
     LOAD_BY_ID = auto()
     RUN_CURRENT_VERSION = auto()
@@ -75,6 +77,11 @@ NEXT_STEPS: Mapping[Remedy, str] = {
     "verify the experiments by their ids.",
     Remedy.EXPORT_TRACES: "Pass the export's whole folder, with a trace file for every "
     "run, or verify the experiments by their ids.",
+    Remedy.EXPORT_SPANS: "Run `opik export` again as JSON, with `--force` and with "
+    "OPIK_PROJECT_NAME set to the project, so that it finds the spans. Or pass `task_only=False` "
+    "to judge whole traces, judge included.",
+    Remedy.USE_WHOLE_TRACES: "The export's figures include the judge. Verify the experiments by "
+    "their ids, or pass `task_only=False` to judge whole traces.",
     Remedy.EXPORT_COMPLETE: "Load a complete export of both experiments.",
     Remedy.LOAD_BY_ID: "The export holds only {count:,} runs of {name}, and `opik export` stops "
     "at {cap:,}. Load it by its id, and `save` it for use offline.",

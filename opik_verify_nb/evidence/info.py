@@ -70,7 +70,7 @@ class Info:
         return {gap.fact.value: gap.next_step for gap in self.gaps if gap.lost}
 
     def gap(self, fact: Fact) -> Gap | None:
-        return next((gap for gap in self.gaps if gap.fact is fact), None)
+        return next((gap for gap in self.gaps if gap.fact == fact), None)
 
     def with_gaps(self, *gaps: Gap) -> Self:
         """With these gaps, in place of any others on the same facts."""

@@ -174,7 +174,10 @@ SOURCES = (
     Source(
         _is_a(JsonFile), lambda file, options: read(records_sheet(file.values, file.path), options)
     ),
-    Source(_is_a(Sheet), lambda sheet, options: opik_offline.from_sheet(sheet, options.columns)),
+    Source(
+        _is_a(Sheet),
+        lambda sheet, options: opik_offline.from_sheet(sheet, options.columns, options.task_only),
+    ),
     Source(_is_a(Sheet), _read_table),
     Source(_is_a(object), lambda value, _: opik_offline.from_object(value)),
 )

@@ -1,5 +1,6 @@
 """Experiments that the real SDK runs against the stand-in, once, and saves in each form."""
 
+import re
 import shutil
 from contextlib import chdir
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from tests.offline import ui_export
 from tests.standins.opik import JUDGE_MODEL, OpikStandIn
 
 MARKS = {"evaluators": [{"name": "exact", "threshold": 1, "direction": "higher"}]}
+NO_COST = {"cost_per_item_max_increase": None}
 ITEMS = 10
 
 
@@ -20,9 +22,22 @@ def verify(*sources, policy=(), **options):
     return ov.verify(*sources, policy=base | dict(policy), **options)
 
 
+def compared(path, baseline="base", policy=(), **options):
+    """The verdict on a comparison's export, whose other side is the candidate."""
+    names = re.findall(r"([\w.-]+)\.usage\.total_tokens", path.read_text(encoding="utf-8"))
+    (candidate,) = set(names) - {baseline}
+    sides = (ov.load(path, name=name, **options) for name in (baseline, candidate))
+    return verify(*sides, policy=policy)
+
+
 def unevaluated(verdict):
     criteria = verdict.criteria
     return set(criteria["name"][criteria["note"].str.startswith("The source does not show")])
+
+
+def lost(experiment):
+    """Each fact that an experiment's form lost, with the next step."""
+    return {gap.fact.value: gap.next_step for gap in experiment.info.gaps if gap.lost}
 
 
 def opik_export(name, folder, *options):
@@ -36,7 +51,7 @@ def opik_export(name, folder, *options):
 
 def _forms(server, home, name, result):
     id = next(id for id, record in server.experiments.items() if record["name"] == name)
-    rows, live = ui_export.export_rows(server, id), ov.load(id)
+    rows, live = ui_export.export_rows(server, id), ov.load(id, task_only=True)
     return {
         "live": live,
         "saved": live.save(home / f"{name}.parquet"),
@@ -128,6 +143,16 @@ def _run_evaluations(server, home):
             verbose=0,
         )
         yield name, _forms(server, home, name, result)
+
+    def aborting(item):
+        return {"answer" if item["input"] == 3 else "output": item["reference"]}
+
+    with pytest.raises(opik.exceptions.ScoreMethodMissingArguments):
+        opik.evaluate(
+            dataset, aborting, [Exact("exact")], experiment_name="aborted", trial_count=2, verbose=0
+        )
+    server.client().flush()
+    yield "aborted", _forms(server, home, "aborted", None)
     yield "dataset", dataset
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import opik_verify_nb as ov
-from tests.offline.conftest import MARKS, verify
+from tests.offline.conftest import MARKS, lost, verify
 from tests.tables.compare import assert_same_frames, tags_of
 
 SUITE_FORMS = ["live", "saved", "result", "report", "export", "ui_csv", "ui_json"]
@@ -16,8 +16,8 @@ UNLIKE = {
     "result": ["duration_ms", "cost", "trace_url"],
     "report": ["duration_ms", "cost", "trace_url", "task_input", "run.input"],
     "export": ["trace_url"],
-    "ui_csv": ["trace_id", "trace_url", "task_input"],
-    "ui_json": ["trace_id", "trace_url", "task_input"],
+    "ui_csv": ["duration_ms", "cost", "trace_id", "trace_url", "task_input"],
+    "ui_json": ["duration_ms", "cost", "trace_id", "trace_url", "task_input"],
 }
 
 
@@ -42,7 +42,7 @@ def test_the_suite_restores_policy_and_declared_checks(made, form):
     experiment = ov.load(made.worse[form], data=made.suite)
     frames = ("items", "data", "tags", "runs", "checks", "declared")
     assert_agrees(made.worse["live"], experiment, UNLIKE[form], frames)
-    assert experiment.info.losses == {}
+    assert lost(experiment).keys() == ({"latency", "cost"} if "ui" in form else set())
 
 
 @pytest.mark.parametrize("form", ["result", "report", "export"])
@@ -57,7 +57,7 @@ def test_an_evaluation_has_the_live_frames_and_needs_every_trial(made, form):
     experiment = ov.load(made.wrong[form])
     assert_agrees(made.wrong["live"], experiment, UNLIKE[form])
     assert set(experiment.items["pass_threshold"]) == {2}
-    assert experiment.info.losses == {}
+    assert lost(experiment) == {}
 
 
 @pytest.mark.parametrize("form", UNLIKE)
@@ -65,7 +65,7 @@ def test_each_form_survives_saving(made, form, tmp_path):
     experiment = ov.load(made.unjudged[form])
     restored = ov.load(experiment.save(tmp_path / "saved.parquet"))
     assert_same_frames(experiment, restored)
-    assert restored.info.losses == experiment.info.losses
+    assert lost(restored) == lost(experiment)
 
 
 @pytest.mark.parametrize(
@@ -106,17 +106,37 @@ def test_identity_is_that_of_the_live_experiment(made, form):
     live, info = made.base["live"].info, ov.load(made.base[form]).info
     for fact in ("name", "experiment_id", "suite_name", "suite_id", "items_total"):
         assert getattr(info, fact) == getattr(live, fact), fact
-    assert info.measured == ("trace" if form == "export" else "task")
+    assert info.measured == "task"
     assert info.judge_model == ("gpt-5-nano" if form == "export" else None)
 
 
-def test_an_export_measures_the_task_alone_as_the_server_does(made):
-    live = ov.load(made.base["live"].experiment_id, task_only=True)
-    exported = ov.load(made.base["export"], task_only=True)
-    assert_agrees(live, exported, ["trace_url"])
-    assert exported.info.measured == "task"
+@pytest.mark.parametrize(
+    ("task_only", "measured"), [(None, "task"), (True, "task"), (False, "trace")]
+)
+def test_an_export_measures_what_the_server_does(made, task_only, measured):
+    live = ov.load(made.base["live"].experiment_id, task_only=task_only is not False)
+    exported = ov.load(made.base["export"], task_only=task_only)
+    assert_agrees(live, exported, ["trace_url", "declared_checks"])
+    assert exported.info.measured == measured
+
+
+@pytest.mark.parametrize("form", ["ui_csv", "ui_json"])
+def test_a_ui_export_has_the_figures_of_whole_traces_when_they_are_asked_for(made, form):
+    live = ov.load(made.base["live"].experiment_id, task_only=False)
+    exported = ov.load(made.base[form], data=made.suite, task_only=False)
+    assert_agrees(live, exported, ["trace_id", "trace_url", "task_input"])
+    assert (exported.info.measured, lost(exported)) == ("trace", {})
+
+
+@pytest.mark.parametrize("form", ["export", "ui_csv", "ui_json"])
+def test_a_metric_that_raised_in_the_baseline_is_no_crash_and_hides_no_regression(made, form):
+    baseline = ov.load(made.aborted[form])
+    assert baseline.runs["error"].isna().all()
+    verdict = verify(baseline, made.wrong[form], policy=MARKS | {"min_items": 5})
+    assert verdict.status == "insufficient_evidence"
+    assert verdict.items.query("change == 'missing'")["input"].tolist() == ["3"]
 
 
 def test_the_sdks_experiment_object_is_read_from_the_server(made):
     experiment = made.server.client().get_experiment_by_id(made.base["live"].experiment_id)
-    assert_same_frames(ov.load(experiment), made.base["live"])
+    assert_same_frames(ov.load(experiment, task_only=True), made.base["live"])

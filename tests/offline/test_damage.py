@@ -1,19 +1,21 @@
 """Files that were cut or spoiled end in a VerifyError, or at least never in `ship`."""
 
 import json
+import random
 import shutil
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import opik_verify_nb as ov
 from opik_verify_nb import VerifyError
-from tests.offline.conftest import verify
+from tests.offline.conftest import ITEMS, NO_COST, lost, verify
+from tests.tables.compare import assert_same_frames
 
-JUNK = st.sampled_from(
-    [None, -1, 0, 1.5, 1e308, 10**30, True, "", "-", "\ud83d", [], [[1]], {}, {"a": 1}]
-)
+JUNK = [None, -1, 0, 1.5, 1e308, 10**30, True, "", "-", "\ud83d", [], [[1]], {}, {"a": 1}]
+TRIES = 60
 FILES = {
     "report": None,
     "ui_json": None,
@@ -41,6 +43,11 @@ def loaded_or_refused(source, **options):
         return None
 
 
+def passing_items(experiment):
+    checks = experiment.checks
+    return checks["passed"].fillna(False).groupby(checks["item_id"], observed=True).all().sum()
+
+
 @given(share=st.floats(0, 1, exclude_max=True))
 def test_a_cut_json_file_is_refused(target, share):
     source, file, content = target
@@ -49,24 +56,41 @@ def test_a_cut_json_file_is_refused(target, share):
         ov.load(source)
 
 
-@given(data=st.data())
-def test_any_value_replaced_or_removed_is_read_or_refused(target, data):
+def test_a_field_that_opik_may_add_changes_nothing(target):
     source, file, content = target
-    holder = document = json.loads(content)
+    whole, document = ov.load(source), json.loads(content)
+    (document[0] if isinstance(document, list) else document)["added_later"] = {"a": [1]}
+    file.write_text(json.dumps(document))
+    assert_same_frames(ov.load(source), whole)
+    assert len(whole.runs) == ITEMS
+
+
+def spoil(document, rng):
+    """Replace or remove one value, at any depth."""
+    holder = document
     while True:
         keys = list(holder) if isinstance(holder, dict) else range(len(holder))
-        lists = [key for key in keys if isinstance(holder[key], list | dict) and holder[key]]
-        if not lists or data.draw(st.integers(0, 3)) == 3:
+        inner = [key for key in keys if isinstance(holder[key], list | dict) and holder[key]]
+        if not inner or rng.random() < 0.25:
             break
-        holder = holder[data.draw(st.sampled_from(lists))]
-    key = data.draw(st.sampled_from(keys))
-    if data.draw(st.booleans()):
-        del holder[key]
+        holder = holder[rng.choice(inner)]
+    if rng.random() < 0.5:
+        del holder[rng.choice(keys)]
     else:
-        holder[key] = data.draw(JUNK)
-    file.write_text(json.dumps(document))
-    experiment = loaded_or_refused(source)
-    assert experiment is None or 0 < len(experiment.runs) <= 10
+        holder[rng.choice(keys)] = rng.choice(JUNK)
+    return document
+
+
+def test_one_spoiled_value_is_refused_or_costs_no_other_item_its_result(target):
+    source, file, content = target
+    rng, read = random.Random(0), 0
+    for _ in range(TRIES):
+        file.write_text(json.dumps(spoil(json.loads(content), rng)))
+        if (experiment := loaded_or_refused(source)) is not None:
+            read += 1
+            assert ITEMS - 1 <= len(experiment.runs) <= ITEMS
+            assert ITEMS - 2 <= passing_items(experiment) <= ITEMS
+    assert read >= TRIES / 4
 
 
 @pytest.fixture
@@ -79,16 +103,24 @@ def live(made):
     return made.base["live"]
 
 
-@given(share=st.floats(0, 1, exclude_max=True))
-def test_a_cut_csv_export_never_ships_a_regression(live, content, tmp_path, share):
-    (tmp_path / "cut.csv").write_bytes(content[: int(share * len(content))])
-    if experiment := loaded_or_refused(tmp_path / "cut.csv", data=live):
-        assert verify(live, experiment, policy={"min_items": 1}).status != "ship"
+def test_a_cut_csv_export_never_ships_a_regression(live, content, tmp_path):
+    statuses, policy = [], NO_COST | {"min_items": 1}
+    for size in np.linspace(0, len(content), 30, dtype=int):
+        (tmp_path / "cut.csv").write_bytes(content[:size])
+        if experiment := loaded_or_refused(tmp_path / "cut.csv", data=live):
+            statuses.append(verify(live, experiment, policy=policy).status)
+    assert "ship" not in statuses
+    assert statuses[-1] == "hold"
 
 
-@given(share=st.floats(0, 1, exclude_max=True), junk=st.binary(max_size=3))
-def test_a_csv_export_with_spoiled_bytes_is_read_or_refused(content, tmp_path, share, junk):
-    at = int(share * len(content))
-    (tmp_path / "odd.csv").write_bytes(content[:at] + junk + content[at + 2 :])
-    experiment = loaded_or_refused(tmp_path / "odd.csv")
-    assert experiment is None or "items" in experiment.info.losses
+def test_a_csv_export_with_spoiled_bytes_is_refused_or_keeps_its_other_rows(content, tmp_path):
+    rng, read = random.Random(0), 0
+    for _ in range(TRIES):
+        at = rng.randrange(content.index(b"\n"), len(content))
+        junk = rng.randbytes(rng.randrange(4))
+        (tmp_path / "odd.csv").write_bytes(content[:at] + junk + content[at + 2 :])
+        if experiment := loaded_or_refused(tmp_path / "odd.csv"):
+            read += 1
+            assert "items" in lost(experiment)
+            assert passing_items(experiment) >= ITEMS - 2
+    assert read >= TRIES / 4

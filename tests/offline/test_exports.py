@@ -8,7 +8,7 @@ import pytest
 
 import opik_verify_nb as ov
 from opik_verify_nb.sources.opik_offline import export
-from tests.offline.conftest import opik_export, unevaluated, verify
+from tests.offline.conftest import lost, opik_export, unevaluated, verify
 
 
 def experiment_file(folder):
@@ -31,7 +31,7 @@ def test_any_level_of_the_folder_names_the_experiment(made):
     file = experiment_file(made.base["export"])
     for path in (file, *file.parents[:5]):
         experiment = ov.load(path)
-        assert (experiment.name, experiment.info.losses) == ("base", {})
+        assert (experiment.name, lost(experiment)) == ("base", {})
 
 
 def test_a_folder_with_two_experiments_takes_the_older_as_the_baseline(made, tmp_path):
@@ -39,7 +39,7 @@ def test_a_folder_with_two_experiments_takes_the_older_as_the_baseline(made, tmp
         opik_export(name, tmp_path)
     verdict = verify(tmp_path)
     assert (verdict.baseline.name, verdict.status) == ("base", "hold")
-    assert "by date" in repr(verdict)
+    assert "The older experiment" in repr(verdict)
 
 
 def test_a_crash_fails_its_run_with_the_exception(made):
@@ -81,14 +81,14 @@ def test_a_suite_changed_after_the_run_restores_nothing(made, alone, monkeypatch
     monkeypatch.setitem(version, "execution_policy", {"runs_per_item": 3, "pass_threshold": 1})
     experiment = ov.load(alone(made.slipping), data=made.repeated)
     assert experiment.items["pass_threshold"].isna().all()
-    assert "get_version_view" in experiment.info.losses["thresholds"]
+    assert "get_version_view" in lost(experiment)["thresholds"]
 
 
 def test_a_suite_with_other_content_gives_only_its_tags(made, alone):
     items = made.suite.get_items()
     items[0]["data"] |= {"question": "Reworded", "tags": "new"}
     experiment = ov.load(alone(made.base), data=items)
-    assert "items" in experiment.info.losses
+    assert "items" in lost(experiment)
     assert "new" in set(experiment.tags["tag"])
     assert "Reworded" not in set(experiment.items["input"])
 
@@ -132,12 +132,14 @@ def test_an_unfinished_experiment_is_blocked(made, copied):
     assert "not finished" in repr(verify(made.base["export"], home))
 
 
-def test_traces_exported_as_csv_give_durations(made, tmp_path):
+def test_traces_exported_as_csv_give_only_whole_durations(made, tmp_path):
     folder = opik_export("sums", tmp_path, "--format", "csv")
     for path in folder.rglob("trace_*.csv"):
         assert len(path.read_text().splitlines()) > 1
-    durations = ov.load(folder).runs["duration_ms"]
-    assert durations.tolist() == made.sums["live"].runs["duration_ms"].tolist()
+    assert "latency" in lost(ov.load(folder))
+    live = ov.load(made.sums["live"].experiment_id, task_only=False)
+    durations = ov.load(folder, task_only=False).runs["duration_ms"]
+    assert durations.tolist() == live.runs["duration_ms"].tolist()
     with pytest.raises(ov.VerifyError, match="lacks task spans"):
         ov.load(folder, task_only=True)
 

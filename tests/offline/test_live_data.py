@@ -2,7 +2,7 @@
 
 import opik_verify_nb as ov
 from tests.builders import criteria
-from tests.offline.conftest import MARKS, opik_export, unevaluated, verify
+from tests.offline.conftest import MARKS, NO_COST, opik_export, unevaluated, verify
 from tests.offline.ui_export import export_rows, save
 from tests.standins.opik import JUDGE_MODEL
 
@@ -28,7 +28,7 @@ def test_an_unfinished_experiment_does_not_show_that_every_item_is_there(made, t
         made.server.runs[id].pop()
     path = save(export_rows(made.server, *ids), tmp_path / "cut.csv")
     sides = (ov.load(path, name=name, data=ids[0]) for name in ("c1", "c2"))
-    verdict = verify(*sides)
+    verdict = verify(*sides, policy=NO_COST)
     assert verdict.status == "needs_review"
     assert "lacks 1 of the suite's items" in verdict.next_step
 
@@ -58,7 +58,7 @@ def test_the_suite_restores_what_a_csv_export_spells_in_another_way(made, tmp_pa
         {"input": [{"content": "42", "name": None}], "flag": "true", "size": "2.5"},
         {"input": "One\r\ntwo", "flag": "false", "size": "3"},
     ]
-    suite, policy = made.server.add_suite("spelled", items), {"min_items": 2}
+    suite, policy = made.server.add_suite("spelled", items), NO_COST | {"min_items": 2}
     before, after = (suite.add_experiment(name) for name in ("s1", "s2"))
     rows, whole = export_rows(made.server, after), made.server.client().get_test_suite("spelled")
     path = save(rows, tmp_path / "s2.csv")

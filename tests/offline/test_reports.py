@@ -122,11 +122,43 @@ def test_a_verdict_on_results_in_memory_can_be_recorded(made):
     assert record["metadata"]["verdict"]["status"] == "hold"
 
 
-def test_half_an_emoji_in_an_output_is_read(made, tmp_path):
-    report = report_of(made.base)
-    runs_of(report)[0]["output"] = "Cut \ud83d"
+def test_half_an_emoji_is_read_wherever_it_stands(made, tmp_path):
+    report, cut = report_of(made.base), "Cut \ud83d"
+    report["experiment_name"] = cut
+    run = runs_of(report)[0]
+    run["output"] = run["input"]["question"] = cut
+    run["assertions"][0].update(name=cut, reason=cut)
     (tmp_path / "cut.json").write_text(json.dumps(report))
-    assert "Cut ?" in ov.load(tmp_path / "cut.json").runs["output"].tolist()
+    found = ov.load(tmp_path / "cut.json")
+    texts = (
+        found.runs["output"],
+        found.items["input"],
+        found.checks["check"],
+        found.checks["reason"],
+    )
+    for column in (*texts, [found.name]):
+        assert "Cut \ufffdd83d" in list(column)
+
+
+def test_a_result_keeps_tool_calls_and_the_scores_of_the_whole_experiment(made):
+    from opik.evaluation.metrics.score_result import ScoreResult
+
+    result = copy.deepcopy(made.sums["result"])
+    for test in result.test_results:
+        test.test_case.task_output = {"input": "?", "output": "Done", "tool_calls": ["refund"]}
+    result.experiment_scores = [ScoreResult("f1", 0.5), ScoreResult("x", 0, scoring_failed=True)]
+    experiment = ov.load(result)
+    assert set(experiment.runs["output"]) == {'{"output":"Done","tool_calls":["refund"]}'}
+    assert experiment.info.scores == {"f1": 0.5}
+
+
+def test_an_image_in_a_report_is_named_and_the_question_after_it_is_kept(made):
+    report = report_of(made.base)
+    picture = "data:image/png;base64," + "A" * 200_000
+    runs_of(report)[0]["input"]["question"] = runs_of(report)[0]["output"] = f"{picture} What?"
+    experiment = ov.load(report)
+    for column in (experiment.items["input"], experiment.runs["output"]):
+        assert column.str.fullmatch(r"\[image, 150 KB\]#\w+ What\?").sum() == 1
 
 
 def test_a_folder_of_reports_is_read_by_date_and_picked_from_by_name(made, tmp_path):
@@ -134,7 +166,7 @@ def test_a_folder_of_reports_is_read_by_date_and_picked_from_by_name(made, tmp_p
     shutil.copy(made.worse["report"], tmp_path / "a.json")
     verdict = verify(tmp_path)
     assert (verdict.baseline.name, verdict.status) == ("base", "hold")
-    with pytest.raises(ov.VerifyError, match="'base', 'worse'"):
+    with pytest.raises(ov.VerifyError, match="'worse', 'base'"):
         ov.load(tmp_path)
     assert_same_frames(ov.load(tmp_path, name="worse"), ov.load(made.worse["report"]))
 

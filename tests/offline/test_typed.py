@@ -37,7 +37,7 @@ def report(name, first="PPP", *, threshold=2, **fields):
     return head | {"experiment_name": name, "items": items, **fields}
 
 
-def export(home, name, *, traced=IDS, trace=(), **record):
+def export(home, name, *, traced=IDS, trace=(), spans=(), **record):
     """An export of `evaluate` with trace files for the `traced` items."""
     items = [
         {
@@ -54,7 +54,11 @@ def export(home, name, *, traced=IDS, trace=(), **record):
         home / "experiments" / f"experiment_{name}.json", experiment=experiment, items=items
     )
     for id in traced:
-        write(home / f"trace_{name}-{id}.json", trace={"id": f"{name}-{id}", **dict(trace)})
+        write(
+            home / f"trace_{name}-{id}.json",
+            trace={"id": f"{name}-{id}", **dict(trace)},
+            spans=spans,
+        )
     return path
 
 
@@ -134,7 +138,8 @@ def test_a_figure_that_the_form_cannot_hold_does_not_apply_and_says_why(tmp_path
     assert "does not hold cost" in criteria(verdict)["cost"]["note"]
 
     (tmp_path / "ui.csv").write_text("id,dataset.input,a.status,b.status\n1,Hi,passed,passed\n")
-    note = criteria(verify(tmp_path / "ui.csv", policy=LATENCY))["latency"]["note"]
+    sides = (ov.load(tmp_path / "ui.csv", name=name) for name in "ab")
+    note = criteria(verify(*sides, policy=LATENCY))["latency"]["note"]
     assert "does not hold latency" in note
     assert "Show the duration column" in note
 
@@ -168,6 +173,60 @@ def test_some_of_the_trace_files_can_fail_a_budget_but_not_pass_it(tmp_path):
     assert scored(exported("d", 100, IDS), exported("e", 100, IDS)).status == "ship"
 
 
+def scored_trace(home, name, task, judge, **options):
+    """An export whose traces hold a task and its scoring, each with these fields."""
+    spans = [
+        {"id": "T", "name": "task", **task},
+        {"id": "S", "name": "metrics_calculation", **judge},
+    ]
+    trace = {"name": "evaluation_task", "span_count": 2}
+    for figure in ("duration", "total_estimated_cost"):
+        trace[figure] = task.get(figure, 0) + judge.get(figure, 0)
+    return export(home, name, trace=trace, **{"spans": spans} | options)
+
+
+@pytest.mark.parametrize(
+    ("task", "judge", "by_task", "by_trace"),
+    [(450, 2000, "hold", "ship"), (300, 4000, "ship", "hold")],
+)
+def test_budgets_are_the_tasks_unless_whole_traces_are_asked_for(
+    tmp_path, task, judge, by_task, by_trace
+):
+    baseline = scored_trace(tmp_path, "a", {"duration": 300}, {"duration": 2000})
+    candidate = scored_trace(tmp_path, "b", {"duration": task}, {"duration": judge})
+    assert scored(baseline, candidate).status == by_task
+    assert (
+        scored(*(ov.load(side, task_only=False) for side in (baseline, candidate))).status
+        == by_trace
+    )
+
+
+@pytest.mark.parametrize("spans", [[], [{"id": "T", "name": "task", "duration": 300}]])
+def test_traces_that_lack_spans_leave_the_budgets_unevaluated(tmp_path, spans):
+    figures = {"duration": 300, "total_estimated_cost": 0.1}
+    verdict = scored(
+        *(scored_trace(tmp_path, name, figures, figures, spans=spans) for name in "ab")
+    )
+    assert (verdict.status, unevaluated(verdict)) == ("needs_review", {"latency", "cost"})
+    assert "OPIK_PROJECT_NAME" in verdict.next_step
+
+
+def test_tokens_without_a_price_are_no_saving(tmp_path):
+    judge = {"duration": 1, "total_estimated_cost": 0.1}
+    task = {"duration": 300, "usage": {"total_tokens": 100}}
+    baseline = scored_trace(tmp_path, "a", task | {"total_estimated_cost": 0.1}, judge)
+    candidate = ov.load(scored_trace(tmp_path, "b", task, judge))
+    assert candidate.runs["unpriced"].all()
+    assert not ov.load(baseline).runs["unpriced"].any()
+    assert scored(baseline, candidate).status != "ship"
+
+
+def test_an_export_records_that_it_ran_chosen_items(tmp_path):
+    plan = json.dumps({"resumable": True, "nb_samples": len(IDS), "default_runs_per_item": 1})
+    assert ov.load(export(tmp_path, "a", metadata={"_opik_resume": plan})).info.subset
+    assert not ov.load(export(tmp_path, "b")).info.subset
+
+
 def test_a_judge_named_by_a_config_on_one_side_and_by_spans_on_the_other_is_one(tmp_path):
     baseline = export(tmp_path, "a", metadata={"judge_model": "openai/gpt-5-nano"})
     candidate = export(tmp_path, "b")
@@ -198,7 +257,7 @@ def test_a_folder_is_put_in_order_by_time_and_drops_nothing(tmp_path):
     write(tmp_path / "new.json", **report("new", "FFF", generated_at="2026-01-01T08:00:00Z"))
     assert verify(tmp_path).status == "hold"
     write(tmp_path / "undated.json", **report("undated"))
-    assert "undated has no date" in repr(verify(tmp_path))
+    assert "holds 3 experiments" in repr(verify(tmp_path))
 
 
 def test_a_suite_that_fits_one_report_alone_does_not_ship_the_pair():

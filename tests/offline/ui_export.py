@@ -1,11 +1,12 @@
 """What the Export button of Opik's compare view saves, from the stand-in's rows.
 
-It follows the front end's `CompareExperimentsActionsPanel` and the json-2-csv package.
+`test_recorded.py` holds it to files that were saved from a browser.
 """
 
 import csv
 import io
 import json
+from decimal import Decimal
 
 from tests.standins.opik import Request
 
@@ -18,46 +19,58 @@ def export_rows(server, *ids, hidden=()):
     query = {"experiment_ids": json.dumps(ids), "size": 100_000}
     request = Request("GET", f"datasets/{suite}/items/experiments/items", query, {}, {})
     rows = server.reply(request).body["content"]
+    names = {id: server.experiments[id]["name"] for id in ids}
+    return flat_rows(rows, names, server.suites[suite].type == "evaluation_suite", hidden)
+
+
+def flat_rows(rows, names, is_suite, hidden=()):
+    """The same for the rows of Opik's API. `names` are the experiments', by id."""
     runs = [run for row in rows for run in row["experiment_items"]]
     fields = sorted({name for row in rows for name in row["data"]})
     outputs = sorted({name for run in runs for name in run.get("output", ())} - {"input"})
     scores = sorted({score["name"] for run in runs for score in run.get("feedback_scores", ())})
-    is_suite = server.suites[suite].type == "evaluation_suite"
-    names = [server.experiments[id]["name"] for id in ids]
-    if len(set(names)) < len(names):
-        names = [f"{name}({id})" for name, id in zip(names, ids, strict=True)]
-    prefixes = [f"{name}." for name in names] if len(ids) > 1 else [""]
+    if len(set(names.values())) < len(names):
+        names = {id: f"{name}({id})" for id, name in names.items()}
+    prefixes = {id: f"{name}." if len(names) > 1 else "" for id, name in names.items()}
 
     def flat(row):
         cells = {"id": row["id"]} | {f"dataset.{f}": row["data"].get(f, "-") for f in fields}
-        for id, prefix in zip(ids, prefixes, strict=True):
+        shown = []
+        for id, prefix in prefixes.items():
             own = [run for run in row["experiment_items"] if run["experiment_id"] == id]
             own.sort(key=lambda run: run["trace_id"])
             for run in (own if prefix else own[:1]) or [{}]:
-                shown = _run_cells(run, outputs, scores, is_suite)
-                cells |= {prefix + key: shown[key] for key in shown if key not in hidden}
+                shown.append((prefix, _column_cells(run, outputs, scores, is_suite)))
+        for column in range(len(shown[0][1])):
+            for prefix, columns in shown:
+                cells |= {prefix + k: v for k, v in columns[column].items() if k not in hidden}
         return {key: cells[key] for key in cells if key not in hidden}
 
     return [flat(row) for row in rows]
 
 
-def _run_cells(run, outputs, scores, is_suite):
-    cells = {f"output.{name}": run.get("output", {}).get(name, "-") for name in outputs}
-    cells |= {name: run.get(name, "-") for name in ("duration", "total_estimated_cost")}
-    cells["usage.total_tokens"] = "-"
+def _column_cells(run, outputs, scores, is_suite):
+    """For each column on screen, the cells that one run adds to the export."""
+    columns = [{f"output.{name}": run.get("output", {}).get(name, "-")} for name in outputs]
+    columns += [
+        {"duration": run.get("duration", "-")},
+        {"usage.total_tokens": run.get("usage", {}).get("total_tokens", "-")},
+        {"total_estimated_cost": run.get("total_estimated_cost", "-")},
+        {"comments": "-"},
+    ]
     for name in scores:
         score = next((s for s in run.get("feedback_scores", ()) if s["name"] == name), {})
-        cells[f"feedback_scores.{name}"] = score.get("value", "-")
+        columns.append({f"feedback_scores.{name}": score.get("value", "-")})
         if score.get("reason"):
-            cells[f"feedback_scores.{name}_reason"] = score["reason"]
+            columns[-1][f"feedback_scores.{name}_reason"] = score["reason"]
     if is_suite:
-        cells["status"] = run.get("status", "-")
+        columns.append(cells := {"status": run.get("status", "-")})
         for number, result in enumerate(run.get("assertion_results", ()), 1):
             cells[f"assertion_{number}.name"] = result["value"]
             cells[f"assertion_{number}.result"] = "passed" if result["passed"] else "failed"
             if result.get("reason"):
                 cells[f"assertion_{number}.reason"] = result["reason"]
-    return cells
+    return columns
 
 
 def save(rows, path):
@@ -94,6 +107,10 @@ def _cell(value, path):
         value = _children(value).get(key, UNDEFINED)
     if value is UNDEFINED:
         return "undefined"
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+    if isinstance(value, float) and abs(value) >= 1e-6:  # as JavaScript writes a number
+        return format(Decimal(repr(value)).normalize(), "f")
+    return (
+        value
+        if isinstance(value, str)
+        else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+    )

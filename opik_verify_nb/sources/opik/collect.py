@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from opik_verify_nb.evidence.schema import TEXT
+from opik_verify_nb.evidence.text import storable
 from opik_verify_nb.sources.http import decode
 from opik_verify_nb.sources.opik.content import AS_STORED, task_input
 from opik_verify_nb.sources.opik.wire import (
@@ -161,8 +162,15 @@ _trace_id = attrgetter("trace_id")
 
 
 def _table(schema: pa.Schema, *columns: Any) -> pa.Table:
-    arrays = [pa.array(values, kind) for values, kind in zip(columns, schema.types, strict=True)]
+    arrays = [_array(values, kind) for values, kind in zip(columns, schema.types, strict=True)]
     return pa.Table.from_arrays(arrays, schema=schema)
+
+
+def _array(values: Any, kind: pa.DataType) -> pa.Array:
+    try:
+        return pa.array(values, kind)
+    except UnicodeEncodeError:
+        return pa.array(storable(values), kind)
 
 
 def _run_table(items: list[str], runs: list[Run]) -> pa.Table:

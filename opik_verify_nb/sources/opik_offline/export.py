@@ -12,11 +12,13 @@ from msgspec import Raw, Struct
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
-from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
+from opik_verify_nb.evidence.gaps import NEXT_STEPS, Fact, Gap, Remedy
 from opik_verify_nb.evidence.info import Info
-from opik_verify_nb.sources.opik.reading import CRASHED
+from opik_verify_nb.sources.opik.collect import OWN
+from opik_verify_nb.sources.opik.facts import CRASHED
 from opik_verify_nb.sources.opik.versions import RESUME_KEY, Plan, config_of, plan_of
 from opik_verify_nb.sources.opik.wire import (
+    NO_INPUT,
     TEST_SUITE,
     AssertionResult,
     ExecutionPolicy,
@@ -29,12 +31,11 @@ from opik_verify_nb.sources.opik.wire import (
 )
 from opik_verify_nb.sources.opik_offline.result import SDK_RUN_CAP
 from opik_verify_nb.sources.opik_offline.rows import (
-    OWN,
-    rows_experiment,
-    shaped,
+    convert,
+    offline_experiment,
     without_id,
 )
-from opik_verify_nb.sources.opik_offline.trace_files import Traced, read_trace
+from opik_verify_nb.sources.opik_offline.trace_files import TraceFile, read_trace
 from opik_verify_nb.sources.values import as_text
 
 _UNKNOWN_SIZE = 2**31
@@ -76,36 +77,31 @@ class _Dataset(Struct):
             self.id, self.name = self.dataset.id, self.dataset.name
 
 
-def read_export(document: dict[str, Any], path: Path, task_only: bool) -> Experiment:
+def read_export(document: dict[str, Any], path: Path, task_only: bool | None) -> Experiment:
     """Read an experiment file, and the traces and dataset of its project's folder.
 
     Raises:
-        VerifyError: A file is damaged, or `task_only` finds no task span for a run.
+        VerifyError: A file is damaged, or `task_only=True` finds no task span for a run.
     """
-    export, home = shaped(document, _Export, path.name), path.resolve().parents[0].parent
+    export, home = convert(document, _Export, path.name), path.resolve().parents[0].parent
     record, entries = export.experiment, export.items
     traces = [read_trace(home, entry.trace_id, task_only) for entry in entries]
-    if task_only and any(trace and trace.duration_ms is None for trace in traces):
+    if task_only and any(trace and trace.facts.duration_ms is None for trace in traces):
         raise VerifyError(
             "unreadable_source",
             f"The export of {record.label} lacks task spans, so the task cannot be measured "
             "apart from its judge.",
-            "Export it again as JSON, or read both experiments without `task_only`.",
+            NEXT_STEPS[Remedy.EXPORT_SPANS],
         )
     rows = [_row(entry, trace, record.label) for entry, trace in zip(entries, traces, strict=True)]
-    errors = {
-        entry.trace_id: trace.error or CRASHED
-        for entry, trace in zip(entries, traces, strict=True)
-        # Without its trace, a silent run may be one whose trace was deleted: missing, not failed.
-        if trace and entry.evaluation_task_output is None and (trace.error or not _judged(entry))
-    }
+    runs = [row.experiment_items[0] for row in rows]
     dataset = _dataset(home, record.dataset_name)
     plan, is_suite = _plan(record, entries, dataset)
-    unscored = [
-        entry.trace_id not in errors and not (trace and trace.scoring)
-        for entry, trace in zip(entries, traces, strict=True)
-    ]
-    gaps = _gaps(record, entries, plan, checks_lost=is_suite and any(unscored))
+    # Only the scoring span shows an assertion that was due and gave no result.
+    scoring_seen = all(
+        run.crash or (trace and trace.scoring) for run, trace in zip(runs, traces, strict=True)
+    )
+    gaps = _gaps(record, entries, plan, checks_lost=is_suite and not scoring_seen)
     gaps += _lost_figures(record, entries, traces)
     info = replace(
         _info(record, traces).with_gaps(*gaps),
@@ -113,38 +109,44 @@ def read_export(document: dict[str, Any], path: Path, task_only: bool) -> Experi
         project_id=project.id if (project := _side_file(home / "project.json", Named)) else None,
         suite_id=dataset.id if dataset else None,
         items_total=None if any(gap.fact is Fact.ITEMS for gap in gaps) else plan.items_total,
-        measured="task" if task_only else "trace",
+        measured="trace" if task_only is False else "task",
     )
-    return rows_experiment(
-        info, _merged(rows), plan=plan, errors=errors, inputs_seen=not any(unscored)
-    )
+    inputs_seen = all(run.input != NO_INPUT for run in runs if run.output is not None)
+    return offline_experiment(info, _merged(rows), plan=plan, inputs_seen=inputs_seen)
 
 
-def _judged(entry: _Entry) -> bool:
-    return bool(entry.assertion_results or entry.feedback_scores)
-
-
-def _row(entry: _Entry, trace: Traced | None, name: str) -> Row:
+def _row(entry: _Entry, trace: TraceFile | None, name: str) -> Row:
     run: Run[Any] = Run(
         OWN,
         entry.trace_id,
         output=entry.evaluation_task_output,
-        duration=trace and trace.duration_ms,  # type: ignore[arg-type]
-        total_estimated_cost=trace and trace.cost,  # type: ignore[arg-type]
         assertion_results=entry.assertion_results,
         feedback_scores=entry.feedback_scores,
     )
     row = Row(entry.dataset_item_id, without_id(entry.dataset_item_data), experiment_items=(run,))
-    if trace and trace.scoring:
+    if trace is None:  # It may have been deleted, so a run with no output is missing, not failed.
+        return row
+    run.input, run.crash = trace.input, _crash(entry, trace)
+    run.duration, run.total_estimated_cost = trace.facts.duration_ms, trace.facts.cost
+    run.unpriced = trace.facts.unpriced
+    if trace.scoring:
         item = trace.scoring.test_case.dataset_item
         row.description = as_text(item.get("description"))
-        run.input = Raw(msgspec.json.encode(item))
-        run.execution_policy = shaped(item.get("execution_policy") or {}, ExecutionPolicy, name)
+        run.execution_policy = convert(item.get("execution_policy") or {}, ExecutionPolicy, name)
         _add_unsent(run, trace)
     return row
 
 
-def _add_unsent(run: Run, trace: Traced) -> None:
+def _crash(entry: _Entry, trace: TraceFile) -> str | None:
+    """The SDK stores no output for a run that raised, whether in the task or in a metric."""
+    if entry.evaluation_task_output is not None:
+        return None
+    if trace.raised:
+        return trace.facts.crash
+    return None if entry.assertion_results or entry.feedback_scores else CRASHED
+
+
+def _add_unsent(run: Run, trace: TraceFile) -> None:
     """The SDK uploads no result that failed to score, so the run would seem to need none."""
     sent = {result.value for result in run.assertion_results or ()}
     sent |= {score.name for score in run.feedback_scores or ()}
@@ -187,14 +189,14 @@ def _plan(record: Record, entries: list[_Entry], dataset: _Dataset | None) -> tu
     """What should have run, and whether `run_tests` ran it, which the file does not say."""
     scored = RESUME_KEY in record.settings or any(entry.feedback_scores for entry in entries)
     is_suite = not scored or any(entry.assertion_results for entry in entries)
-    told = msgspec.structs.replace(
+    completed = msgspec.structs.replace(
         record,
         evaluation_method=TEST_SUITE if is_suite else None,
         dataset_version_summary=Version(
             items_total=len(dataset.items) if dataset else _UNKNOWN_SIZE
         ),
     )
-    return plan_of(told, []), is_suite
+    return plan_of(completed, []), is_suite
 
 
 def _gaps(record: Record, entries: list[_Entry], plan: Plan, *, checks_lost: bool) -> list[Gap]:
@@ -217,30 +219,42 @@ def _gaps(record: Record, entries: list[_Entry], plan: Plan, *, checks_lost: boo
     return gaps
 
 
-def _lost_figures(record: _Header, entries: list[_Entry], traces: list[Traced | None]) -> list[Gap]:
+def _lost_figures(
+    record: _Header, entries: list[_Entry], traces: list[TraceFile | None]
+) -> list[Gap]:
     """What was measured and left behind. A run with an output has a trace on the server."""
-    untraced = (entry for entry, trace in zip(entries, traces, strict=True) if trace is None)
-    if all(entry.evaluation_task_output is None for entry in untraced):
+    answered = [
+        trace
+        for entry, trace in zip(entries, traces, strict=True)
+        if entry.evaluation_task_output is not None
+    ]
+    if None in answered:
+        remedy = Remedy.EXPORT_TRACES
+    elif any(trace and trace.lacks_task_figures for trace in answered):
+        remedy = Remedy.EXPORT_SPANS
+    else:
         return []
     costs = [record.total_estimated_cost, record.total_estimated_cost_avg]
     measured = {
         Fact.LATENCY: record.duration is not None or any(traces),
-        Fact.COST: any(costs) or any(trace and trace.cost for trace in traces),
+        Fact.COST: any(costs) or any(trace and trace.has_cost for trace in traces),
     }
-    return [Gap(figure, Remedy.EXPORT_TRACES) for figure, was in measured.items() if was]
+    return [Gap(figure, remedy) for figure, was in measured.items() if was]
 
 
-def _info(record: Record, traces: list[Traced | None]) -> Info:
+def _info(record: Record, traces: list[TraceFile | None]) -> Info:
     config = config_of(record)
-    judges = sorted({model for trace in traces if trace for model in trace.judges})
+    judges = sorted({model for trace in traces if trace for model in trace.facts.judges})
     version = None
     with suppress(KeyError, TypeError, ValueError):
         version = as_text(json.loads(record.settings[RESUME_KEY])["dataset_version_name"])
     figures = () if any(traces) else (Fact.LATENCY, Fact.COST)
-    note = (
-        f"{record.label}: {traces.count(None):,} of {len(traces):,} runs have no trace file, "
-        "so their duration, cost and any crash are not known."
-    )
+    notes = {
+        "have no trace file, so their duration, cost and any crash": traces.count(None),
+        "were exported without their spans, so the judge's model and failures": sum(
+            trace.lacks_spans for trace in traces if trace
+        ),
+    }
     return Info(
         name=record.label,
         source="opik_export",
@@ -253,5 +267,9 @@ def _info(record: Record, traces: list[Traced | None]) -> Info:
         config=config,
         data_is_content=True,
         gaps=tuple(Gap(figure, Remedy.EXPORT_TRACES, lost=False) for figure in figures),
-        notes=(note,) if None in traces else (),
+        notes=tuple(
+            f"{record.label}: {count:,} of {len(traces):,} runs {what} are not known."
+            for what, count in notes.items()
+            if count
+        ),
     )

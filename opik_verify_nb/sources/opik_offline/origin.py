@@ -17,7 +17,7 @@ _PAGE = re.compile(
 )
 
 
-def located(info: Info, url: str | None) -> Info:
+def with_links(info: Info, url: str | None) -> Info:
     """`info` with what the address of the experiment's page shows, less any credentials."""
     page = _PAGE.match(url or "")
     if page is None or info.experiment_id is None:

@@ -3,14 +3,12 @@
 The readers are imported only once a form is found, since they bring the live reader with them.
 """
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from opik_verify_nb.evidence.experiment import Experiment
-from opik_verify_nb.evidence.guardian.document import without_collection
-from opik_verify_nb.sources.opik_offline.mend import mending
 from opik_verify_nb.sources.opik_offline.ui_headers import find_headers
+from opik_verify_nb.sources.options import Columns
 from opik_verify_nb.sources.tables.records import records_sheet
 from opik_verify_nb.sources.tables.sheet import Sheet
 
@@ -40,7 +38,6 @@ def is_suite(source: Any) -> bool:
     return is_sdk(source, *_SUITES)
 
 
-@without_collection()
 def from_object(source: Any) -> Found:
     if is_sdk(source, *_RESULTS):
         from opik_verify_nb.sources.opik_offline.result import read_result
@@ -49,7 +46,7 @@ def from_object(source: Any) -> Found:
     return _from_report(source, None)
 
 
-def from_json(values: list[Any], path: Path, columns: Mapping[str, str], task_only: bool) -> Found:
+def from_json(values: list[Any], path: Path, columns: Columns, task_only: bool | None) -> Found:
     if len(values) == 1 and (
         found := _from_report(values[0], path) or _from_export(values[0], path, task_only)
     ):
@@ -62,20 +59,17 @@ def from_json(values: list[Any], path: Path, columns: Mapping[str, str], task_on
         return None
     from opik_verify_nb.sources.opik_offline.ui import read_ui_export
 
-    def read(rows: list[Any]) -> Found:
-        sheet = records_sheet([rows], path)
-        headers = find_headers(path.name, list(dict.fromkeys(key for row in rows for key in row)))
-        return read_ui_export(sheet, headers, rows) if headers else None
-
-    return mending(read, records)
+    sheet = records_sheet([records], path)
+    headers = find_headers(path.name, list(dict.fromkeys(key for row in records for key in row)))
+    return read_ui_export(sheet, headers, task_only, records) if headers else None
 
 
-def from_sheet(sheet: Sheet, columns: Mapping[str, str]) -> Found:
+def from_sheet(sheet: Sheet, columns: Columns, task_only: bool | None) -> Found:
     if _maps_results(columns) or not (headers := find_headers(sheet.label, list(sheet.frame))):
         return None
     from opik_verify_nb.sources.opik_offline.ui import read_ui_export
 
-    return read_ui_export(sheet, headers)
+    return read_ui_export(sheet, headers, task_only)
 
 
 def result_files(folder: Path) -> list[Path]:
@@ -91,17 +85,17 @@ def _from_report(document: Any, path: Path | None) -> Found:
         return None
     from opik_verify_nb.sources.opik_offline.report import read_report
 
-    return (mending(lambda report: read_report(report, path), document),)
+    return (read_report(document, path),)
 
 
-def _from_export(document: Any, path: Path, task_only: bool) -> Found:
+def _from_export(document: Any, path: Path, task_only: bool | None) -> Found:
     if not (isinstance(document, dict) and {"experiment", "items"} <= document.keys()):
         return None
     from opik_verify_nb.sources.opik_offline.export import read_export
 
-    return (mending(lambda export: read_export(export, path, task_only), document),)
+    return (read_export(document, path, task_only),)
 
 
-def _maps_results(columns: Mapping[str, str]) -> bool:
+def _maps_results(columns: Columns) -> bool:
     """Whoever names the column of results has a table of their own."""
-    return any(ours.lower().startswith(("passed", "score.")) for ours in columns)
+    return any(str(ours).lower().startswith(("passed", "score.")) for ours in columns)

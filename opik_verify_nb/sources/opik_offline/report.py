@@ -13,15 +13,16 @@ from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
 from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.evidence.schema import TEXT
+from opik_verify_nb.evidence.text import storable
+from opik_verify_nb.sources.opik.collect import OWN
 from opik_verify_nb.sources.opik.wire import AssertionResult, ExecutionPolicy, Row, Run
-from opik_verify_nb.sources.opik_offline.origin import located, trace_links
+from opik_verify_nb.sources.opik_offline.origin import trace_links, with_links
 from opik_verify_nb.sources.opik_offline.rows import (
-    OWN,
-    rows_experiment,
-    shaped,
+    convert,
+    offline_experiment,
     without_id,
 )
-from opik_verify_nb.sources.values import as_text
+from opik_verify_nb.sources.values import content_text
 
 SOURCE = "opik_report"
 
@@ -66,12 +67,12 @@ def read_report(document: dict[str, Any], path: Path | None) -> Experiment:
         VerifyError: A field is lacking or of the wrong kind, or items were taken out.
     """
     label = path.name if path else "The report"
-    report = shaped(document, _Report, label)
-    held = len({item.dataset_item_id for item in report.items})
-    if held != report.items_total:
+    report = convert(document, _Report, label)
+    found = len({item.dataset_item_id for item in report.items})
+    if found != report.items_total:
         raise VerifyError(
             "unreadable_source",
-            f"{label} counts {report.items_total:,} items but holds {held:,}.",
+            f"{label} counts {report.items_total:,} items but holds {found:,}.",
             "Use the report as `run_tests` saved it, or run the suite again.",
         )
     in_order = next(iter(document)) == "suite_passed"
@@ -80,7 +81,7 @@ def read_report(document: dict[str, Any], path: Path | None) -> Experiment:
     tagless = any(not data and not row.tags for row, data in zip(rows, echoes, strict=True))
     name = report.experiment_name or (path.stem if path else report.experiment_id)
     info = Info(
-        name=name,
+        name=storable(name),
         source=SOURCE,
         experiment_id=report.experiment_id,
         path=str(path.resolve()) if path else None,
@@ -94,8 +95,8 @@ def read_report(document: dict[str, Any], path: Path | None) -> Experiment:
             Gap(Fact.COST, Remedy.VERIFY_BY_IDS, lost=False),
         ),
     )
-    info = located(info, report.experiment_url)
-    experiment = rows_experiment(info, rows, trace_url=trace_links(info))
+    info = with_links(info, report.experiment_url)
+    experiment = offline_experiment(info, rows, trace_url=trace_links(info))
     return experiment if all(echoes) else _with_run_inputs(experiment, report)
 
 
@@ -119,7 +120,7 @@ def _row(item: _Item, data: dict[str, Any]) -> Row:
     return Row(
         id=item.dataset_item_id,
         data=data,
-        tags=(as_text(given["tags"]) or "",) if passed_on else None,  # type: ignore[index]
+        tags=(given["tags"],) if passed_on else None,  # type: ignore[index]
         execution_policy=item.execution_policy,
         experiment_items=tuple([_run(run, item.execution_policy) for run in item.runs]),
     )
@@ -130,7 +131,7 @@ def _run(run: _Run, policy: ExecutionPolicy) -> Run:
     return Run(
         OWN,
         run.trace_id or "",
-        output="" if run.output is None else as_text(run.output),
+        output="" if run.output is None else {"output": run.output},
         duration=None if seconds is None else seconds * 1000,
         execution_policy=policy,
         assertion_results=tuple(
@@ -146,7 +147,7 @@ def _run(run: _Run, policy: ExecutionPolicy) -> Run:
 
 def _with_run_inputs(experiment: Experiment, report: _Report) -> Experiment:
     """An `input` of the task's own making may be the prompt under test, so it is run data."""
-    inputs = {run.trace_id: as_text(run.input) for item in report.items for run in item.runs}
+    inputs = {run.trace_id: content_text(run.input) for item in report.items for run in item.runs}
     inputs.pop(None, None)
     given = pd.array([inputs.get(id) for id in experiment.runs["trace_id"].fillna("")], TEXT)
     return replace(experiment, runs=experiment.runs.assign(**{"run.input": given}))

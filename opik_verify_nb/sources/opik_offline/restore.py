@@ -1,24 +1,21 @@
 """Take from `data=` what an offline form has lost, and only where it can be trusted."""
 
-import json
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.arrays import positions, take, truth
-from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
-from opik_verify_nb.evidence.pair import EXECUTION, SIDES, pair_up
-from opik_verify_nb.evidence.schema import DATA, TEXT
+from opik_verify_nb.evidence.pair import pair_up
+from opik_verify_nb.evidence.schema import DATA, SIDES, TEXT
 from opik_verify_nb.sources.item_data import with_data
 from opik_verify_nb.sources.opik.content import AS_STORED, task_input
 from opik_verify_nb.sources.opik_offline import report, result, ui
 from opik_verify_nb.sources.opik_offline.suite import SOURCE as SUITE
-from opik_verify_nb.sources.opik_offline.ui_values import as_cells
+from opik_verify_nb.sources.opik_offline.ui_ids import with_suite_ids
+from opik_verify_nb.sources.opik_offline.ui_values import as_cells, decoded
 
 _ASK_FOR_SUITE = (
     Remedy.SUPPLY_SUITE,
@@ -26,6 +23,7 @@ _ASK_FOR_SUITE = (
     Remedy.SUPPLY_SUITE_OR_THRESHOLD,
     Remedy.SUPPLY_SUITE_OBJECT,
 )
+_POLICY = ("runs_per_item", "pass_threshold")
 _FROM_OPIK = ("opik", SUITE)
 # These hold an item as the task left it, with any reply appended to its messages.
 _AFTER_THE_TASK = (report.SOURCE, result.SOURCE)
@@ -36,11 +34,9 @@ def with_suite(experiment: Experiment, suite: Experiment) -> Experiment:
     info = experiment.info
     if not info.source.startswith("opik_"):
         return with_data(experiment, suite)
+    if info.source == ui.SOURCE:
+        experiment = with_suite_ids(experiment, suite)
     rows = positions(experiment.items["item_id"], suite.items["item_id"])
-    if (rows < 0).all() and any(gap.remedy is Remedy.SHOW_IDS for gap in info.gaps):
-        raise VerifyError(
-            "bad_option", f"{info.name} has no item ids to join data by.", ui.SHOW_IDS
-        )
     from_opik = suite.info.source in _FROM_OPIK
     if from_opik and ((rows < 0).any() or _is_other_version(experiment, suite)):
         return _with_tags_only(experiment, suite)
@@ -55,7 +51,7 @@ def with_suite(experiment: Experiment, suite: Experiment) -> Experiment:
     # `evaluate` ignores a suite's policy and assertions, and each call sets its own trials.
     evaluated = len(joined.checks) > 0 and joined.checks["is_score"].all()
     if not (evaluated and suite.info.source.startswith("opik")):
-        policies = {n: joined.items[n].fillna(take(suite.items[n], rows)) for n in EXECUTION}
+        policies = {n: joined.items[n].fillna(take(suite.items[n], rows)) for n in _POLICY}
         joined = replace(joined, items=joined.items.assign(**policies))
     if (rows < 0).any():
         return joined
@@ -82,9 +78,11 @@ def _is_other_version(experiment: Experiment, suite: Experiment) -> bool:
     )
     if suite.info.source == SUITE and made and ran and made > ran:
         return True
+    if experiment.info.source == ui.SOURCE:
+        experiment = ui.without_cut_values(experiment)
     found = pair_up(suite, experiment).differences
     found = found[~found["field"].isin(["item", "data.tags", "task_input"])]
-    values = zip(*(map(_decoded, found[side]) for side in SIDES), strict=True)
+    values = zip(*(map(decoded, found[side]) for side in SIDES), strict=True)
     if experiment.info.source in _AFTER_THE_TASK:
         return any(task_input({"v": stored}, {"v": given}) != AS_STORED for stored, given in values)
     if experiment.info.source == ui.SOURCE:
@@ -92,14 +90,8 @@ def _is_other_version(experiment: Experiment, suite: Experiment) -> bool:
     return not found.empty
 
 
-def _decoded(text: str) -> Any:
-    with suppress(ValueError):
-        return json.loads(text)
-    return text
-
-
 def _with_tags_only(experiment: Experiment, suite: Experiment) -> Experiment:
-    """More tags can only guard more items. Nothing else is taken, and no loss is made good."""
+    """More tags can only guard more items. Nothing else is taken, and no gap is closed."""
     info = experiment.info
     asked = [gap.fact for gap in info.gaps if gap.remedy in _ASK_FOR_SUITE]
     if not info.data_is_content:
@@ -114,9 +106,9 @@ def _with_tags_only(experiment: Experiment, suite: Experiment) -> Experiment:
 def _still_open(joined: Experiment, suite: Experiment, declares: bool) -> tuple[Gap, ...]:
     items = joined.items
     present = joined.runs["item_id"].value_counts(sort=False).to_numpy()
-    extra = max(len(suite.items), suite.info.items_total or 0) - len(items)
+    absent = max(len(suite.items), suite.info.items_total or 0) - len(items)
     known = {
-        Fact.ITEMS: not extra and not suite.info.gap(Fact.ITEMS),
+        Fact.ITEMS: not absent and not suite.info.gap(Fact.ITEMS),
         Fact.RUNS: bool(truth(items["runs_per_item"] <= np.maximum(present, 1)).all()),
         Fact.THRESHOLDS: not items["pass_threshold"].hasnans,
         Fact.CHECKS: declares,
@@ -126,13 +118,13 @@ def _still_open(joined: Experiment, suite: Experiment, declares: bool) -> tuple[
     checks = (
         Remedy.VERIFY_BY_IDS_FOR_ASSERTIONS if _status_only(joined) else Remedy.SUPPLY_SUITE_OBJECT
     )
-    nearer = [
+    next_remedies = [
         Gap(Fact.CHECKS, checks),
         Gap(Fact.RUNS, Remedy.VERIFY_BY_IDS_FOR_RUNS if counted else Remedy.SUPPLY_RUN_COUNTS),
     ]
-    if extra:
-        nearer.append(
-            Gap(Fact.ITEMS, Remedy.EXPORT_EVERY_ROW, {"name": joined.name, "count": extra})
+    if absent:
+        next_remedies.append(
+            Gap(Fact.ITEMS, Remedy.EXPORT_EVERY_ROW, {"name": joined.name, "count": absent})
         )
-    info = joined.info.with_gaps(*(gap for gap in nearer if joined.info.gap(gap.fact)))
+    info = joined.info.with_gaps(*(gap for gap in next_remedies if joined.info.gap(gap.fact)))
     return tuple(gap for gap in info.gaps if not known.get(gap.fact))

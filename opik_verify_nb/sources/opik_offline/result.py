@@ -1,18 +1,18 @@
 """What `run_tests` and `evaluate` return."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
 from opik_verify_nb.evidence.info import Info
+from opik_verify_nb.sources.opik.collect import OWN
 from opik_verify_nb.sources.opik.wire import Row
-from opik_verify_nb.sources.opik_offline.mend import mending
-from opik_verify_nb.sources.opik_offline.origin import located, trace_links
+from opik_verify_nb.sources.opik_offline.origin import trace_links, with_links
 from opik_verify_nb.sources.opik_offline.rows import (
-    OWN,
-    rows_experiment,
-    shaped,
+    convert,
+    offline_experiment,
     without_id,
 )
 
@@ -41,17 +41,14 @@ def read_result(result: Any) -> Experiment:
         suite_name=getattr(result, "suite_name", None),
         suite_id=getattr(result, "dataset_id", None),
         items_total=result.items_total if is_suite else None,
+        scores=_experiment_scores(result),
         measured="task",
         data_is_content=True,
         gaps=(*_gaps(tests), Gap(Fact.COST, Remedy.VERIFY_BY_IDS, lost=False)),
     )
-    info = located(info, getattr(result, "experiment_url", None))
-
-    def read(plain: Any) -> Experiment:
-        rows = shaped(plain, list[Row[Any]], name)
-        return rows_experiment(info, rows, trace_url=trace_links(info), inputs_seen=True)
-
-    return mending(read, items)
+    info = with_links(info, getattr(result, "experiment_url", None))
+    rows = convert(items, list[Row[Any]], name)
+    return offline_experiment(info, rows, trace_url=trace_links(info), inputs_seen=True)
 
 
 def _plain_items(
@@ -77,8 +74,9 @@ def _plain_items(
 
 def _run(test: Any, is_suite: bool, encode: Callable[[Any], Any]) -> dict[str, Any]:
     output, seconds = test.test_case.task_output, test.task_execution_time
-    if isinstance(output, dict) and "output" in output:
-        output = {"output": output["output"]}
+    if isinstance(output, dict):
+        # The SDK's copy of the input is no part of the output, and is slow to encode.
+        output = {name: value for name, value in output.items() if name != "input"}
     results = [
         (score, None if score.scoring_failed else score.value) for score in test.score_results
     ]
@@ -104,6 +102,12 @@ def _run(test: Any, is_suite: bool, encode: Callable[[Any], Any]) -> dict[str, A
             for score, value in results
         ]
     return run
+
+
+def _experiment_scores(result: Any) -> dict[str, float]:
+    scores = getattr(result, "experiment_scores", None) or ()
+    values = {score.name: _number(score.value) for score in scores if not score.scoring_failed}
+    return {name: v for name, v in values.items() if v is not None and math.isfinite(v)}
 
 
 def _number(value: Any) -> float | None:

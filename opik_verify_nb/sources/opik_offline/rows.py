@@ -1,4 +1,4 @@
-"""Rows into an Experiment by the live reader's own steps, so that every form agrees with it."""
+"""What Opik's offline forms share on their way to the assembler."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -18,25 +18,21 @@ from opik_verify_nb.sources.opik.wire import Row
 
 T = TypeVar("T")
 
-OWN = ""  # the `experiment_id` of every run, since the rows hold one experiment
 
-
-def rows_experiment(
+def offline_experiment(
     info: Info,
     rows: Sequence[Row],
     *,
     plan: Plan | None = None,
-    errors: Mapping[str, str] | None = None,
     trace_url: Callable[[pd.Series], pd.Series] | None = None,
     inputs_seen: bool = False,
 ) -> Experiment:
-    """The Experiment that `rows` hold. It empties their `experiment_items`.
+    """The Experiment that `rows` hold, with the gaps of every offline form.
 
     Args:
         info: The experiment's identity.
-        rows: The items with their runs. A run without a trace has "" as its id.
+        rows: The items, whose runs it takes out of them. A run without a trace has "" as its id.
         plan: The policy for runs that carry none.
-        errors: Why a task crashed, by the run's trace id or, without one, its item's id.
         trace_url: Makes links from trace ids.
         inputs_seen: Whether the form shows what each task was really given.
 
@@ -47,9 +43,8 @@ def rows_experiment(
         raise VerifyError(
             "unreadable_source", f"{info.name} holds no item.", "Run or export it again."
         )
-    for row in rows:
-        for run in row.experiment_items:
-            run.crash = (errors or {}).get(run.trace_id or row.id)
+    # The server's order. The SDK lists items as its threads finish them.
+    rows = sorted(rows, key=lambda row: row.id, reverse=True)
     experiment = assemble(
         info, collect(rows, inputs_seen=inputs_seen), plan or Plan(), trace_url=trace_url
     )
@@ -65,7 +60,7 @@ def without_id(data: Mapping[str, Any] | None) -> dict[str, Any]:
     return {name: value for name, value in (data or {}).items() if name != "id"}
 
 
-def shaped(value: Any, shape: type[T], label: str) -> T:
+def convert(value: Any, shape: type[T], label: str) -> T:
     """A JSON value as `shape`.
 
     Raises:
@@ -73,7 +68,7 @@ def shaped(value: Any, shape: type[T], label: str) -> T:
     """
     try:
         return msgspec.convert(value, shape, strict=False)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeEncodeError) as error:
         raise VerifyError(
             "unreadable_source",
             f"{label} is not as Opik wrote it: {error}.",

@@ -11,8 +11,7 @@ from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
 from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.sources.opik.versions import Plan
 from opik_verify_nb.sources.opik.wire import ExecutionPolicy, Row
-from opik_verify_nb.sources.opik_offline.mend import mending
-from opik_verify_nb.sources.opik_offline.rows import rows_experiment, shaped, without_id
+from opik_verify_nb.sources.opik_offline.rows import convert, offline_experiment, without_id
 from opik_verify_nb.sources.values import as_text
 
 SOURCE = "opik_suite"
@@ -38,12 +37,8 @@ def read_suite(source: Any) -> Experiment:
             ) from error
     gaps = (Gap(Fact.CHECKS, Remedy.SUPPLY_SUITE),) if plan.assertions is None else ()
     info = replace(info, items_total=len(items), gaps=gaps)
-
-    def read(plain: Any) -> Experiment:
-        rows = shaped([_row(item) for item in plain], list[Row[Any]], "data")
-        return rows_experiment(info, rows, plan=plan)
-
-    return mending(read, items)
+    rows = convert([_row(item) for item in items], list[Row[Any]], "data")
+    return offline_experiment(info, rows, plan=plan)
 
 
 def _fetch(source: Any, info: Info) -> tuple[list[Any], Plan, Info]:
@@ -51,7 +46,7 @@ def _fetch(source: Any, info: Info) -> tuple[list[Any], Plan, Info]:
     if hasattr(source, "get_global_assertions"):
         plan = Plan(
             assertions=tuple(source.get_global_assertions()),
-            policy=shaped(dict(source.get_global_execution_policy()), ExecutionPolicy, "data"),
+            policy=convert(dict(source.get_global_execution_policy()), ExecutionPolicy, "data"),
         )
     if hasattr(source, "get_version_info"):
         made = getattr(source.get_version_info(), "created_at", None)

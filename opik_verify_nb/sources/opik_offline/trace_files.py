@@ -12,16 +12,17 @@ import msgspec
 from msgspec import Raw, Struct
 
 from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.text import storable
 from opik_verify_nb.sources.limits import MAX_BYTES, check_limit
-from opik_verify_nb.sources.opik.traces import SCORING_SPAN, error_text, judges_of, task_figures
-from opik_verify_nb.sources.opik.wire import ErrorInfo, Span, Trace
-from opik_verify_nb.sources.opik_offline.mend import mended_json
+from opik_verify_nb.sources.opik.facts import SCORING_SPAN, RunFacts, run_facts
+from opik_verify_nb.sources.opik.wire import NO_INPUT, ErrorInfo, Span, Trace, Usage
 
 
 class _Trace(Trace, kw_only=True):
     id: str
-    duration: float | None = None
-    total_estimated_cost: float | None = None
+    input: Raw = NO_INPUT
+    span_count: int | None = None
+    usage: Usage | None = None
 
 
 class _Span(Span, gc=False):
@@ -56,17 +57,28 @@ class _Logged(Struct):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Traced:
-    """What one trace file shows."""
+class TraceFile:
+    """What one trace file shows.
 
-    duration_ms: float | None
-    cost: float | None
-    error: str | None
-    judges: frozenset[str]
+    Attributes:
+        facts: Without a duration or cost where the task's were wanted and spans are lacking.
+        input: What the task was given, as JSON.
+        raised: Whether the trace ended in an exception, of the task or of its scoring.
+        has_cost: Whether anything in the trace has a cost.
+        lacks_spans: Whether the trace has spans that the file does not.
+        lacks_task_figures: Whether the trace was timed, and its task's share cannot be told.
+    """
+
+    facts: RunFacts
+    input: Raw
+    raised: bool
+    has_cost: bool
+    lacks_spans: bool
+    lacks_task_figures: bool
     scoring: Scoring | None
 
 
-def read_trace(folder: Path, trace_id: str, task_only: bool) -> Traced | None:
+def read_trace(folder: Path, trace_id: str, task_only: bool | None) -> TraceFile | None:
     """A run's trace, if it was exported.
 
     Raises:
@@ -85,7 +97,7 @@ def read_trace(folder: Path, trace_id: str, task_only: bool) -> Traced | None:
                 f"{path.name} is damaged or incomplete.",
                 "Run `opik export` again with `--force`, in its default JSON format.",
             ) from None
-        return _traced(file, task_only)
+        return _trace_file(file, task_only)
     return None
 
 
@@ -95,7 +107,7 @@ def _from_json(content: bytes) -> _File:
     except msgspec.DecodeError:
         # Python writes NaN and half emojis, which strict JSON does not have.
         value = json.loads(content, parse_constant=lambda _: None)
-        return msgspec.json.decode(mended_json(value), type=_File)
+        return msgspec.json.decode(msgspec.json.encode(storable(value)), type=_File)
 
 
 def _from_csv(content: bytes) -> _File:
@@ -108,6 +120,8 @@ def _from_csv(content: bytes) -> _File:
     kind, message = (row.get(f"trace_error_info_{name}") for name in ("exception_type", "message"))
     trace = _Trace(
         id=row["trace_id"],
+        name=row.get("trace_name"),
+        span_count=int(row.get("trace_span_count") or 0),
         duration=float(duration) if duration else None,
         total_estimated_cost=float(cost) if cost else None,
         error_info=ErrorInfo(kind, message) if kind or message else None,
@@ -115,14 +129,21 @@ def _from_csv(content: bytes) -> _File:
     return _File(trace)
 
 
-def _traced(file: _File, task_only: bool) -> Traced:
-    whole = file.trace.duration, file.trace.total_estimated_cost or None
-    duration, cost = task_figures(file.spans) if task_only else whole
-    return Traced(
-        duration_ms=duration,
-        cost=cost,
-        error=error_text(file.trace),
-        judges=frozenset(judges_of(file.spans)),
+def _trace_file(file: _File, task_only: bool | None) -> TraceFile:
+    trace = file.trace
+    facts = run_facts(trace, file.spans, task_only)
+    lacks_spans = len(file.spans) < (trace.span_count or 0)
+    if lacks_spans and task_only is not False:
+        facts = facts._replace(duration_ms=None, cost=None, unpriced=False)
+    elif lacks_spans and trace.usage and trace.usage.total_tokens and not facts.cost:
+        facts = facts._replace(unpriced=True)
+    return TraceFile(
+        facts=facts,
+        input=trace.input.copy(),  # a view would keep the whole file in memory
+        raised=trace.error_info is not None,
+        has_cost=bool(trace.total_estimated_cost),
+        lacks_spans=lacks_spans,
+        lacks_task_figures=trace.duration is not None and facts.duration_ms is None,
         scoring=_scoring(file.spans),
     )
 
@@ -130,7 +151,7 @@ def _traced(file: _File, task_only: bool) -> Traced:
 def _scoring(spans: list[_Span]) -> Scoring | None:
     for span in spans:
         if span.name == SCORING_SPAN:
-            # Other versions of the SDK may log something else, which is then a loss.
+            # Other versions of the SDK may log something else, which then leaves a gap.
             with suppress(msgspec.DecodeError):
                 return msgspec.json.decode(span.output, type=_Logged).output
     return None

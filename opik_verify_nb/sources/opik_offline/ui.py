@@ -10,8 +10,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
+from msgspec import Raw
 
 from opik_verify_nb.evidence.arrays import truth
 from opik_verify_nb.evidence.errors import VerifyError
@@ -19,11 +19,12 @@ from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
 from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.evidence.runs import UNSEEN_FAILURE
-from opik_verify_nb.evidence.schema import TEXT
+from opik_verify_nb.evidence.schema import DATA, TEXT
+from opik_verify_nb.sources.opik.collect import OWN
 from opik_verify_nb.sources.opik.content import INPUT_FIELDS
-from opik_verify_nb.sources.opik.reading import CRASHED
-from opik_verify_nb.sources.opik.wire import AssertionResult, Row, Run, Score
-from opik_verify_nb.sources.opik_offline.rows import OWN, rows_experiment
+from opik_verify_nb.sources.opik.facts import CRASHED
+from opik_verify_nb.sources.opik.wire import NO_INPUT, AssertionResult, Row, Run, Score
+from opik_verify_nb.sources.opik_offline.rows import offline_experiment
 from opik_verify_nb.sources.opik_offline.ui_headers import Headers
 from opik_verify_nb.sources.opik_offline.ui_values import from_cells, from_records, listed, shown
 from opik_verify_nb.sources.tables import cells
@@ -34,17 +35,24 @@ Fields = Callable[[Mapping[str, str]], list[dict[str, Any]]]
 
 SOURCE = "opik_ui"
 SHOW_IDS = "Show the Item ID column in Opik and export again."
+ROW_ID = "row-"  # begins the id of a row that was exported without one
 STATUS = "status"  # the check that stands for assertions that are not shown
 # With truncation on, the server cuts item data at this length and replaces images.
 _CUT_DATA = 10_001
 _NAMED_ID = re.compile(r"(.*)\(([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\)")
+_TRACED = Raw(b"{}")  # the input of a run that has a trace, which the export does not show
 _FIGURES = {"duration": Fact.LATENCY, "total_estimated_cost": Fact.COST}
 
 
 def read_ui_export(
-    sheet: Sheet, headers: Headers, records: Sequence[Mapping[str, Any]] | None = None
+    sheet: Sheet,
+    headers: Headers,
+    task_only: bool | None,
+    records: Sequence[Mapping[str, Any]] | None = None,
 ) -> tuple[Experiment, ...]:
     """Every experiment in an export, in the order of its columns. `records` are a JSON file's.
+
+    Its durations and costs include the judge, so they are read only for `task_only=False`.
 
     Raises:
         VerifyError: It has no results, its rows cannot be told apart, or a cell cannot be read.
@@ -58,13 +66,15 @@ def read_ui_export(
     ids = _item_ids(sheet, headers, data)
     experiments = []
     for name, side in headers.sides.items():
-        runs, crashed = _runs(sheet, side, fields)
+        runs = _runs(sheet, side, fields)
+        info = _info(sheet, headers, name)
+        if task_only is not False:
+            info = _without_figures(info, [run for run in runs if run])
         rows: list[Row] = [
-            Row(id, content, experiment_items=run)
+            Row(id, content, experiment_items=(run,) if run else ())
             for id, content, run in zip(ids, data, runs, strict=True)
         ]
-        errors = {ids[row]: CRASHED for row in crashed}
-        experiment = rows_experiment(_info(sheet, headers, name), rows, errors=errors)
+        experiment = offline_experiment(info, rows)
         experiments.append(experiment if name else _comparable(experiment, headers))
     return tuple(experiments)
 
@@ -75,7 +85,7 @@ def _item_ids(sheet: Sheet, headers: Headers, data: list[dict[str, Any]]) -> lis
         sheet.refuse(ids, ids.isna().to_numpy(), "is no id", "Export it again.")
     else:
         texts = (str(as_text(content)).encode() for content in data)
-        hashes = [f"row-{hashlib.sha256(text).hexdigest()[:12]}" for text in texts]
+        hashes = [f"{ROW_ID}{hashlib.sha256(text).hexdigest()[:12]}" for text in texts]
         ids = pd.Series(hashes, sheet.frame.index, TEXT)
     if (again := ids.duplicated().to_numpy()).any():
         raise VerifyError(
@@ -86,10 +96,8 @@ def _item_ids(sheet: Sheet, headers: Headers, data: list[dict[str, Any]]) -> lis
     return ids.tolist()
 
 
-def _runs(
-    sheet: Sheet, side: Mapping[str, str], fields: Fields
-) -> tuple[list[tuple[Run, ...]], list[int]]:
-    """Each row's run, if this experiment has one, and the rows whose task crashed."""
+def _runs(sheet: Sheet, side: Mapping[str, str], fields: Fields) -> list[Run | None]:
+    """Each row's run, if this experiment has one."""
     if not any(name.startswith(("status", "assertion_", "feedback_scores.")) for name in side):
         raise VerifyError(
             "unreadable_source",
@@ -102,31 +110,39 @@ def _runs(
         if name.startswith("output")
     }
     durations, costs = (_numbers(sheet, side.get(name)) for name in _FIGURES)
-    columns = (
-        fields(output_headers),
-        durations,
-        costs,
-        _assertions(sheet, side),
-        _scores(sheet, side),
-    )
-    runs: list[tuple[Run, ...]] = []
-    crashed = []
-    for row, (output, duration, cost, assertions, scores) in enumerate(zip(*columns, strict=True)):
+    assertions = _assertions(sheet, side)
+    # After `evaluate`, a metric that raised leaves the same empty row as a task that did.
+    shows_crashes = bool(output_headers) and any(assertions)
+    columns = (fields(output_headers), durations, costs, assertions, _scores(sheet, side))
+    runs: list[Run | None] = []
+    for output, duration, cost, results, scores in zip(*columns, strict=True):
+        # A deleted trace has no duration, or one of 0.
+        empty, traced = not (output or results or scores), bool(duration)
         run = Run(
             OWN,
             "",
+            input=_TRACED if traced else NO_INPUT,
             output=output or None,
             duration=duration,
             total_estimated_cost=cost or None,
-            assertion_results=tuple(assertions),
+            assertion_results=tuple(results),
             feedback_scores=tuple(scores),
+            crash=CRASHED if empty and shows_crashes else None,
         )
-        silent = not (output or assertions or scores)
-        # Only a duration shows that a silent run has a trace, and so that its task crashed.
-        runs.append(() if silent and duration is None else (run,))
-        if silent and duration is not None and output_headers:
-            crashed.append(row)
-    return runs, crashed
+        runs.append(None if empty and not traced else run)
+    return runs
+
+
+def _without_figures(info: Info, runs: list[Run]) -> Info:
+    """Take the whole traces' figures off the runs. What was measured becomes a gap."""
+    measured = {
+        Fact.LATENCY: any(run.duration for run in runs),
+        Fact.COST: any(run.total_estimated_cost for run in runs),
+    }
+    for run in runs:
+        run.duration = run.total_estimated_cost = None
+    gaps = (Gap(fact, Remedy.USE_WHOLE_TRACES) for fact, was in measured.items() if was)
+    return replace(info, measured="task").with_gaps(*gaps)
 
 
 def _numbers(sheet: Sheet, header: str | None, *, score: bool = False) -> list[float | None]:
@@ -186,11 +202,6 @@ def _info(sheet: Sheet, headers: Headers, name: str) -> Info:
     side, with_id = headers.sides[name], _NAMED_ID.fullmatch(name)
     path = str(sheet.path.resolve()) if sheet.path else None
     label = name or (sheet.path.stem if sheet.path else "export")
-    supply = Remedy.SUPPLY_SUITE
-    if name:
-        supply = Remedy.SUPPLY_SUITE_BY_SIDE
-    if not headers.id:
-        supply = Remedy.SHOW_IDS
     lost = [Fact.ITEMS, Fact.THRESHOLDS, Fact.RUNS]
     if any(key.startswith(("status", "assertion_")) for key in side):
         lost.append(Fact.CHECKS)
@@ -209,31 +220,34 @@ def _info(sheet: Sheet, headers: Headers, name: str) -> Info:
         path=f"{path}#{name}" if path and name else path,
         measured="trace",
         data_is_content=True,
-        gaps=(*(Gap(fact, supply) for fact in lost), *hidden),
+        gaps=(*(Gap(fact, Remedy.SUPPLY_SUITE) for fact in lost), *hidden),
     )
 
 
 def _comparable(experiment: Experiment, headers: Headers) -> Experiment:
     """Without content that is only part of the item's, and so would differ from another form's."""
+    experiment = without_cut_values(experiment)
+    if any(field.partition(".")[0] in INPUT_FIELDS for field in headers.data):
+        return experiment
+    # The input would be all the data, of which some columns may be hidden.
+    unknown = pd.Series(index=experiment.items.index, dtype=TEXT)
+    return replace(experiment, items=experiment.items.assign(input=unknown))
 
-    def whole(column: pd.Series) -> pd.Series:
-        if column.dtype != TEXT:
-            return column
-        cut = truth(column.str.len() == _CUT_DATA) | truth(
-            column.str.contains("[image]", regex=False)
-        )
-        return column.mask(cut)
 
-    content = {name: whole(experiment.items[name]) for name in ("input", "expected")}
-    data = experiment.data.assign(**{name: whole(c) for name, c in experiment.data.items()})
-    cut = int(experiment.data.count().sum() - data.count().sum())
-    cut += sum(experiment.items[name].count() - kept.count() for name, kept in content.items())
-    if not any(field.partition(".")[0] in INPUT_FIELDS for field in headers.data):
-        # The input would be all the data, of which some columns may be hidden.
-        content["input"] = content["input"].mask(np.ones(len(data), bool))
-    info = experiment.info
-    if cut:
-        info = info.with_notes(f"{info.name}: values that Opik cut short were left out ({cut:,}).")
+def without_cut_values(experiment: Experiment) -> Experiment:
+    """The experiment without the item data that Opik cut short or took an image out of."""
+    items = experiment.items
+    names = ["input", "expected", *(DATA + name for name in experiment.data)]
+    cut = {
+        name: truth((text.str.len() == _CUT_DATA) | text.str.contains("[image]", regex=False))
+        for name in names
+        if (text := items[name]).dtype == TEXT
+    }
+    if not (count := sum(rows.sum() for rows in cut.values())):
+        return experiment
+    note = f"{experiment.name}: values that Opik cut short were left out ({count:,})."
     return replace(
-        experiment, info=info, items=experiment.items.assign(**content, **data.add_prefix("data."))
+        experiment,
+        info=experiment.info.with_notes(note),
+        items=items.assign(**{name: items[name].mask(rows) for name, rows in cut.items()}),
     )

@@ -70,6 +70,13 @@ def as_cells(value: Any, path: str = "") -> dict[str, str]:
     return {path: text} if text and text not in ABSENT else {}
 
 
+def decoded(text: Any) -> Any:
+    """The value that a frame holds as JSON text; anything else as it is."""
+    with suppress(TypeError, ValueError):
+        return json.loads(text)
+    return text
+
+
 class _Branch(dict):
     """An object or list that is being put together from its columns."""
 
@@ -77,7 +84,7 @@ class _Branch(dict):
 def _values(sheet: Sheet, header: str, path: tuple[str, ...], parents: set) -> list[Any]:
     column = shown(sheet, header)
     if path in parents or column.isin(["[]", "{}"]).any():
-        return [_decoded(text) for text in listed(column)]
+        return [_container(text) for text in listed(column)]
     # JavaScript writes no number with a last 0 after the point, so `1.50` was text.
     was_text = sheet.delimiter == "," and column.str.contains(r"\.\d*0$").any()
     if was_text or (len(path) == 1 and path[0] in _TEXT_FIELDS):
@@ -86,7 +93,7 @@ def _values(sheet: Sheet, header: str, path: tuple[str, ...], parents: set) -> l
     return listed(column if typed.dtype == TEXT else typed)
 
 
-def _decoded(text: str | None) -> Any:
+def _container(text: str | None) -> Any:
     """A list or object, told from text that looks like one by JavaScript's spelling."""
     if text and text[0] in "[{":
         with suppress(ValueError):
