@@ -1,19 +1,66 @@
-from types import SimpleNamespace
+import gzip
+import json
+import time
 
 import pytest
-from tenacity import nap
 
+from opik_verify_nb.sources import waiting
+from opik_verify_nb.sources.langfuse import reading
 from tests.langfuse.suite import ITEMS
 from tests.standins.langfuse import LangfuseStandIn
 
 
+class Clock:
+    """A clock whose pauses are noted, and move it on without being taken."""
+
+    def __init__(self):
+        self.offset, self.waits = 0, []
+
+    def time(self):
+        return time.time() + self.offset
+
+    monotonic = time
+
+    def set(self, seconds):
+        self.offset = seconds - time.time()
+
+    def sleep(self, seconds):
+        self.waits.append(seconds)
+        self.offset += seconds
+
+
 @pytest.fixture
-def server(monkeypatch):
+def clock(monkeypatch):
+    clock = Clock()
+    for module in (waiting, reading):
+        monkeypatch.setattr(module, "time", clock)
+    return clock
+
+
+@pytest.fixture
+def empty_server(monkeypatch, clock):
     with LangfuseStandIn() as standin:
-        standin.put_dataset("sums", ITEMS)
+        standin.now = clock.time
         for name, value in standin.environment.items():
             monkeypatch.setenv(name, value)
         yield standin
+
+
+@pytest.fixture
+def server(empty_server):
+    empty_server.put_dataset("sums", ITEMS)
+    return empty_server
+
+
+@pytest.fixture
+def recording(shared):
+    """Reads what a real server answered, by the recording's name."""
+
+    def read(name):
+        with gzip.open(shared / "recordings" / "langfuse" / f"{name}.jsonl.gz") as lines:
+            return [json.loads(line) for line in lines]
+
+    return read
 
 
 @pytest.fixture
@@ -32,8 +79,5 @@ def dataset(client):
 
 
 @pytest.fixture
-def waits(monkeypatch):
-    """The pauses between retries, which are noted and not taken."""
-    seconds = []
-    monkeypatch.setattr(nap, "time", SimpleNamespace(sleep=seconds.append))
-    return seconds
+def waits(clock):
+    return clock.waits

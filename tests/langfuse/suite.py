@@ -42,3 +42,9 @@ def run(dataset, name, task=None, evaluators=(correct,), **options):
     return dataset.run_experiment(
         name="sums", run_name=name, task=task or double(), evaluators=list(evaluators), **options
     )
+
+
+def add_judgement(server, task, passed, at=None, version="1"):
+    """The score that the judge of the stand-in's `add_rule` gives a task."""
+    origin = {"evaluator_id": "judge-1", "evaluator_version_id": version}
+    server.add_score("judge", passed, task["id"], at, source="EVAL", metadata=origin)

@@ -13,6 +13,9 @@ PROJECT = "https://langfuse.example/sub/project/p1"
         (f"{PROJECT}/experiments/results?c=new&baseline=old&layout=grid#top", ("old", "new")),
         (f"{PROJECT}/datasets/d/compare?runs=old&runs=new", ("old", "new")),
         (f"{PROJECT}/datasets/d/compare?runs=new&runs=old&baseline=old", ("old", "new")),
+        (f"{PROJECT}/experiments/analytics?baseline=new&c=old", ("new", "old")),
+        (f"{PROJECT}/experiments/results?baseline=a&c=b&c=c", ("a", "b", "c")),
+        ("langfuse:support/run 7", ("support/run 7",)),
         (f"{PROJECT}/datasets/d/runs/one", ("one",)),
         (f"{PROJECT}/experiments/results?c=a&c=b", ("a", "b")),
         (f"{PROJECT}/experiments/results", None),
@@ -23,5 +26,5 @@ PROJECT = "https://langfuse.example/sub/project/p1"
         ("results.csv", None),
     ],
 )
-def test_ids_are_found_baseline_first(text, ids):
+def test_every_id_in_a_link_is_found(text, ids):
     assert links.experiment_ids(text) == ids

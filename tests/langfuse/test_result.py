@@ -31,7 +31,7 @@ def test_a_dropped_task_is_an_item_without_a_run(dataset):
     assert experiment.runs["duration_ms"].isna().all()
     assert (experiment.info.export_complete, experiment.url) == (True, result.experiment_url)
     assert "dropped 1 of 12" in experiment.info.notes[0]
-    assert "would not show" in experiment.info.notes[1]
+    assert "nothing shows that every evaluator ran" in experiment.info.notes[1]
 
 
 def test_without_the_dataset_completeness_is_not_established(dataset):

@@ -42,11 +42,11 @@ def test_a_stored_experiment_has_its_items_scores_and_links(server, client, data
     assert failed[["check", "is_score", "value", "reason"]].values.tolist() == [
         ["correct", False, 0.0, "got -1"]
     ]
-    wrong = runs.iloc[failed["row"].item()]
+    wrong = runs.merge(failed[["item_id", "run"]]).iloc[0]
     assert wrong["item_id"] == "q03"
     assert wrong["trace_url"] == client.get_trace_url(trace_id=result.item_results[3].trace_id)
     assert not runs["state_unknown"].any()
-    assert experiment.tags.values.tolist() == [[0, "safety"]]
+    assert experiment.tags.values.tolist() == [["q00", "safety"]]
     assert experiment.data["size.digits"].tolist() == [1] * 10 + [2] * 2
     text = '{"expectedOutput":2,"input":{"n":1},"metadata":{"size":{"digits":1},"tags":[]}}'
     assert experiment.items["content_sha256"][1] == hashlib.sha256(text.encode()).hexdigest()
@@ -55,7 +55,10 @@ def test_a_stored_experiment_has_its_items_scores_and_links(server, client, data
 def test_stored_and_in_memory_items_agree(dataset):
     result = run(dataset, "v1")
     stored, in_memory = read(result), read_result(result, dataset=dataset)
-    assert stored.items.equals(in_memory.items)
+    # Only a trace shows what the task was given.
+    assert stored.items.drop(columns="task_input").equals(
+        in_memory.items.drop(columns="task_input")
+    )
     assert stored.data.equals(in_memory.data)
 
 
@@ -112,15 +115,16 @@ def test_an_empty_page_with_a_cursor_is_not_the_end(server, dataset):
     assert len(read(result).runs) == 12
 
 
-def test_a_rate_limit_is_waited_out(server, dataset, waits):
+def test_a_rate_limit_is_waited_out_in_sight(server, dataset, waits, capsys):
     result = run(dataset, "v1")
     server.faults["v3/scores"] += [(429, {"Retry-After": 7}, "{}"), (503, {"Retry-After": 1}, "")]
     assert len(read(result).checks) == 12
     assert waits == [7, 1]
+    assert "7 s for Langfuse's rate limit" in capsys.readouterr().err
 
 
 def test_a_rate_limit_that_stays_ends_the_read(server, waits):
-    server.faults["projects"] += [(429, {"Retry-After": 86400}, "{}")] * 50
+    server.faults["experiments"] += [(429, {"Retry-After": 86400}, "{}")] * 50
     assert "429" in refusal().message
     assert waits == [60] * (http.ATTEMPTS - 1)
 
@@ -173,7 +177,7 @@ def test_an_experiment_that_grows_during_the_read_is_refused(server, dataset):
 
 def test_a_slow_server_times_out(server, monkeypatch, waits):
     monkeypatch.setattr(http, "SILENCE_SECONDS", 0.05)
-    server.edits["projects"] = lambda reply: time.sleep(0.2)
+    server.edits["experiments"] = lambda reply: time.sleep(0.2)
     assert "in time" in refusal().message
 
 
@@ -214,21 +218,48 @@ def test_experiments_inside_one_trace_keep_their_own_scores(client, dataset):
     assert read(bad).checks["passed"].tolist().count(True) == 10
 
 
-def test_an_annotation_is_read_but_not_owed_by_other_items(server, dataset):
+@pytest.mark.parametrize("source", ["ANNOTATION", "API"])
+def test_a_score_added_to_one_item_is_read_but_not_owed_by_the_others(server, dataset, source):
     result = run(dataset, "v1")
-    annotation = {"id": "a", "name": "seen", "value": 0, "dataType": "BOOLEAN"}
-    trace_id = result.item_results[0].trace_id
-    server.scores.append({**annotation, "source": "ANNOTATION", "traceId": trace_id})
+    server.add_score("seen", False, result.item_results[0].trace_id, source=source)
     experiment = read(result)
     assert experiment.checks.query("check == 'seen'")["passed"].tolist() == [False]
-    assert experiment.declared["check"].tolist() == ["correct"]
+    assert experiment.info.declared_checks == ()
+
+
+def test_a_score_on_a_span_inside_the_task_is_the_runs(server, client, dataset):
+    def task(*, item):
+        with client.start_as_current_observation(name="llm", as_type="generation") as call:
+            call.score(name="grounded", value=float(item.id != "q04"), data_type="BOOLEAN")
+
+    checks = read(run(dataset, "v1", task, [])).checks
+    assert checks.loc[~checks["passed"], "item_id"].tolist() == ["q04"]
+
+
+def test_tokens_without_a_price_are_marked(client, dataset):
+    def task(*, item):
+        price = {} if item.id == "q04" else {"cost_details": {"total": 0.5}}
+        usage = {"usage_details": {"input": 9}}
+        client.start_observation(name="llm", as_type="generation", **usage, **price).end()
+
+    runs = read(run(dataset, "v1", task)).runs
+    assert runs.loc[runs["unpriced"], "item_id"].tolist() == ["q04"]
+
+
+def test_a_mark_that_the_dataset_gained_since_the_run_is_read(server, client):
+    result = run(client.get_dataset("sums", version=datetime.fromisoformat(JUNE)), "v1")
+    marked = {**ITEMS[5], "metadata": {"tags": ["safety"]}}
+    server.put_dataset("sums", [*ITEMS[:5], marked], at="2026-07-01T00:00:00Z")
+    experiment = read(result)
+    assert experiment.latest["tags"][[0, 5, 6]].tolist() == ['["Safety"]', '["safety"]', "[]"]
+    assert experiment.data["tags"][5] == "[]"
 
 
 def test_an_evaluator_that_never_worked_is_a_missing_result(dataset):
     experiment = read(run(dataset, "v1", evaluators=[correct, polite(crash=range(12))]))
     broken = experiment.checks.query("check == 'judge'")
     assert broken["passed"].isna().sum() == 12
-    assert set(broken["reason"]) == {"It failed on every run, as here: judge is down"}
+    assert set(broken["reason"]) == {"judge raised an error: judge is down"}
 
 
 def test_numbers_that_look_like_booleans_stay_numbers_and_are_pointed_out(dataset):
@@ -244,16 +275,46 @@ def test_masked_outputs_of_evaluators_are_not_taken_for_failures(server):
     assert any("only 0 and 1" in note for note in experiment.info.notes)
 
 
-def test_requests_go_by_the_page_and_not_by_the_item(server, client):
-    server.put_dataset("many", [{**ITEMS[1], "id": f"q{n}"} for n in range(101)])
-    result = run(client.get_dataset("many"), "v1")
+def test_300_items_with_two_untyped_evaluators_fit_the_smallest_plans_minute(server, client):
+    def untyped(name):
+        return lambda **_: {"name": name, "value": True}
+
+    server.put_dataset("many", [{**ITEMS[1], "id": f"q{n}"} for n in range(300)])
+    dataset, evaluators = client.get_dataset("many"), [untyped("a"), untyped("b")]
+    old, new = (run(dataset, name, None, evaluators).experiment_id for name in ("old", "new"))
     server.requests.clear()
-    assert len(read(result).checks) == 101
-    paged = ("experiment-items", "v3/scores", "v2/observations", "dataset-items")
-    assert Counter(route for route, _ in server.requests) == {
-        **dict.fromkeys((*paged, "experiments"), 2),
-        **dict.fromkeys(("projects", "v2/datasets"), 1),
-    }
+    assert [len(e.checks.query("passed")) for e in read_experiments([old, new])] == [600, 600]
+    asked = Counter(route for route, _ in server.requests)
+    # The dataset routes have an allowance of their own, of 100.
+    assert asked.pop("dataset-items") + asked.pop("v2/datasets") <= 10
+    assert asked.total() <= 30
+
+
+def test_long_outputs_are_asked_for_in_replies_that_the_cloud_sends(server, dataset):
+    read(run(dataset, "v1", lambda item: "x" * 500_000))
+    limits = [int(q["limit"]) for _, q in server.requests if q.get("fields") == "core,io"]
+    assert len(limits) > 1
+    assert max(limits) * 500_000 < 5_000_000
+
+
+@pytest.mark.parametrize("name", ["nightly", "a, b", "feature/x 1"])
+def test_an_experiment_is_found_by_its_name(server, client, dataset, name):
+    first = run(dataset, name).experiment_id
+    assert read_experiments([f"langfuse:{name}"])[0].experiment_id == first
+    server.put_dataset("team/sums", ITEMS)
+    second = run(client.get_dataset("team/sums"), name).experiment_id
+    found = read_experiments([f"langfuse:sums/{name}", f"langfuse:team/sums/{name}"])
+    assert [each.experiment_id for each in found] == [first, second]
+    error = refusal(f"langfuse:{name}")
+    assert error.code == "several_experiments"
+    assert f"team/sums/{name} (id {second})" in error.message
+
+
+def test_a_link_gives_all_of_its_experiments(dataset):
+    a, b, c = (run(dataset, name) for name in "abc")
+    link = f"{c.experiment_url}&c={b.experiment_id}&c={a.experiment_id}"
+    found = sorted(read_experiments([link]), key=lambda each: each.info.created_at)
+    assert [each.name for each in found] == ["a", "b", "c"]
 
 
 def test_a_pasted_url_does_not_choose_the_server(server, dataset):

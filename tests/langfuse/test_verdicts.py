@@ -1,10 +1,17 @@
 """Langfuse experiments under the release policy."""
 
+import base64
+import json
+import time
+from datetime import UTC, datetime
+from itertools import permutations
+
+import pydantic
 import pytest
 from langfuse import Evaluation
 
 import opik_verify_nb as ov
-from tests.langfuse.suite import LOCAL, correct, double, polite, run
+from tests.langfuse.suite import ITEMS, LOCAL, add_judgement, correct, double, polite, run
 
 # These tasks take microseconds, so their latency is noise.
 POLICY = {"judge_validated": True, "latency_p90_max_increase": None}
@@ -134,18 +141,18 @@ def test_a_compare_url_gives_both_sides(dataset):
 
 
 @pytest.mark.parametrize(
-    "page", ["datasets/d/compare?runs={}&runs={}", "experiments/results?c={}&c={}"]
+    "page",
+    [
+        "datasets/d/compare?runs={}&runs={}",
+        "experiments/results?baseline={}&c={}",
+        "experiments/analytics?baseline={}&c={}",
+    ],
 )
-def test_a_link_without_a_baseline_is_never_read_backwards(server, dataset, page):
-    old, new = (
-        run(dataset, "old").experiment_id,
-        run(dataset, "new", double(wrong={3})).experiment_id,
-    )
-    link = f"{server.url}/project/p/{page}"
-    assert ov.verify(link.format(old, new), policy=POLICY).status == "hold"
-    backwards = ov.verify(link.format(new, old), policy=POLICY)
-    assert backwards.status == "blocked"
-    assert backwards.next_step.endswith(f"langfuse:{old} langfuse:{new}")
+def test_a_link_is_never_read_backwards(server, dataset, page):
+    old, new = run(dataset, "v1"), run(dataset, "v2", double(wrong={3}))
+    for ids in permutations((old.experiment_id, new.experiment_id)):
+        verdict = ov.verify(f"{server.url}/project/p/{page.format(*ids)}", policy=POLICY)
+        assert (verdict.status, changed(verdict, "regressed")) == ("hold", ["q03"])
 
 
 def test_a_stored_baseline_pairs_with_a_result_in_memory(dataset):
@@ -163,7 +170,214 @@ def test_an_old_pass_under_a_reused_run_name_does_not_hide_a_failure(dataset):
     assert ov.verify(old.experiment_url, ov.load(new, data=dataset), POLICY).status == "hold"
 
 
-def test_a_server_fault_blocks(server, dataset, waits):
-    old, new = run(dataset, "old"), run(dataset, "new")
-    server.faults["v2/observations"] += [(500, {}, "")] * 9
-    assert ov.verify(old.experiment_url, new.experiment_url, POLICY).status == "blocked"
+@pytest.mark.parametrize("reply", [(500, {}, ""), (404, {}, ""), (200, {}, "{}")], ids=str)
+def test_no_failed_request_turns_a_held_pair_into_ship(server, client, dataset, reply):
+    """Only a judge's score shows the regression, so losing any of it would look like a pass."""
+    server.add_rule()
+    for name in ("old", "new"):
+        run(dataset, name)
+    for task in server.tasks.values():
+        fails = (task["experimentName"], task["experimentItemId"]) == ("new", "q04")
+        add_judgement(server, task, not fails)
+    server.requests.clear()
+    assert ov.verify("langfuse:old", "langfuse:new", POLICY).status == "hold"
+    for failing in list(server.requests):
+        server.intercept = lambda _, *read, failing=failing: reply if read == failing else None
+        status = ov.verify("langfuse:old", "langfuse:new", POLICY, client=client).status
+        # An older server has no route for its rules.
+        tolerated = (failing[0], reply[0]) == ("v2/evaluation-rules", 404)
+        assert status == ("hold" if tolerated else "blocked"), failing
+
+
+def skips(items, fails=()):
+    def cited(*, input, **_):
+        if input["n"] in items:
+            return []
+        return Evaluation(name="cites", value=input["n"] not in fails, data_type="BOOLEAN")
+
+    return cited
+
+
+def test_a_check_that_both_sides_skip_does_not_apply(side):
+    evaluators, policy = [correct, skips({1, 2, 3, 4})], {**POLICY, "max_missing": 4}
+    old = side("old", None, evaluators)
+    verdict = ov.verify(old, side("new", double(wrong={2}), evaluators), policy)
+    assert (verdict.status, changed(verdict, "regressed")) == ("hold", ["q02"])
+    assert changed(verdict, "missing") == []
+    assert ov.verify(old, side("same", None, evaluators), POLICY).status == "ship"
+
+
+def test_a_check_that_only_the_candidate_skips_is_missing(side):
+    old, new = side("old", None, [correct, skips(())]), side("new", None, [correct, skips({2})])
+    assert changed(ov.verify(old, new, POLICY), "missing") == ["q02"]
+
+
+@pytest.mark.parametrize("tracing", [True, False])
+def test_a_skip_and_a_failure_are_told_apart_on_local_items(server, tracing):
+    client, evaluators = server.client(tracing_enabled=tracing), [skips({1}), polite(crash={7})]
+    results = [run(client, n, ov.track_task(double()), evaluators, data=LOCAL) for n in "ab"]
+    verdict = ov.verify(*results, POLICY, data=LOCAL)
+    missing = verdict.items[verdict.items["change"] == "missing"]
+    assert missing["input"].tolist() == ['{"n":7}']
+
+
+@pytest.mark.parametrize("tracing", [True, False])
+def test_an_evaluator_that_always_raises_shows_without_track_task(server, tracing):
+    dataset = server.client(tracing_enabled=tracing).get_dataset("sums")
+    old, new = (run(dataset, n, None, [correct, polite(crash=range(12))]) for n in ("old", "new"))
+    verdict = ov.verify(old, new, POLICY, data=dataset)
+    assert (verdict.status, len(changed(verdict, "missing"))) == ("insufficient_evidence", 12)
+
+
+@pytest.mark.parametrize("tracked", [True, False])
+def test_a_failure_that_no_log_shows_is_not_taken_for_a_skip(dataset, caplog, tracked):
+    task = ov.track_task(double()) if tracked else double()
+    with caplog.at_level("CRITICAL", logger="langfuse"):
+        old, new = (run(dataset, n, task, [correct, polite(crash={7})]) for n in ("old", "new"))
+    assert changed(ov.verify(old, new, POLICY, data=dataset), "missing") == ["q07"]
+
+
+def two_results(fails=()):
+    def both(*, input, **_):
+        safe = Evaluation(name="safe", value=input["n"] not in fails, data_type="BOOLEAN")
+        return [Evaluation(name="size", value=0.5), Evaluation(name="depth", value=0.5), safe]
+
+    return both
+
+
+@pytest.mark.parametrize(
+    "drops",
+    [lambda s: True, lambda s: s["name"] == "safe", lambda s: s["value"] == 0],
+    ids=["all", "one name", "the failures"],
+)
+def test_scores_that_the_server_dropped_are_read_from_the_spans(server, dataset, drops):
+    server.drops = drops
+    run(dataset, "old", None, [correct, two_results()])
+    run(dataset, "new", None, [correct, two_results(fails={3})])
+    verdict = ov.verify("langfuse:old", "langfuse:new", POLICY)
+    assert (verdict.status, changed(verdict, "regressed")) == ("hold", ["q03"])
+    assert any("read from the evaluators' spans" in note for note in verdict.notes)
+
+
+def test_dropped_scores_behind_a_mask_are_missing_results(server):
+    server.drops = lambda score: score["name"] == "polite"
+    dataset = server.client(mask=lambda **_: "hidden").get_dataset("sums")
+    for name in ("old", "new"):
+        run(dataset, name, None, [correct, polite()])
+    verdict = ov.verify("langfuse:old", "langfuse:new", POLICY)
+    assert (verdict.status, len(changed(verdict, "missing"))) == ("insufficient_evidence", 12)
+
+
+@pytest.mark.parametrize("spans_lost", ["q07", "q"], ids=["of one item", "of all items"])
+def test_a_result_that_left_neither_score_nor_span_is_missing(server, dataset, spans_lost):
+    for name in ("old", "new"):
+        run(dataset, name, None, [correct, polite(crash={7})])
+    tasks = server.tasks.values()
+    traces = {task["traceId"] for task in tasks if spans_lost in task["experimentItemId"]}
+    server.spans = {
+        key: span
+        for key, span in server.spans.items()
+        if span["type"] != "EVALUATOR" or span["traceId"] not in traces
+    }
+    assert changed(ov.verify("langfuse:old", "langfuse:new", POLICY), "missing") == ["q07"]
+
+
+def test_a_score_given_later_fills_in_for_an_evaluator_that_raised(server, dataset):
+    run(dataset, "old", None, [correct, polite()])
+    new = run(dataset, "new", None, [correct, polite(crash={7})])
+    server.add_score("polite", True, new.item_results[7].trace_id)
+    assert ov.verify("langfuse:old", "langfuse:new", POLICY).status == "ship"
+
+
+def test_an_edited_judge_blocks(server, dataset):
+    for name in ("old", "new"):
+        run(dataset, name)
+    for task in server.tasks.values():
+        add_judgement(server, task, True, version=task["experimentName"])
+    verdict = ov.verify("langfuse:old", "langfuse:new", POLICY)
+    assert (verdict.status, "judge (version new)" in verdict.reason) == ("blocked", True)
+
+
+def test_two_readings_of_an_unchanged_dataset_are_one_version(client):
+    for name in ("old", "new"):
+        run(client.get_dataset("sums", version=datetime.now(UTC)), name)
+        time.sleep(0.002)  # a version is a time in milliseconds
+    assert ov.verify("langfuse:old", "langfuse:new", POLICY).status == "ship"
+
+
+IMAGE = "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n" * 18_750).decode()
+
+
+def hide_addresses(*, data, **_):
+    return {**data, "from": "[email]"} if isinstance(data, dict) and "from" in data else data
+
+
+@pytest.mark.parametrize("pinned", [True, False])
+@pytest.mark.parametrize("extra", [{"a": IMAGE}, {"big": 2**60}, {"from": "ann@example.com"}])
+def test_what_a_trace_rewrites_is_no_change_to_an_item(server, extra, pinned):
+    items = [{**item, "input": item["input"] | extra} for item in ITEMS]
+    server.put_dataset("sums", items, at="2026-02-01T00:00:00Z")
+    version = datetime.now(UTC) if pinned else None
+    if not pinned:
+        server.versions["sums"].pop(min(server.versions["sums"]))  # they were never edited
+    dataset = server.client(mask=hide_addresses).get_dataset("sums", version=version)
+    run(dataset, "old")
+    new = run(dataset, "new", ov.track_task(double()))
+    assert ov.verify("langfuse:old", "langfuse:new", POLICY).status == "ship"
+    assert ov.verify("langfuse:old", ov.load(new, data=dataset), POLICY).status == "ship"
+
+
+def test_a_run_on_items_fetched_before_an_edit_is_not_taken_for_a_masked_one(server, client):
+    stale = client.get_dataset("sums")
+    edited = {**ITEMS[3], "input": {"n": 3, "hint": "6"}}
+    server.put_dataset("sums", [*ITEMS[:3], edited, *ITEMS[4:]], at="2026-02-01T00:00:00Z")
+    run(stale, "old")
+    fresh = client.get_dataset("sums")
+    new = run(fresh, "new", ov.track_task(double()))
+    for candidate in ("langfuse:new", ov.load(new, data=fresh)):
+        verdict = ov.verify("langfuse:old", candidate, POLICY)
+        assert (verdict.status, "q03" in verdict.reason) == ("blocked", True)
+
+
+def test_an_input_changed_in_memory_after_pinning_blocks(client):
+    dataset = client.get_dataset("sums", version=datetime.now(UTC))
+    run(dataset, "old")
+    dataset.items[3].input["hint"] = "6"
+    run(dataset, "new")
+    verdict = ov.verify("langfuse:old", "langfuse:new", POLICY)
+    assert (verdict.status, "q03" in verdict.reason) == ("blocked", True)
+
+
+@pytest.mark.parametrize("form", ["stored", "in memory"])
+def test_inputs_and_outputs_are_whole_but_for_images(server, client, form):
+    class Reply(pydantic.BaseModel):
+        content: str
+        input: str
+        tool_calls: list
+
+    server.put_dataset("one", [{"id": "a", "input": {"image": IMAGE, "question": "Which cat?"}}])
+    dataset = client.get_dataset("one")
+    reply = Reply(content="Done", input="kept", tool_calls=[{"name": "refund"}])
+    result = run(dataset, "v1", lambda item: reply)
+    found = ov.load(result.experiment_url) if form == "stored" else ov.load(result, data=dataset)
+    shown = found.items["input"].item()
+    assert ("[image, 150 KB]" in shown, "Which cat?" in shown, len(shown) < 99) == (True,) * 3
+    assert json.loads(found.runs["output"].item()) == reply.model_dump()
+
+
+@pytest.mark.parametrize("form", ["stored", "in memory"])
+def test_labels_and_run_level_scores_are_read(dataset, form):
+    def tone(**_):
+        return Evaluation(name="tone", value="harmful", comment="rude")
+
+    def overall(**_):
+        return [Evaluation(name="accuracy", value=0.75), Evaluation(name="ok", value=False)]
+
+    result = run(dataset, "v1", None, [tone], run_evaluators=[overall])
+    found = ov.load(result.experiment_url) if form == "stored" else ov.load(result, data=dataset)
+    assert found.checks.loc[0, ["is_score", "label", "reason"]].tolist() == [
+        True,
+        "harmful",
+        "rude",
+    ]
+    assert found.info.scores == {"accuracy": 0.75, "ok": 0}

@@ -1,13 +1,15 @@
 """A stand-in for a Langfuse server, on loopback.
 
-It stores the spans and scores that the real SDK sends, and serves them back on the public API's
-read routes. Each reply is checked against the SDK's model of that route before it is sent.
+It stores the spans and scores that the real SDK sends, or the facts in a recording of a real
+server, and serves them on the public API's read routes. Each reply is checked against the SDK's
+model of that route, and `tests/langfuse/test_standin.py` checks it against the recordings.
 """
 
 import base64
 import gzip
 import json
 import threading
+import time
 import uuid
 from collections import defaultdict
 from contextlib import suppress
@@ -23,6 +25,24 @@ from opentelemetry.sdk.trace import TracerProvider
 PROJECT = "project-1"
 LONG_AGO = "2026-01-01T00:00:00.000Z"
 
+# The fields of each group that a request may name. Any other field of a row is always sent.
+GROUPS = {
+    "experiments": {"metadata": "metadata"},
+    "experiment-items": {
+        "dataset": "experimentDatasetId experimentItemVersion",
+        "io": "input output expectedOutput",
+        "itemMetadata": "experimentItemMetadata",
+    },
+    "v3/scores": {"details": "comment configId metadata", "subject": "subject"},
+    "v2/observations": {
+        "basic": "name level statusMessage version environment userId sessionId "
+        "isRootObservation bookmarked public",
+        "io": "input output",
+        "usage": "usageDetails inputUsage outputUsage totalUsage costDetails inputCost "
+        "outputCost totalCost usagePricingTierId usagePricingTierName",
+    },
+}
+
 
 def iso(seconds):
     moment = datetime.fromtimestamp(seconds, UTC)
@@ -33,6 +53,12 @@ class LangfuseStandIn:
     """Use as a context manager.
 
     Attributes:
+        experiments, tasks, spans, scores: The server's rows by id, in the API's spelling.
+        rules: The evaluation rules; None for a server that has no route for them.
+        age: How many seconds ago whatever the SDK sends is taken to have happened.
+        now: The server's clock. A score shows from its `updatedAt` on.
+        drops: Says of a score that the SDK sends whether it is accepted and not stored.
+        intercept: Given a read's number, route and query, a reply to send in its place, or None.
         page_size: The most rows on a page, whatever limit was asked for.
         faults: For a route, the (status, headers, body) replies to give before working again.
         edits: For a route, a function that changes each reply in place.
@@ -42,8 +68,10 @@ class LangfuseStandIn:
     def __init__(self):
         # The SDK keeps one set of connections per public key, for the life of the process.
         self.public_key, self.secret_key = f"pk-{uuid.uuid4()}", f"sk-{uuid.uuid4()}"
-        self.spans, self.scores, self.requests = [], [], []
-        self.datasets = {}
+        self.experiments, self.tasks, self.spans, self.scores = {}, {}, {}, {}
+        self.datasets, self.versions, self.rules, self.requests = {}, {}, [], []
+        self.age, self.now = 3600, time.time
+        self.drops, self.intercept = lambda score: False, lambda *read: None
         self.page_size = 1000
         self.faults, self.edits = defaultdict(list), {}
         self._clients, self._invalid = [], []
@@ -84,7 +112,56 @@ class LangfuseStandIn:
 
     def put_dataset(self, name, items, at=LONG_AGO):
         """From the time `at`, the dataset holds these items, given in the API's spelling."""
-        self.datasets.setdefault(name, {})[datetime.fromisoformat(at)] = items
+        dataset = self.datasets.setdefault(name, _dataset(name))
+        versions = self.versions.setdefault(name, {})
+        before = {row["id"]: row for row in self._items_at(name, at)}
+        blank = dict.fromkeys(("input", "expectedOutput", "metadata"))
+        blank |= dict.fromkeys(("sourceTraceId", "sourceObservationId"))
+        blank |= {"status": "ACTIVE", "datasetId": dataset["id"], "datasetName": name}
+        rows = [{**blank, "mediaReferences": [], **item} for item in items]
+        versions[datetime.fromisoformat(at)] = [
+            # An item that did not change keeps the date of its version.
+            old
+            if (old := before.get(row["id"])) and row.items() <= old.items()
+            else {**row, "createdAt": at, "updatedAt": at}
+            for row in rows
+        ]
+
+    def add_score(self, name, value, subject, at=None, **fields):
+        """A score that does not come from the SDK. `subject` is a trace's or a span's id."""
+        span = self.spans.get(subject)
+        ids = {"observationId": subject, "traceId": span["traceId"]} if span else {}
+        sent = {"id": str(uuid.uuid4()), "name": name, "value": value, "traceId": subject, **ids}
+        sent["dataType"] = "BOOLEAN" if isinstance(value, bool) else None
+        self.scores[sent["id"]] = _score(sent, iso(at or self.now() - 60)) | fields
+
+    def add_rule(self, *conditions, **fields):
+        """A judge of the server's own, with the id `judge-1`, for the task of every run."""
+        root = {"type": "boolean", "column": "isExperimentItemRootSpan", "operator": "="}
+        rule = {"id": "rule-1", "name": "judge", "enabled": True, "sampling": 1}
+        rule |= {"target": "observation", "filter": [root | {"value": True}, *conditions]}
+        rule |= {"evaluatorAssignments": [{"evaluatorId": "judge-1"}]}
+        self.rules.append(rule | dict.fromkeys(("createdAt", "updatedAt"), LONG_AGO) | fields)
+
+    def load(self, recording):
+        """Take in the facts in the replies of a real server."""
+        tables = {
+            "experiments": self.experiments,
+            "experiment-items": self.tasks,
+            "v3/scores": self.scores,
+            "v2/observations": self.spans,
+        }
+        for exchange in recording:
+            route, query = exchange["path"].removeprefix("/api/public/"), exchange["query"]
+            for row in exchange["body"].get("data", ()):
+                if route in tables:
+                    tables[route].setdefault(row["id"], {}).update(row)
+                elif route == "v2/datasets":
+                    self.datasets[row["name"]] = row
+                elif route == "dataset-items":
+                    versions = self.versions.setdefault(query["datasetName"], {})
+                    rows = versions.setdefault(datetime.fromisoformat(query["version"]), [])
+                    rows += [] if any(row["id"] == each["id"] for each in rows) else [row]
 
     def receive_spans(self, body):
         for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
@@ -93,20 +170,49 @@ class LangfuseStandIn:
                     pair.key.removeprefix("langfuse."): pair.value.string_value
                     for pair in span.attributes
                 }
-                core = {
-                    "id": span.span_id.hex(),
-                    "traceId": span.trace_id.hex(),
-                    "startTime": iso(span.start_time_unix_nano / 1e9),
-                    "endTime": iso(span.end_time_unix_nano / 1e9),
-                    "level": fields.get("observation.level", "DEFAULT"),
-                    "environment": fields.get("environment", "default"),
-                }
-                parent = span.parent_span_id.hex() or None
-                self.spans.append({**fields, "core": core, "name": span.name, "parent": parent})
+                row = self.spans[span.span_id.hex()] = _observation(span, fields, self.age)
+                if "experiment.id" in fields:
+                    self._add_to_experiment(row, fields)
+
+    def receive_scores(self, sent):
+        at = iso(self.now() - self.age)
+        kept = (score for score in sent if score.get("value") is not None and not self.drops(score))
+        self.scores |= {score["id"]: _score(score, at) for score in kept}
+
+    def _add_to_experiment(self, span, fields):
+        experiment = self.experiments.setdefault(
+            fields["experiment.id"],
+            {
+                "id": fields["experiment.id"],
+                "name": fields["experiment.name"],
+                "description": "",
+                "startTime": span["startTime"],
+                "endTime": span["endTime"],
+                "datasetId": fields.get("experiment.dataset.id"),
+                "metadata": _flat(fields.get("experiment.metadata")),
+            },
+        )
+        experiment["startTime"] = min(experiment["startTime"], span["startTime"])
+        experiment["endTime"] = max(experiment["endTime"], span["endTime"])
+        if fields.get("experiment.item.root_observation_id") == span["id"]:
+            shared = ("id", "traceId", "startTime", "endTime", "level", "environment")
+            version = fields.get("experiment.item.version")
+            self.tasks[span["id"]] = {
+                **{key: span[key] for key in (*shared, "input", "output")},
+                "experimentId": experiment["id"],
+                "experimentName": experiment["name"],
+                "experimentItemId": fields["experiment.item.id"],
+                "experimentDatasetId": experiment["datasetId"],
+                "experimentItemVersion": version and iso(_seconds(version)),
+                "expectedOutput": fields.get("experiment.item.expected_output", ""),
+                "experimentItemMetadata": _flat(fields.get("experiment.item.metadata")),
+            }
+            tasks = [t for t in self.tasks.values() if t["experimentId"] == experiment["id"]]
+            experiment["itemCount"] = len(tasks)
 
     def answer(self, route, query):
         if route.startswith("v2/datasets/"):
-            model, reply = api.Dataset, self._dataset(unquote(route.split("/", 2)[2]))
+            model, reply = api.Dataset, self.datasets[unquote(route.split("/", 2)[2])]
         else:
             model, read = {
                 "projects": (api.Projects, self._projects),
@@ -114,10 +220,15 @@ class LangfuseStandIn:
                 "experiment-items": (api.ExperimentItemsResponse, self._experiment_items),
                 "v3/scores": (api.GetScoresV3Response, self._scores),
                 "v2/observations": (api.ObservationsV2Response, self._observations),
+                "v2/evaluation-rules": (api.EvaluationRulesPage, self._rules),
                 "v2/datasets": (api.PaginatedDatasets, self._datasets),
                 "dataset-items": (api.PaginatedDatasetItems, self._dataset_items),
             }[route]
             reply = read(query)
+            asked = query.get("fields", "").split(",")
+            groups = GROUPS.get(route, {})
+            unasked = " ".join(groups[name] for name in groups if name not in asked).split()
+            reply["data"] = [{k: r[k] for k in r if k not in unasked} for r in reply["data"]]
         self.edits.get(route, lambda reply: None)(reply)
         parse_obj_as(model, reply)
         return reply
@@ -130,7 +241,7 @@ class LangfuseStandIn:
     def _by_cursor(self, rows, query, most=100):
         start, limit = int(query.get("cursor", 0)), self._limit(query, most)
         more = {"cursor": str(start + limit)} if start + limit < len(rows) else {}
-        return {"data": rows[start : start + limit], "meta": {"limit": limit, **more}}
+        return {"data": rows[start : start + limit], "meta": more}
 
     def _by_number(self, rows, query):
         page, limit = int(query.get("page", 1)), self._limit(query)
@@ -143,107 +254,73 @@ class LangfuseStandIn:
         project = {"id": PROJECT, "name": "Synthetic", "metadata": {}}
         return {"data": [{**project, "organization": organization}]}
 
-    def _tasks(self, experiment_id, query):
-        since = datetime.fromisoformat(query["fromStartTime"])
-        return [
-            span
-            for span in self.spans
-            if span.get("experiment.id") == experiment_id
-            and span.get("experiment.item.root_observation_id") == span["core"]["id"]
-            and datetime.fromisoformat(span["core"]["startTime"]) >= since
-        ]
-
     def _experiments(self, query):
-        rows = [
-            {
-                "id": experiment_id,
-                "name": tasks[0]["experiment.name"],
-                "startTime": min(task["core"]["startTime"] for task in tasks),
-                "endTime": max(task["core"]["endTime"] for task in tasks),
-                "itemCount": len(tasks),
-                "datasetId": tasks[0].get("experiment.dataset.id"),
-                **_group(query, "metadata", metadata=_flat(tasks[0].get("experiment.metadata"))),
-            }
-            for experiment_id in query["id"].split(",")
-            if (tasks := self._tasks(experiment_id, query))
-        ]
-        return self._by_cursor(rows, query)
+        assert query["fromStartTime"] < LONG_AGO
+        wanted = {key: query[key].split(",") for key in ("id", "name") if key in query}
+        rows = [row for row in self.experiments.values() if "itemCount" in row]
+        return self._by_cursor(_newest_first(_where(rows, wanted | _filter(query))), query)
 
     def _experiment_items(self, query):
-        page = self._by_cursor(self._tasks(query["experimentId"], query)[::-1], query)
-        page["data"] = [
-            {
-                **task["core"],
-                "experimentId": task["experiment.id"],
-                "experimentName": task["experiment.name"],
-                "experimentItemId": task["experiment.item.id"],
-                **_group(
-                    query,
-                    "dataset",
-                    experimentDatasetId=task.get("experiment.dataset.id"),
-                    experimentItemVersion=task.get("experiment.item.version"),
-                ),
-                **_group(
-                    query,
-                    "io",
-                    input=task.get("observation.input"),
-                    output=task.get("observation.output"),
-                    expectedOutput=task.get("experiment.item.expected_output"),
-                ),
-                **_group(
-                    query,
-                    "itemMetadata",
-                    experimentItemMetadata=_flat(task.get("experiment.item.metadata")),
-                ),
-            }
-            for task in page["data"]
-        ]
-        return page
+        assert query["fromStartTime"] < LONG_AGO
+        rows = _where(self.tasks.values(), {"experimentId": [query["experimentId"]]})
+        return self._by_cursor(_newest_first(rows), query)
 
     def _scores(self, query):
-        traces = set(query["traceId"].split(","))
-        page = self._by_cursor([s for s in self.scores if s.get("traceId") in traces], query)
-        page["data"] = [_score(score, query) for score in page["data"]]
+        [key] = {"traceId", "experimentId"} & set(query)
+        ids, now = set(query[key].split(",")), iso(self.now())
+        rows = [
+            score
+            for score in list(self.scores.values())
+            if (subject := score["subject"]).get("traceId", subject["id"]) in ids
+            and (subject["kind"] == "experiment") == (key == "experimentId")
+            and score["updatedAt"] <= now
+        ]
+        page = self._by_cursor(_newest_first(rows, "timestamp"), query)
+        page["meta"]["limit"] = int(query["limit"])
         return page
 
     def _observations(self, query):
-        conditions = json.loads(query["filter"])
-        assert all(condition["operator"] == "any of" for condition in conditions)
-        wanted = {condition["column"]: set(condition["value"]) for condition in conditions}
-        traces, kinds = wanted.pop("traceId"), wanted.pop("type", None)
-        assert not wanted
-        spans = [span for span in self.spans if span["core"]["traceId"] in traces]
-        spans = [span for span in spans if kinds is None or _type(span) in kinds]
-        page = self._by_cursor(spans, query, most=1000)
-        page["data"] = [_observation(span, query) for span in page["data"]]
-        return page
+        wanted = _filter(query)
+        assert {"traceId"} <= set(wanted) <= {"traceId", "type"}
+        rows = _newest_first(_where(self.spans.values(), wanted))
+        return self._by_cursor(rows, query, most=1000)
 
-    def _dataset(self, name):
-        dates = {"createdAt": LONG_AGO, "updatedAt": LONG_AGO}
-        return {"id": f"id-{name}", "name": name, "projectId": PROJECT, "metadata": None, **dates}
+    def _rules(self, query):
+        return self._by_cursor(self.rules, query)
 
     def _datasets(self, query):
-        return self._by_number([self._dataset(name) for name in self.datasets], query)
+        return self._by_number(list(self.datasets.values()), query)
 
     def _dataset_items(self, query):
-        name = query["datasetName"]
-        then = datetime.fromisoformat(query.get("version") or datetime.now(UTC).isoformat())
-        version = max((at for at in self.datasets[name] if at <= then), default=None)
-        blank = {
-            **dict.fromkeys(("input", "expectedOutput", "metadata")),
-            **dict.fromkeys(("createdAt", "updatedAt"), LONG_AGO),
-            "status": "ACTIVE",
-            "datasetId": f"id-{name}",
-            "datasetName": name,
-            "mediaReferences": [],
-        }
-        page = self._by_number(self.datasets[name].get(version, []), query)
-        page["data"] = [{**blank, **item} for item in page["data"]]
-        return page
+        then = query.get("version") or iso(self.now())
+        return self._by_number(self._items_at(query["datasetName"], then), query)
+
+    def _items_at(self, name, then):
+        earlier = [at for at in self.versions[name] if at <= datetime.fromisoformat(then)]
+        return self.versions[name][max(earlier)] if earlier else []
 
 
-def _group(query, group, /, **fields):
-    return fields if group in query.get("fields", "").split(",") else {}
+def _seconds(stamp):
+    return datetime.fromisoformat(stamp).timestamp()
+
+
+def _filter(query):
+    conditions = json.loads(query.get("filter", "[]"))
+    assert all(condition["operator"] == "any of" for condition in conditions)
+    return {condition["column"]: set(condition["value"]) for condition in conditions}
+
+
+def _where(rows, wanted):
+    return [row for row in list(rows) if all(row[key] in wanted[key] for key in wanted)]
+
+
+def _newest_first(rows, key="startTime"):
+    return sorted(rows, key=lambda row: row[key], reverse=True)
+
+
+def _dataset(name):
+    dates = {"createdAt": LONG_AGO, "updatedAt": LONG_AGO}
+    return {"id": f"id-{name}", "name": name, "projectId": PROJECT, "metadata": None, **dates}
 
 
 def _flat(metadata, prefix=""):
@@ -257,43 +334,50 @@ def _flat(metadata, prefix=""):
     return flat
 
 
-def _score(score, query):
-    value = score["value"]
-    kind = score.get("dataType") or ("CATEGORICAL" if isinstance(value, str) else "NUMERIC")
-    subject = {"kind": "trace", "id": score["traceId"]}
-    if "observationId" in score:
-        subject = {"kind": "observation", "id": score["observationId"], "traceId": score["traceId"]}
+def _score(sent, at):
+    value = sent["value"]
+    kind = sent.get("dataType") or ("CATEGORICAL" if isinstance(value, str) else "NUMERIC")
+    if "observationId" in sent:
+        subject = {"kind": "observation", "id": sent["observationId"], "traceId": sent["traceId"]}
+    elif "traceId" in sent:
+        subject = {"kind": "trace", "id": sent["traceId"]}
+    else:
+        subject = {"kind": "experiment", "id": sent.get("experimentId") or sent["datasetRunId"]}
     return {
-        "id": score["id"],
+        "id": sent["id"],
         "projectId": PROJECT,
-        "name": score["name"],
+        "name": sent["name"],
         "value": bool(value) if kind == "BOOLEAN" else value,
         "dataType": kind,
-        "source": score.get("source", "API"),
+        "source": "API",
         "environment": "default",
-        **dict.fromkeys(("timestamp", "createdAt", "updatedAt"), LONG_AGO),
-        **_group(query, "details", comment=score.get("comment")),
-        **_group(query, "subject", subject=subject),
+        **dict.fromkeys(("timestamp", "createdAt", "updatedAt"), at),
+        "comment": sent.get("comment"),
+        "configId": sent.get("configId"),
+        "metadata": sent.get("metadata") or {},
+        "subject": subject,
     }
 
 
-def _type(span):
-    return span.get("observation.type", "span").upper()
-
-
-def _observation(span, query):
-    core = dict(span["core"])
-    basic = {"name": span["name"], "statusMessage": span.get("observation.status_message")}
-    basic |= {key: core.pop(key) for key in ("level", "environment")}
-    costs = json.loads(span.get("observation.cost_details", "{}"))
+def _observation(span, fields, age):
+    costs = json.loads(fields.get("observation.cost_details", "{}"))
     return {
-        **core,
+        "id": span.span_id.hex(),
+        "traceId": span.trace_id.hex(),
+        "startTime": iso(span.start_time_unix_nano / 1e9 - age),
+        "endTime": iso(span.end_time_unix_nano / 1e9 - age),
         "projectId": PROJECT,
-        "parentObservationId": span["parent"],
-        "type": _type(span),
-        **_group(query, "io", output=span.get("observation.output")),
-        **_group(query, "basic", **basic),
-        **_group(query, "usage", costDetails=costs, totalCost=sum(costs.values())),
+        "parentObservationId": span.parent_span_id.hex() or None,
+        "type": fields.get("observation.type", "span").upper(),
+        "name": span.name,
+        "level": fields.get("observation.level", "DEFAULT"),
+        "statusMessage": fields.get("observation.status_message", ""),
+        "environment": fields.get("environment", "default"),
+        "input": fields.get("observation.input"),
+        "output": fields.get("observation.output"),
+        "usageDetails": json.loads(fields.get("observation.usage_details", "{}")),
+        "costDetails": costs,
+        "totalCost": costs.get("total", sum(costs.values())),
     }
 
 
@@ -308,8 +392,11 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path.endswith("/otel/v1/traces"):
             self.server.standin.receive_spans(body)
             self._send(200, {}, "")
+        elif self.path.endswith("/media"):  # no address to upload to: the server has the file
+            digest = json.loads(body)["sha256Hash"].replace("+", "-").replace("/", "_")
+            self._send(201, {}, json.dumps({"mediaId": digest[:22], "uploadUrl": None}))
         else:
-            self.server.standin.scores += [s for s in json.loads(body) if "value" in s]
+            self.server.standin.receive_scores(json.loads(body))
             self._send(202, {}, json.dumps({"message": "Accepted"}))
 
     def do_GET(self):
@@ -319,6 +406,10 @@ class _Handler(BaseHTTPRequestHandler):
         keys = base64.b64encode(f"{standin.public_key}:{standin.secret_key}".encode()).decode()
         if self.headers["Authorization"] != f"Basic {keys}":
             self._send(401, {}, json.dumps({"message": "Invalid credentials"}))
+        elif reply := standin.intercept(len(standin.requests) - 1, route, query):
+            self._send(*reply)
+        elif route == "v2/evaluation-rules" and standin.rules is None:
+            self._send(404, {}, "<html>Not found</html>")
         elif standin.faults[route]:
             self._send(*standin.faults[route].pop(0))
         else:

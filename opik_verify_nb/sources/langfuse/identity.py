@@ -45,7 +45,7 @@ def fingerprint(content: Mapping[str, Any]) -> str:
 
 
 def short_hash(written: str) -> str:
-    return hashlib.sha256(written.encode("utf-8", "backslashreplace")).hexdigest()[:16]
+    return hashlib.sha256(written.encode()).hexdigest()[:16]
 
 
 def _stated_id(content: Mapping[str, Any]) -> str | None:

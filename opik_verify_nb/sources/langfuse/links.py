@@ -4,14 +4,17 @@ import re
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 _PAGE = re.compile(
-    r"/project/[^/]+/(?:experiments/results|datasets/[^/]+/(?:compare|runs/(?P<run>[^/]+)))/?$"
+    r"/project/[^/]+/"
+    r"(?:experiments/(?:results|analytics)|datasets/[^/]+/(?:compare(?:/charts)?|runs/(?P<run>[^/]+)))"
+    r"/?$"
 )
 
 
 def experiment_ids(text: str) -> tuple[str, ...] | None:
-    """The ids in `langfuse:ID` or in an experiment or compare URL, baseline first.
+    """The id or name in `langfuse:...`, or the ids in an experiment or compare URL.
 
-    Anything else gives None. Only ids are taken from a URL, never its host.
+    Anything else gives None. Only ids are taken from a URL, never its host. Their order means
+    nothing: the Compare button puts the newest run in `baseline=`.
     """
     text = text.strip()
     scheme, _, rest = text.partition(":")
@@ -27,14 +30,9 @@ def experiment_ids(text: str) -> tuple[str, ...] | None:
     if page["run"]:
         return (unquote(page["run"]),)
     query = parse_qs(url.query)
-    baseline = query.get("baseline", [])
     # The older compare page lists the baseline among its runs as well.
-    runs = [run for run in query.get("runs", []) if run not in baseline]
-    return (*baseline, *query.get("c", []), *runs) or None
-
-
-def names_baseline(url: str) -> bool:
-    return "baseline" in parse_qs(urlsplit(url).query)
+    ids = dict.fromkeys(each for key in ("baseline", "c", "runs") for each in query.get(key, ()))
+    return tuple(ids) or None
 
 
 def project_url(server: str, project_id: str) -> str:

@@ -1,8 +1,9 @@
 """Items, runs and evaluations as either Langfuse reader finds them, and the Experiment of them."""
 
 import json
+import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -17,8 +18,9 @@ from opik_verify_nb.evidence.content import case_id, content_sha256
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.info import Info
+from opik_verify_nb.evidence.text import original, storable
 from opik_verify_nb.sources.langfuse import links
-from opik_verify_nb.sources.values import as_text, data_frame
+from opik_verify_nb.sources.values import as_text, content_text, data_frame
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,29 +31,25 @@ class Item:
         content: Its fields in the API's spelling: `input`, `expectedOutput`, `metadata`, `id`.
         exact: Whether these are the original values, and not what a trace kept of them.
         runs: How many runs it should have, where the dataset is known.
+        traced_input: How its trace shows the input, for comparing two stored experiments.
+        latest: Its fields as the dataset has them now, where they were read.
     """
 
     id: str
     content: Mapping[str, Any]
     exact: bool = True
     runs: int | None = None
+    traced_input: str | None = None
+    latest: Mapping[str, Any] | None = None
 
 
 class Evaluation(NamedTuple):
-    """One evaluator's result. `routine` is False for one that only some items get."""
+    """One evaluator's result. With no value, it is a result that was due and is missing."""
 
     name: str
     value: Any
     data_type: str | None = None
     comment: str | None = None
-    routine: bool = True
-
-
-class Failure(NamedTuple):
-    """One call of an evaluator that left no result."""
-
-    evaluator: str
-    why: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,31 +62,28 @@ class Run:
     state_unknown: bool = False
     duration_ms: float | None = None
     cost: float | None = None
+    unpriced: bool = False
     trace_id: str | None = None
     attempts: int | None = None
     evaluations: Sequence[Evaluation] = ()
 
 
 def assemble(
-    info: Info,
-    items: Sequence[Item],
-    runs: Sequence[Run],
-    failures: Sequence[Failure],
-    project_url: str | None,
+    info: Info, items: Sequence[Item], runs: Sequence[Run], project_url: str | None
 ) -> Experiment:
     """The Experiment, with the settings and links that hold for all of Langfuse."""
     hashes, hash_notes = _hashes(info.name, items)
-    runs, failure_notes = _with_failures(info.name, runs, failures)
-    checks, declared = _checks(runs)
-    data = [_data(item.content) for item in items]
-    notes = (*info.notes, *failure_notes, *hash_notes)
-    info = replace(info, measured="task", data_is_content=True, notes=notes)
+    info = replace(info, name=storable(info.name), measured="task", data_is_content=True)
+    info = replace(info, notes=tuple(storable([*info.notes, *hash_notes])))
     if project_url and info.experiment_id:
         url = links.experiment_url(project_url, info.experiment_id)
         info = replace(info, url=url, compare_url=links.compare_url(project_url))
+    ids = [text(item.id) for item in items]
+    data = [_data(item.content) for item in items]
+    latest = [_data(item.latest or item.content) for item in items]
     tags = [
-        (position, text(value))
-        for position, fields in enumerate(data)
+        (item_id, text(value))
+        for item_id, fields in zip(ids, data, strict=True)
         for key, value in fields.items()
         if key.partition(".")[0] == "tags"  # a trace keeps metadata under dotted keys
     ]
@@ -96,29 +91,64 @@ def assemble(
         info,
         items=pd.DataFrame(
             {
-                "item_id": [text(item.id) for item in items],
-                "input": [text(item.content.get("input")) for item in items],
-                "expected": [text(item.content.get("expectedOutput")) for item in items],
+                "item_id": ids,
+                "input": [shown(item.content.get("input")) for item in items],
+                "expected": [shown(item.content.get("expectedOutput")) for item in items],
+                "task_input": [item.traced_input for item in items],
                 "content_sha256": hashes,
                 "runs_per_item": [item.runs for item in items],
             },
             dtype=object,
         ),
-        runs=_runs(items, runs, project_url),
-        checks=checks,
+        runs=_runs(runs, project_url),
+        checks=_checks(runs),
         data=data_frame(data),
-        tags=pd.DataFrame(tags, columns=["item", "tags"]),
-        declared=pd.DataFrame({"item": -1, "check": declared}),
+        latest=None if latest == data else data_frame(latest),
+        tags=pd.DataFrame(tags, columns=["item_id", "tags"]),
     )
 
 
-def text(value: Any) -> str | None:
-    """`as_text` for whatever a task or a dataset may hold, JSON or not."""
+def missing_results(names: Collection[str], why: str) -> list[Evaluation]:
+    return [Evaluation(name, None, comment=why) for name in sorted(names)]
+
+
+def failure_notes(name: str, failures: Counter[str]) -> list[str]:
+    """Sentences on how often each evaluator raised."""
+    return [
+        f"{name}: the evaluator {evaluator} gave no result on {count:,} of its calls."
+        for evaluator, count in sorted(failures.items())
+    ]
+
+
+def with_run_scores(info: Info, evaluations: Sequence[Evaluation]) -> Info:
+    """With the scores of the run as a whole. Of two with one name, the later counts."""
+    numbers = {each.name: _number(each) for each in evaluations}
+    scores = {name: n for name, n in numbers.items() if n is not None and math.isfinite(n)}
+    if others := sorted(numbers.keys() - scores.keys()):
+        note = f"{info.name}: run-level evaluations with no number: {', '.join(others)}."
+        info = info.with_notes(note)
+    return replace(info, scores=storable(scores))
+
+
+def is_boolean(evaluation: Evaluation) -> bool:
+    if evaluation.data_type is None:
+        return isinstance(evaluation.value, bool | np.bool_)
+    return evaluation.data_type == "BOOLEAN"
+
+
+def text(value: Any, write: Callable[[Any], str | None] = as_text) -> str | None:
+    """Text for whatever a task or a dataset may hold, JSON or not."""
     try:
-        written = as_text(value)
+        return write(value)
     except (TypeError, ValueError, RecursionError):
         return ascii(value)
-    return written and written.encode("utf-8", "backslashreplace").decode()
+
+
+def shown(value: Any) -> str | None:
+    """An input or output, whole but for inline images. A model's reply is shown by its fields."""
+    if hasattr(value, "model_dump") and not isinstance(value, type):
+        value = value.model_dump()  # as the SDK traces it
+    return text(value, content_text)
 
 
 def parsed(value: Any) -> Any:
@@ -134,31 +164,6 @@ def parsed(value: Any) -> Any:
 def timestamp(moment: datetime) -> str:
     """A time as Langfuse writes it. Like the SDK, this takes a naive time as local."""
     return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-def _with_failures(
-    name: str, runs: Sequence[Run], failures: Sequence[Failure]
-) -> tuple[list[Run], list[str]]:
-    """The runs with a missing result for each evaluator that failed on all of them, and notes.
-
-    Such an evaluator left no score whose absence from other runs would show. Failures are
-    counted, since a success under the same name may be another evaluator's: lambdas share one.
-    """
-    judged = sum(not run.error for run in runs)
-    counts, causes = Counter(failure.evaluator for failure in failures), dict(failures)
-    broken = [
-        Evaluation(evaluator, None, comment=f"It failed on every run, as here: {causes[evaluator]}")
-        for evaluator, count in counts.items()
-        if count >= judged
-    ]
-    notes = [
-        f"{name}: the evaluator {evaluator} gave no result on {count:,} of its calls."
-        for evaluator, count in sorted(counts.items())
-    ]
-    return [
-        run if run.error or not broken else replace(run, evaluations=[*run.evaluations, *broken])
-        for run in runs
-    ], notes
 
 
 def _hashes(name: str, items: Sequence[Item]) -> tuple[list[str | None], list[str]]:
@@ -185,29 +190,31 @@ def _data(content: Mapping[str, Any]) -> dict[str, Any]:
         metadata = {} if metadata is None else {"metadata": metadata}
     standard = {"id", "input", "expectedOutput", "metadata"}
     fields = {**{key: content[key] for key in content if key not in standard}, **metadata}
-    return {str(text(key)): _storable(value) for key, value in fields.items()}
+    return {str(key): _field(value) for key, value in fields.items()}
 
 
-def _storable(value: Any) -> Any:
+def _field(value: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, bool | int | float):
         return value
-    return parsed(text(value)) if isinstance(value, dict) else text(value)
+    written = shown(value)
+    written = written and original(written)  # `data_frame` makes text storable itself
+    return parsed(written) if isinstance(value, dict) else written
 
 
-def _runs(items: Sequence[Item], runs: Sequence[Run], project_url: str | None) -> pd.DataFrame:
-    position = {item.id: number for number, item in enumerate(items)}
+def _runs(runs: Sequence[Run], project_url: str | None) -> pd.DataFrame:
     # Runs started inside the user's own span share its trace, and are not copies for that.
     traced = Counter(run.trace_id for run in runs)
     frame = pd.DataFrame(
         {
-            "item": [position[run.item_id] for run in runs],
-            "output": [text(run.output) for run in runs],
+            "item_id": [text(run.item_id) for run in runs],
+            "output": [shown(run.output) for run in runs],
             "error": [text(run.error) for run in runs],
             "state_unknown": [run.state_unknown for run in runs],
             "duration_ms": [run.duration_ms for run in runs],
             "cost": [run.cost for run in runs],
+            "unpriced": [run.unpriced for run in runs],
             "trace_id": [run.trace_id if traced[run.trace_id] == 1 else None for run in runs],
             "trace_url": [
                 project_url and run.trace_id and links.trace_url(project_url, run.trace_id)
@@ -221,33 +228,31 @@ def _runs(items: Sequence[Item], runs: Sequence[Run], project_url: str | None) -
     return frame
 
 
-def _checks(runs: Sequence[Run]) -> tuple[pd.DataFrame, list[str]]:
-    """A row per evaluation, and the names of those that every item owes.
+def _checks(runs: Sequence[Run]) -> pd.DataFrame:
+    """A row per evaluation.
 
-    The SDK calls each evaluator on each item and keeps nothing of a call that failed. So a
-    boolean evaluation that an item lacks is a missing result, even where both sides lack it.
-    So is one that never has a value, since nothing shows that it is a mere score.
+    A name that never has a value is an assertion, since nothing shows that it is a mere score.
     """
     found = [(row, each) for row, run in enumerate(runs) for each in run.evaluations]
     valued = {each.name for _, each in found if each.value is not None}
-    boolean = {each.name for _, each in found if _is_boolean(each) or each.name not in valued}
-    declared = {each.name for _, each in found if each.routine and each.name in boolean}
+    boolean = {each.name for _, each in found if is_boolean(each) or each.name not in valued}
     rows = []
     for row, each in found:
-        value = _number(each)
-        passed = value == 1 if _is_boolean(each) and value in (0, 1) else None
+        value, is_score = _number(each), each.name not in boolean
+        passed = value == 1 if is_boolean(each) and value in (0, 1) else None
         exact = str(each.value) if value is not None and isinstance(each.value, Decimal) else None
-        said = [each.value if isinstance(each.value, str) else None, text(each.comment)]
-        reason = text(": ".join(filter(None, said))) or None
-        rows.append((row, str(each.name), each.name not in boolean, passed, value, exact, reason))
-    columns = ["row", "check", "is_score", "passed", "value", "exact", "reason"]
-    return pd.DataFrame(rows, columns=columns, dtype=object), sorted(map(str, declared))
+        label = text(each.value) if is_score and _is_label(each) else None
+        prose = text(each.value) if isinstance(each.value, str) and label is None else None
+        reason = ": ".join(filter(None, (prose, text(each.comment)))) or None
+        rows.append((row, text(str(each.name)), is_score, passed, value, exact, label, reason))
+    columns = ["row", "check", "is_score", "passed", "value", "exact", "label", "reason"]
+    return pd.DataFrame(rows, columns=columns, dtype=object)
 
 
-def _is_boolean(evaluation: Evaluation) -> bool:
+def _is_label(evaluation: Evaluation) -> bool:
     if evaluation.data_type is None:
-        return isinstance(evaluation.value, bool | np.bool_)
-    return evaluation.data_type == "BOOLEAN"
+        return isinstance(evaluation.value, str)
+    return evaluation.data_type == "CATEGORICAL"
 
 
 def _number(evaluation: Evaluation) -> float | None:

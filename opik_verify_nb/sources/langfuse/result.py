@@ -11,19 +11,31 @@ from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
 from opik_verify_nb.evidence.info import Info
+from opik_verify_nb.evidence.text import storable
 from opik_verify_nb.sources.http import public_address
 from opik_verify_nb.sources.langfuse.identity import fingerprint, local_ids, short_hash
 from opik_verify_nb.sources.langfuse.records import (
     Evaluation,
-    Failure,
     Item,
     Run,
     assemble,
+    failure_notes,
+    is_boolean,
+    missing_results,
     timestamp,
+    with_run_scores,
 )
-from opik_verify_nb.sources.langfuse.tracking import Call, recorded_calls, recorded_failures
+from opik_verify_nb.sources.langfuse.tracking import (
+    Call,
+    Failure,
+    Place,
+    recorded_calls,
+    recorded_failures,
+)
 
 _NO_DATASET = Gap(Fact.ITEMS, Remedy.SUPPLY_DATASET)
+_NO_TRACE = "0" * 32  # every trace's id, with tracing off
+_SKIPPED_OR_RAISED = "Its evaluator raised or skipped the item. ov.track_task records which."
 
 
 def read_result(result: Any, *, dataset: Any = None) -> Experiment:
@@ -72,11 +84,13 @@ def read_result(result: Any, *, dataset: Any = None) -> Experiment:
         results_of[item_id].append(each)
 
     runs = [run for i in counts for run in _runs(i, counts[i], results_of[i], calls_of[i])]
-    failures = [
-        Failure(*failure)
-        for trace_id in dict.fromkeys(each.trace_id for each in result.item_results)
-        for failure in recorded_failures(result.experiment_id, trace_id)
-    ]
+    traces = {each.trace_id for each in result.item_results}
+    failures = [f for f in recorded_failures(result.experiment_id) if f.place.trace_id in traces]
+    local = any(isinstance(item, Mapping) for item in listed)
+    sdk_ids: dict[str, str | None] = {i.id: _input_id(i.content) if local else i.id for i in items}
+    sdk_ids |= {i: made[0].place.sdk_item_id for i, made in calls_of.items() if i and made}
+    watched = bool(calls) and all(call.errors_logged for call in calls)
+    runs = _with_missing_results(runs, sdk_ids, failures, watched)
     page = public_address(result.experiment_url) if result.experiment_url else ""
     project = page.removesuffix("/experiments/results")
     server, _, project_id = project.rpartition("/project/")
@@ -91,24 +105,25 @@ def read_result(result: Any, *, dataset: Any = None) -> Experiment:
     if dataset is None:
         items = [replace(item, runs=None) for item in items]
         info = replace(info, items_total=None, export_complete=False, gaps=(_NO_DATASET,))
-    notes = []
+    notes = failure_notes(name, Counter(failure.evaluator for failure in failures))
     if dropped := len(listed) - len(runs):
         notes.append(
             f"{name}: Langfuse dropped {dropped:,} of {len(listed):,} runs, as it does when a "
             "task raises or an item has no input. ov.track_task records a task's error."
         )
-    if not calls:
+    if not watched:
         notes.append(
-            f"{name} has no record from ov.track_task, so an evaluator that raised on every item "
-            "would not show."
+            f"{name} has no record from ov.track_task with the SDK's errors logged, so nothing "
+            "shows that every evaluator ran."
         )
-    return assemble(replace(info, notes=tuple(notes)), items, runs, failures, project or None)
+    info = with_run_scores(info.with_notes(*notes), _evaluations(result.run_evaluations))
+    return assemble(info, items, runs, project or None)
 
 
 def read_items(dataset: Any) -> Experiment:
     """A `DatasetClient` or a list of items, as an Experiment with no runs."""
     listed = _listed(dataset)
-    return assemble(_dataset_info("The dataset", dataset, listed), _items(listed)[0], [], [], None)
+    return assemble(_dataset_info("The dataset", dataset, listed), _items(listed)[0], [], None)
 
 
 def _dataset_info(name: str, dataset: Any, listed: Sequence[Any]) -> Info:
@@ -171,7 +186,7 @@ def _input_id(content: Mapping[str, Any]) -> str:
     """The id that the SDK gives a local item, so that a result pairs with a stored experiment."""
     given = content.get("input")
     try:
-        return short_hash(given if isinstance(given, str) else json.dumps(given))
+        return short_hash(storable(given) if isinstance(given, str) else json.dumps(given))
     except (TypeError, ValueError):
         return fingerprint({"input": given})
 
@@ -180,7 +195,7 @@ def _runs(item_id: str, listed: int, results: Sequence[Any], calls: Sequence[Cal
     """One item's runs: those in the result, then the recorded crashes of those dropped."""
     by_trace = defaultdict(list)
     for call in calls:
-        by_trace[call.trace_id].append(call)
+        by_trace[call.place.trace_id].append(call)
     if listed > 1 and len(by_trace) == 1:
         # With tracing off, repeats and retries look alike, unless no call is left over.
         ended = [[call] for call in calls] if len(calls) == listed else []
@@ -193,17 +208,14 @@ def _runs(item_id: str, listed: int, results: Sequence[Any], calls: Sequence[Cal
         replace(
             _run(item_id, each.trace_id, attempts),
             output=each.output,
-            evaluations=[
-                Evaluation(found.name, found.value, found.data_type, found.comment)
-                for found in each.evaluations
-            ],
+            evaluations=_evaluations(each.evaluations),
         )
         for each, attempts in zip(results, records, strict=True)
     ]
     # A reused run name leaves older calls under the same id, so the newest are taken.
     crashes = [attempts for attempts in reversed(ended) if all(call.error for call in attempts)]
     dropped = crashes[: listed - len(results)]
-    return [*runs, *(_run(item_id, attempts[0].trace_id, attempts) for attempts in dropped)]
+    return [*runs, *(_run(item_id, attempts[0].place.trace_id, attempts) for attempts in dropped)]
 
 
 def _run(item_id: str, trace_id: str | None, attempts: Sequence[Call]) -> Run:
@@ -215,5 +227,52 @@ def _run(item_id: str, trace_id: str | None, attempts: Sequence[Call]) -> Run:
         state_unknown=not crashed and len(attempts) != 1,
         duration_ms=sum(call.duration_ms for call in attempts) if attempts else None,
         attempts=len(attempts) or None,
-        trace_id=trace_id if trace_id and trace_id.strip("0") else None,  # zeros: tracing is off
+        trace_id=None if trace_id == _NO_TRACE else trace_id,
     )
+
+
+def _evaluations(returned: Sequence[Any]) -> list[Evaluation]:
+    return [Evaluation(str(e.name), e.value, e.data_type, e.comment) for e in returned]
+
+
+def _with_missing_results(
+    runs: Sequence[Run],
+    sdk_ids: Mapping[str, str | None],
+    failures: Sequence[Failure],
+    watched: bool,
+) -> list[Run]:
+    """The runs, with a missing result wherever an evaluator raised or may have.
+
+    Args:
+        runs: The runs, with the results that the SDK kept.
+        sdk_ids: The SDK's own id for each item.
+        failures: The calls of evaluators that are known to have raised.
+        watched: Whether those are all. If so, an evaluator with no result skipped the item.
+    """
+    found = [each for run in runs for each in run.evaluations]
+    names, booleans = {e.name for e in found}, {e.name for e in found if is_boolean(e)}
+    # Among runs that share a place, a failure belongs to the one with the fewest results.
+    judged = [row for row, run in enumerate(runs) if not run.error]
+    judged.sort(key=lambda row: len(runs[row].evaluations))
+    rows_at = defaultdict(list)
+    for row in judged:
+        rows_at[Place(runs[row].trace_id or _NO_TRACE, sdk_ids[runs[row].item_id])].append(row)
+    failed, seen = defaultdict(list), Counter[tuple[Place | None, str]]()
+    for failure in failures if judged else ():
+        place = failure.place if failure.place in rows_at else None
+        rows = rows_at[place] if place else judged
+        failed[rows[seen[place, failure.evaluator] % len(rows)]].append(failure)
+        seen[place, failure.evaluator] += 1
+
+    completed = list(runs)
+    for row in judged:
+        own = {each.name for each in runs[row].evaluations}
+        absent, raised = names - own, failed[row]
+        missing = [] if watched or raised else missing_results(booleans - own, _SKIPPED_OR_RAISED)
+        if raised:
+            # The log names the function and not its results. One that never worked has no other.
+            unnamed = [f.evaluator for f in raised] if len(raised) > len(absent) else []
+            why = "; ".join(f"{f.evaluator} raised {f.error}" for f in raised)
+            missing = missing_results({*absent, *unnamed}, why)
+        completed[row] = replace(runs[row], evaluations=[*runs[row].evaluations, *missing])
+    return completed

@@ -6,14 +6,18 @@ from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
+from msgspec.json import encode
 
+from opik_verify_nb.sources.http import NotFound
 from opik_verify_nb.sources.langfuse.records import timestamp
 from opik_verify_nb.sources.langfuse.server import Server
 
 # The experiment routes demand a lower bound. No Langfuse project is older than this one.
 _BEGINNING = "2020-01-01T00:00:00.000Z"
-_PAGE = 100
-_TRACES_PER_REQUEST = 100  # keeps an address near 4 kB
+_PAGE, _SPAN_PAGE = 100, 1000
+# Many proxies refuse an address of 8 kB. A page of scores holds 100, so more traces gain nothing.
+_TRACES_FOR_SCORES, _TRACES_FOR_SPANS = 100, 160
+_REPLY_BYTES = 4_000_000  # Langfuse Cloud sends at most 5 MB
 
 
 class Named(Struct):
@@ -26,6 +30,7 @@ class Summary(Struct, rename="camel"):
     name: str
     start_time: datetime
     item_count: int
+    end_time: datetime | None = None
     dataset_id: str | None = None
     metadata: dict[str, Any] | None = None
 
@@ -38,6 +43,7 @@ class Task(Struct, rename="camel"):
     start_time: datetime
     level: str
     experiment_item_id: str
+    environment: str | None = None
     end_time: datetime | None = None
     experiment_item_version: datetime | None = None
     input: Any = None
@@ -58,18 +64,23 @@ class Score(Struct, rename="camel"):
     data_type: str
     source: str
     subject: Subject
+    timestamp: datetime
+    updated_at: datetime
     comment: str | None = None
+    metadata: Any = None
 
 
 class Observation(Struct, rename="camel"):
     id: str
     type: str
+    project_id: str
     parent_observation_id: str | None = None
     name: str | None = None
     level: str | None = None
     status_message: str | None = None
     total_cost: float | None = None
     cost_details: dict[str, Any] | None = None
+    usage_details: dict[str, Any] | None = None
 
 
 class Returned(Struct):
@@ -79,8 +90,32 @@ class Returned(Struct):
     output: Any = None
 
 
+class Condition(Struct):
+    column: str
+    operator: str
+    value: Any = None
+
+
+class Assignment(Struct, rename="camel"):
+    evaluator_id: str
+
+
+class Rule(Struct, rename="camel"):
+    """When the server runs judges of its own."""
+
+    id: str
+    name: str
+    enabled: bool
+    sampling: float
+    updated_at: datetime
+    target: str | None = None
+    filter: list[Condition] = []
+    evaluator_assignments: list[Assignment] = []
+
+
 class DatasetItem(Struct, rename="camel"):
     id: str
+    created_at: datetime  # when this version of the item was written
     input: Any = None
     expected_output: Any = None
     metadata: Any = None
@@ -95,15 +130,20 @@ class DatasetItem(Struct, rename="camel"):
         }
 
 
-def projects(server: Server) -> list[Named]:
-    return server.rows("projects", Named)
-
-
-def summary(server: Server, experiment_id: str) -> Summary | None:
+def summaries(server: Server, column: str, values: Sequence[str]) -> list[Summary]:
+    """The experiments whose `id` or `name` is among `values`."""
+    # A comma would split a value of the plain parameter.
+    plain = not any("," in value for value in values)
+    query = {column: ",".join(values)} if plain else {"filter": _any_of(**{column: values})}
     rows = server.rows(
-        "experiments", Summary, id=experiment_id, fromStartTime=_BEGINNING, fields="core,metadata"
+        "experiments",
+        Summary,
+        fromStartTime=_BEGINNING,
+        fields="core,metadata",
+        limit=_PAGE,
+        **query,
     )
-    return next((row for row in rows if row.id == experiment_id), None)
+    return list({row.id: row for row in rows if getattr(row, column) in values}.values())
 
 
 def tasks(server: Server, experiment_id: str) -> list[Task]:
@@ -123,7 +163,7 @@ def scores(server: Server, trace_ids: Sequence[str]) -> list[Score]:
     """All scores in these traces. Those embedded in task rows are cut off without notice."""
     found = {
         row.id: row
-        for batch in _batches(trace_ids)
+        for batch in _batches(trace_ids, _TRACES_FOR_SCORES)
         for row in server.rows(
             "v3/scores", Score, traceId=",".join(batch), fields="details,subject", limit=_PAGE
         )
@@ -131,45 +171,61 @@ def scores(server: Server, trace_ids: Sequence[str]) -> list[Score]:
     return list(found.values())
 
 
+def run_scores(server: Server, experiment_ids: Sequence[str]) -> list[Score]:
+    """The scores of these experiments as wholes."""
+    ids = ",".join(experiment_ids)
+    return server.rows("v3/scores", Score, experimentId=ids, fields="subject", limit=_PAGE)
+
+
 def observations(server: Server, trace_ids: Sequence[str]) -> dict[str, Observation]:
     """All observations in these traces, by id."""
     return {
         row.id: row
-        for batch in _batches(trace_ids)
+        for batch in _batches(trace_ids, _TRACES_FOR_SPANS)
         for row in server.rows(
             "v2/observations",
             Observation,
             filter=_any_of(traceId=batch),
             fields="core,basic,usage",
-            limit=1000,
+            limit=_SPAN_PAGE,
         )
     }
 
 
-def evaluator_outputs(server: Server, trace_ids: Sequence[str]) -> dict[str, Any]:
-    """The output of each evaluator's span in these traces, by the span's id."""
+def evaluator_outputs(server: Server, tasks: Sequence[Task]) -> dict[str, Any]:
+    """The output of each evaluator's span in these tasks' traces, by the span's id."""
+    trace_ids = list(dict.fromkeys(task.trace_id for task in tasks))
+    # The output comes only with the span's input, which repeats all of the task's row.
+    row_bytes = 1000 + 2 * len(encode(tasks)) // max(len(tasks), 1)
     return {
         row.id: row.output
-        for batch in _batches(trace_ids)
+        for batch in _batches(trace_ids, _TRACES_FOR_SPANS)
         for row in server.rows(
             "v2/observations",
             Returned,
             filter=_any_of(traceId=batch, type=["EVALUATOR"]),
             fields="core,io",
-            limit=_PAGE,
+            limit=max(1, min(_SPAN_PAGE, _REPLY_BYTES // row_bytes)),
         )
     }
+
+
+def rules(server: Server) -> list[Rule] | None:
+    """The project's evaluation rules; None where the server is too old to list them."""
+    try:
+        return server.rows("v2/evaluation-rules", Rule, limit=_PAGE)
+    except NotFound:
+        return None
 
 
 def datasets(server: Server) -> list[Named]:
     return server.rows("v2/datasets", Named, limit=_PAGE)
 
 
-def dataset_items(server: Server, name: str, version: datetime) -> list[DatasetItem]:
-    """A dataset's items as they were at a time, archived ones aside."""
-    return server.rows(
-        "dataset-items", DatasetItem, datasetName=name, version=timestamp(version), limit=_PAGE
-    )
+def dataset_items(server: Server, name: str, version: datetime | None) -> list[DatasetItem]:
+    """A dataset's items as they were at a time, or are now, archived ones aside."""
+    then = {"version": timestamp(version)} if version else {}
+    return server.rows("dataset-items", DatasetItem, datasetName=name, limit=_PAGE, **then)
 
 
 def _any_of(**columns: Sequence[str]) -> str:
@@ -180,6 +236,6 @@ def _any_of(**columns: Sequence[str]) -> str:
     return json.dumps(conditions, separators=(",", ":"))
 
 
-def _batches(ids: Sequence[str]) -> Iterator[Sequence[str]]:
-    for start in range(0, len(ids), _TRACES_PER_REQUEST):
-        yield ids[start : start + _TRACES_PER_REQUEST]
+def _batches(ids: Sequence[str], size: int) -> Iterator[Sequence[str]]:
+    for start in range(0, len(ids), size):
+        yield ids[start : start + size]

@@ -81,7 +81,7 @@ class Server:
         try:
             body = fetch(self._http, url, product="Langfuse", params=query, headers=self._headers)
         except NotFound:
-            raise VerifyError(
+            raise NotFound(
                 "unreadable_source",
                 f"Langfuse at {self.address} has no route /{path}.",
                 "Check that LANGFUSE_BASE_URL names a Langfuse server in v4 mode.",

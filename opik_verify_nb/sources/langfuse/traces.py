@@ -6,104 +6,228 @@ The SDK traces an item so:
         experiment-item-task          the row of the experiment, which carries the scores
             the application's spans
         experiment-item-evaluation
-            one span per evaluator, with any judge's spans below it
+            one span per evaluator, with its results as output and any judge's spans below it
+
+The scores travel apart from the spans. They come later, and the server may drop them without an
+error, so each evaluator's span says which scores a run should have.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import timedelta
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
 
-from opik_verify_nb.sources.langfuse.records import Evaluation, Failure, Run, parsed
+from opik_verify_nb.sources.langfuse.records import Evaluation, Run, missing_results, parsed
 from opik_verify_nb.sources.langfuse.routes import Observation, Score, Task
 
 _Children = Mapping[str | None, list[Observation]]
-_NOTHING = "It returned no `Evaluation` with a value."
+_TYPES = (None, "NUMERIC", "BOOLEAN", "CATEGORICAL", "TEXT", "CORRECTION")
+# The SDK stamps a score within a second or so. One that is stamped later was added afterwards.
+_STAMPED_WITHIN = timedelta(seconds=10)
+
+
+class Call(NamedTuple):
+    """One call of an evaluator. `results` is None where it raised, or a mask hides them."""
+
+    evaluator: str
+    error: str | None
+    results: list[Evaluation] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trace:
+    """One run's part of a trace.
+
+    Attributes:
+        spans: The task's own span, then those below it.
+        calls: The calls of the SDK's evaluators.
+        scores: The scores on those spans, on their parent and on the trace.
+    """
+
+    task: Task
+    spans: list[Observation]
+    calls: list[Call]
+    scores: list[Score]
+
+    @property
+    def crashed(self) -> bool:
+        return self.task.level == "ERROR"
+
+    @property
+    def sdk_scores(self) -> list[Score]:
+        """The scores that are where the SDK puts an evaluator's."""
+        return [s for s in self.scores if s.source == "API" and s.subject.id == self.task.id]
+
+    @property
+    def returned(self) -> list[Evaluation]:
+        return [result for call in self.calls for result in call.results or ()]
+
+    @property
+    def unstored(self) -> list[Evaluation]:
+        """The results that an evaluator returned and that the server has no score for."""
+        returned, stored = self.returned, self.sdk_scores
+        short = Counter(each.name for each in returned) - Counter(each.name for each in stored)
+        for score in stored if short else ():
+            same = (e for e in returned if (e.name, e.value) == (score.name, score.value))
+            if (match := next(same, None)) is not None:
+                returned.remove(match)
+        return [each for each in returned if each.name in short]
+
+
+def split_traces(
+    tasks: Sequence[Task],
+    spans: Mapping[str, Observation],
+    scores: Sequence[Score],
+    outputs: Mapping[str, Any],
+) -> list[Trace]:
+    """A Trace for each task whose span has arrived. `outputs` are the evaluators', by span id."""
+    children, scored = defaultdict(list), defaultdict(list)
+    for span in spans.values():
+        children[span.parent_observation_id].append(span)
+    for score in scores:
+        scored[score.subject.id].append(score)
+    traces = []
+    for task in (task for task in tasks if task.id in spans):
+        own = [spans[task.id], *_below(task.id, children)]
+        parent = spans.get(own[0].parent_observation_id or "")
+        around = [parent] if parent and parent.name == "experiment-item-run" else []
+        subjects = [*(span.id for span in (*own, *around)), task.trace_id]
+        traces.append(
+            Trace(
+                task=task,
+                spans=own,
+                calls=[_call(span, outputs.get(span.id)) for span in _evaluators(own[0], children)],
+                scores=[score for subject in subjects for score in scored.get(subject, ())],
+            )
+        )
+    return traces
 
 
 def read_runs(
-    tasks: Sequence[Task],
-    item_ids: Sequence[str],
-    scores: Sequence[Score],
-    spans: Mapping[str, Observation],
-    read_outputs: Callable[[], Mapping[str, Any]],
-) -> tuple[list[Run], list[Failure]]:
-    """A run for each task, and the calls of evaluators that left no result.
-
-    Args:
-        tasks: Tasks that have ended.
-        item_ids: The item of each.
-        scores: The scores in their traces.
-        spans: The observations in their traces, by id, with each task's own.
-        read_outputs: Fetches the evaluators' outputs by span id. They are bulky, so it is called
-            only where the scores leave a doubt.
-    """
-    children = defaultdict(list)
-    for span in spans.values():
-        children[span.parent_observation_id].append(span)
-    called = [span for task in tasks for span in _evaluators(spans[task.id], children)]
-    ended = [span for span in called if span.level != "ERROR"]
-    own = [score for score in scores if score.source == "API"]
-    outputs = read_outputs() if ended and (len(own) < len(ended) or zero_or_one(own)) else {}
-    returned = {span.id: _results(outputs.get(span.id)) for span in ended}
+    traces: Sequence[Trace], item_ids: Sequence[str], unjudged: Mapping[str, set[str]]
+) -> list[Run]:
+    """A run for each trace. `unjudged` has the scores that the server's judges owe, by task id."""
     # The SDK stores a boolean as a number unless it is given a type. As such, it would not gate.
     booleans = {
-        str(result["name"])
-        for results in returned.values()
-        for result in results or ()
-        if isinstance(result["value"], bool) and "data_type" not in result
+        each.name
+        for trace in traces
+        for each in trace.returned
+        if isinstance(each.value, bool) and each.data_type is None
+    }
+    evaluators = _Evaluators(traces)
+    runs = []
+    for trace, item_id in zip(traces, item_ids, strict=True):
+        found = [
+            Evaluation(s.name, s.value, "BOOLEAN" if s.name in booleans else s.data_type, s.comment)
+            for s in trace.scores
+        ]
+        found += trace.unstored
+        if not trace.crashed:
+            present = {each.name for each in found}
+            found += [each for each in evaluators.missing(trace) if each.name not in present]
+        found += missing_results(
+            unjudged.get(trace.task.id, ()), "Langfuse's judge failed, or has not run yet."
+        )
+        runs.append(_run(trace, item_id, found))
+    return runs
+
+
+class _Evaluators:
+    """What all of an experiment's traces show of its evaluators, each of which gets every run."""
+
+    def __init__(self, traces: Sequence[Trace]):
+        judged = [trace for trace in traces if not trace.crashed]
+        self.calls_per_run: Counter[str] = Counter()  # lambdas share a name
+        self.names: defaultdict[str, set[str]] = defaultdict(set)
+        empty: Counter[str] = Counter()
+        for trace in judged:
+            self.calls_per_run |= Counter(call.evaluator for call in trace.calls)
+            empty.update({call.evaluator for call in trace.calls if call.results == []})
+            for call in trace.calls:
+                self.names[call.evaluator].update(each.name for each in call.results or ())
+        # The SDK turns a bare value into no result, just as it does a skip.
+        self.never_worked = {
+            name
+            for name, calls in self.calls_per_run.items()
+            if empty[name] == len(judged) and len(self.names[name]) < calls
+        }
+        self.stored = {score.name for trace in judged for score in trace.sdk_scores}
+        self.routine = set() if self.calls_per_run else _booleans_of_the_run(judged)
+
+    def missing(self, trace: Trace) -> Iterator[Evaluation]:
+        """The results that a run should have had from an evaluator that did not skip it."""
+        returned = {each.name for each in trace.returned}
+        unexplained = [score.name for score in trace.sdk_scores if score.name not in returned]
+        masked = [call for call in trace.calls if call.results is None and not call.error]
+
+        def names(evaluator: str) -> set[str]:
+            """Those of its results on other runs; where there are none, the function's own."""
+            known = self.names[evaluator] or (self.stored - {*unexplained} if masked else set())
+            return known - returned or {evaluator}
+
+        for call in trace.calls:
+            if call.error:
+                why = f"{call.evaluator} raised an error: {call.error}"
+                yield from missing_results(names(call.evaluator), why)
+        if len(unexplained) < len(masked):
+            lost = {name for call in masked for name in names(call.evaluator)}
+            yield from missing_results(lost, "No score was stored, and a mask hides the result.")
+        absent = self.calls_per_run - Counter(call.evaluator for call in trace.calls)
+        for evaluator in absent:
+            why = f"The trace has no call of {evaluator}."
+            yield from missing_results(self.names[evaluator] - returned or self.stored, why)
+        why = "It returned no `Evaluation` for any item."
+        yield from missing_results(self.never_worked, why)
+        yield from missing_results(
+            self.routine, "No span shows if its evaluator raised or skipped."
+        )
+
+
+def _booleans_of_the_run(traces: Sequence[Trace]) -> set[str]:
+    """The names of boolean scores that were written during the run, and not added to it later."""
+    end: datetime | None = max((t.task.end_time or t.task.start_time for t in traces), default=None)
+    return {
+        score.name
+        for trace in traces
+        for score in trace.scores
+        if (score.source, score.data_type) == ("API", "BOOLEAN")
+        and end is not None
+        and score.timestamp <= end + _STAMPED_WITHIN
     }
 
-    scored = defaultdict(list)
-    for score in scores:
-        kind = "BOOLEAN" if score.name in booleans else score.data_type
-        # Annotations and the server's own judges may cover a sample only.
-        evaluation = Evaluation(score.name, score.value, kind, score.comment, score.source == "API")
-        scored[score.subject.kind, score.subject.id].append(evaluation)
-    runs = []
-    for task, item_id in zip(tasks, item_ids, strict=True):
-        evaluations = [*scored["observation", task.id], *scored["trace", task.trace_id]]
-        runs.append(_run(task, item_id, spans[task.id], children, evaluations))
-    return runs, [
-        Failure(span.name or "evaluator", span.status_message or _NOTHING)
-        for span in called
-        if span.level == "ERROR" or returned[span.id] == []
-    ]
+
+def _call(span: Observation, output: Any) -> Call:
+    evaluator, results = span.name or "evaluator", parsed(output)
+    if span.level == "ERROR":
+        return Call(evaluator, span.status_message or "no message", None)
+    if not isinstance(results, list) or not all(map(_is_result, results)):
+        return Call(evaluator, None, None)
+    fields = ("value", "data_type", "comment")
+    return Call(evaluator, None, [Evaluation(r["name"], *map(r.get, fields)) for r in results])
 
 
-def zero_or_one(results: Sequence[Score | Evaluation]) -> list[str]:
-    """The names of the numeric scores that hold only 0 and 1, as a boolean would."""
-    numeric = [result for result in results if result.data_type == "NUMERIC"]
-    return sorted({r.name for r in numeric} - {r.name for r in numeric if r.value not in (0, 1)})
+def _is_result(value: Any) -> bool:
+    named = isinstance(value, dict) and isinstance(value.get("name"), str)
+    return named and value.get("data_type") in _TYPES
 
 
-def _results(output: Any) -> list[dict[str, Any]] | None:
-    """The evaluations with a value in an evaluator's output; None if it is unread or masked."""
-    results = parsed(output)
-    if isinstance(results, list) and all(isinstance(r, dict) and "name" in r for r in results):
-        return [result for result in results if "value" in result]
-    return None
-
-
-def _run(
-    task: Task,
-    item_id: str,
-    span: Observation,
-    children: _Children,
-    evaluations: Sequence[Evaluation],
-) -> Run:
-    crashed = task.level == "ERROR"
-    message = (span.status_message or "").strip() or "The task raised an error."
-    below = [span, *_below(task.id, children)]
-    costs = [each.total_cost or 0 for each in below if each.total_cost or each.cost_details]
+def _run(trace: Trace, item_id: str, evaluations: Sequence[Evaluation]) -> Run:
+    task = trace.task
+    message = (trace.spans[0].status_message or "").strip() or "The task raised an error."
+    priced = [span for span in trace.spans if span.total_cost or span.cost_details]
     took = task.end_time - task.start_time if task.end_time else None
     return Run(
         item_id=item_id,
-        output=None if crashed else parsed(task.output),
-        error=message if crashed else None,
+        output=None if trace.crashed else parsed(task.output),
+        error=message if trace.crashed else None,
         duration_ms=None if took is None else took / timedelta(milliseconds=1),
-        cost=math.fsum(costs) if costs else None,
+        cost=math.fsum(span.total_cost or 0 for span in priced) if priced else None,
+        unpriced=any(
+            any((span.usage_details or {}).values()) and not (span.total_cost or span.cost_details)
+            for span in trace.spans
+        ),
         trace_id=task.trace_id,
         evaluations=evaluations,
     )
