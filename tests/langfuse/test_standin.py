@@ -25,14 +25,14 @@ def replay(server, exchanges):
             yield exchange, reply
 
 
+def rows_of(body):
+    """A link to media expires an hour after each request."""
+    return json.loads(re.sub('"urlExpiry": "[^"]+"', '"urlExpiry": 0', json.dumps(body["data"])))
+
+
 def assert_same(exchange, reply):
     real = exchange["body"]
-    # A link to media expires an hour after each request.
-    ours, theirs = (
-        re.sub('"urlExpiry": "[^"]+"', '"urlExpiry": 0', json.dumps(b["data"]))
-        for b in (reply, real)
-    )
-    assert json.loads(ours) == json.loads(theirs), exchange["path"]
+    assert rows_of(reply) == rows_of(real), exchange["path"]
     # A cursor is opaque.
     ours, theirs = (body.get("meta", {}) for body in (reply, real))
     assert ours | {"cursor": "cursor" in ours} == theirs | {"cursor": "cursor" in theirs}
