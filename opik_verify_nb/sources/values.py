@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any
 
 import msgspec
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,7 +16,7 @@ from pandas.api.extensions import ExtensionArray
 
 from opik_verify_nb.evidence.arrays import arrow
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.text import storable
+from opik_verify_nb.evidence.text import original, storable
 
 MAX_FIELDS = 1000
 
@@ -24,6 +25,8 @@ _encode = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 # How PNG, JPEG, GIF and WebP files begin in base64. Some APIs send them with no `data:` prefix.
 _IMAGE_STARTS = ("iVBORw0KGg", "/9j/", "R0lGOD", "UklGR")
 _SHORTEST_IMAGE = 80
+# Shorter text hides nothing, and is not searched.
+_LONG_TEXT = 1000
 _IMAGE_MARK = "|".join(("data:image/", *_IMAGE_STARTS))
 _IMAGE = re.compile(
     rf"(?:data:image/[\w.+-]{{1,40}};base64,|(?<![\w+/,])(?={'|'.join(_IMAGE_STARTS)}))"
@@ -44,7 +47,7 @@ def as_text(value: Any) -> str | None:
 def content_text(value: Any) -> str | None:
     """An input, an expected answer or an output as text: whole, but for inline images."""
     text = as_text(value)
-    if text is None or len(text) < _SHORTEST_IMAGE:
+    if text is None or len(text) < _LONG_TEXT:
         return text
     if ";base64," not in text and not any(map(text.__contains__, _IMAGE_STARTS)):
         return text
@@ -69,11 +72,13 @@ def output_text(output: Any) -> str | None:
 
 def without_images(texts: pd.Series) -> pd.Series:
     """A text column with its inline images named as `content_text` names them."""
-    marked = pc.match_substring_regex(arrow(texts), _IMAGE_MARK).fill_null(False).to_numpy()
-    if not marked.any():
+    own = arrow(texts)
+    rows = np.flatnonzero(pc.binary_length(own).fill_null(0).to_numpy() >= _LONG_TEXT)
+    rows = rows[pc.match_substring_regex(own.take(rows), _IMAGE_MARK).to_numpy()]
+    if not len(rows):
         return texts
     texts = texts.copy()
-    texts[marked] = [_IMAGE.sub(_image_label, text) for text in texts[marked]]
+    texts.iloc[rows] = [content_text(original(text)) for text in texts.iloc[rows]]
     return texts
 
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import opik_verify_nb as ov
 from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.text import original
 from opik_verify_nb.sources.load import load
 from tests.tables.compare import tags_of, values
 
@@ -94,7 +95,7 @@ def test_inputs_that_differ_between_runs_are_all_kept(read):
     experiment = read("id,passed,input\na,1,two\na,1,one\nb,1,\nb,1,only\n")
     assert values(experiment.items["input"]) == ['["one","two"]', "only"]
     assert values(experiment.runs["run.input"]) == ["two", "one", None, "only"]
-    assert "input differs" in experiment.info.notes[0]
+    assert values(experiment.items["repeats"]) == [False, None]
 
 
 def test_a_score_keeps_its_text_only_where_a_float_loses_digits(read):
@@ -198,7 +199,7 @@ def test_a_dataframe_may_hold_lists_mappings_and_its_ids_in_the_index():
     assert values(experiment.items["input"]) == ['{"a":[2],"b":1}', "plain"]
     assert tags_of(experiment) == [("a", "safety"), ("b", "x"), ("b", "y")]
     assert values(experiment.data["meta.plan.tier"]) == [2, None]
-    assert values(experiment.runs["output"]) == ["cut ?", "5"]
+    assert list(map(original, experiment.runs["output"])) == ["cut \ud83d", "5"]
     assert values(experiment.checks["value"].dropna()) == [0.7, 1]
     assert (experiment.name, experiment.info.path) == ("table", None)
     pd.testing.assert_frame_equal(table, before)
@@ -211,7 +212,6 @@ def test_a_dataframe_may_hold_lists_mappings_and_its_ids_in_the_index():
         ("id,passed\na,0.5\n", "neither a pass nor a fail"),
         ("id,passed\n,true\n", "row 2, column 'id': the empty cell is no id"),
         ("id,passed\na,true\na ,true\n", "only in its padding"),
-        ("id,passed,duration\na,true,3\n", "column 'duration': the header gives no unit"),
         ("id,passed,cost\na,true,cheap\n", "row 2, column 'cost': 'cheap' is not a number"),
         ("id,passed,pass_threshold\na,true,0.5\n", "not a count of runs"),
         ("id,passed,pass_threshold\na,true,1\na,true,2\n", "row 3, column 'pass_threshold'"),

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.text import original
 from opik_verify_nb.sources import files
 from opik_verify_nb.sources.load import load
 from opik_verify_nb.sources.tables import delimited, sheet
@@ -109,7 +110,7 @@ def test_json_keeps_a_scores_digits_and_nested_fields(read):
 
 def test_json_from_python_may_end_an_output_in_half_an_emoji(read):
     experiment = read(json.dumps({"id": "a", "passed": True, "output": "cut \ud83d"}))
-    assert values(experiment.runs["output"]) == ["cut ?"]
+    assert original(experiment.runs["output"][0]) == "cut \ud83d"
 
 
 def test_a_file_typed_by_hand_is_read(read):
@@ -202,7 +203,9 @@ def test_the_public_runs_are_read_as_the_csv_module_reads_them(shared):
         experiment = load(path)
         results = experiment.checks.loc[experiment.checks["check"] == "passed", "passed"]
         assert values(experiment.runs["item_id"]) == [row["item_id"] for row in rows]
-        assert values(results) == [{"true": True, "false": False}.get(r["passed"]) for r in rows]
+        assert values(results) == [
+            {"true": True, "false": False}.get(r["passed"].lower()) for r in rows
+        ]
 
 
 def test_between_tabs_a_point_groups_thousands_only_beside_decimal_commas(read):

@@ -1,10 +1,10 @@
-"""CSV and its kin, whatever parts the cells and whatever stands above the header."""
+"""CSV and its kin, with any delimiter and with titles above the header."""
 
 import csv
 import io
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -16,6 +16,7 @@ import pyarrow.csv
 from opik_verify_nb.evidence.arrays import text_column
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.sources.limits import MAX_COLUMNS, MAX_ROWS, check_limit
+from opik_verify_nb.sources.options import Columns
 from opik_verify_nb.sources.tables.grid import HEADER_WITHIN, find_header, grid_sheet
 from opik_verify_nb.sources.tables.sheet import Sheet, make_sheet
 
@@ -23,7 +24,7 @@ _HEAD_CHARACTERS = 2**17
 _BLOCK_BYTES = 2**20
 
 
-def delimited_sheet(content: bytes, path: Path, columns: Mapping[str, str]) -> Sheet:
+def delimited_sheet(content: bytes, path: Path, columns: Columns) -> Sheet:
     """Read delimited UTF-8 text. Rows are numbered as a spreadsheet would show them."""
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n")
@@ -38,14 +39,15 @@ def delimited_sheet(content: bytes, path: Path, columns: Mapping[str, str]) -> S
         # Arrow would join a column's blocks anew each time that rows are taken from it.
         cells = zip(header, map(text_column, table.combine_chunks().columns), strict=True)
         rows = pd.RangeIndex(first_row, first_row + len(table))
-        return make_sheet(cells, rows, path, delimiter=delimiter)
+        return replace(make_sheet(cells, rows, path, delimiter=delimiter), written_headers=header)
     grid = _read_irregular(content[start:].decode(), path, delimiter, spaced, first_row)
     if len(grid) > 1 and len(grid[-1]) < len(header) and not content.endswith(b"\n"):
         _refuse_cut(grid, path, position)
-    return grid_sheet(header, grid, first_row, path, delimiter=delimiter)
+    sheet = grid_sheet(header, grid, first_row, path, delimiter=delimiter)
+    return replace(sheet, written_headers=header)
 
 
-def _find_dialect(lines: list[str], columns: Mapping[str, str]) -> tuple[str, int, list, int]:
+def _find_dialect(lines: list[str], columns: Columns) -> tuple[str, int, list, int]:
     """The delimiter; the header's position and cells; and how many lines end with it."""
     found = []
     for delimiter in ",;\t|":

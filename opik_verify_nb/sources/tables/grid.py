@@ -1,6 +1,6 @@
 """Rows of cells with a header somewhere near the top, as in a spreadsheet."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,15 @@ import pandas as pd
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.sources.limits import MAX_ROWS, check_limit
+from opik_verify_nb.sources.options import Columns
 from opik_verify_nb.sources.tables.columns import is_header
-from opik_verify_nb.sources.tables.sheet import Sheet, cell_text, cells_text, make_sheet
+from opik_verify_nb.sources.tables.conversion import cell_text, cells_text
+from opik_verify_nb.sources.tables.sheet import Sheet, make_sheet
 
 HEADER_WITHIN = 50
 
 
-def find_header(rows: Sequence[Sequence[str]], columns: Mapping[str, str]) -> tuple[int, bool]:
+def find_header(rows: Sequence[Sequence[str]], columns: Columns) -> tuple[int, bool]:
     """The header's position, and whether it has our names. If none has, the first full row's."""
     for position, row in enumerate(rows):
         if is_header(row, columns):

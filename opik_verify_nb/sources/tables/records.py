@@ -52,7 +52,7 @@ def records_sheet(values: Sequence[Any], path: Path) -> Sheet:
     """A sheet from objects, one per row; from one array of them; or from `DataFrame.to_json`."""
     if len(values) == 1 and _holds_columns(values[0]):
         frame = pd.DataFrame(values[0], dtype=object)
-        return frame_sheet(frame, path, range(1, len(frame) + 1))
+        return frame_sheet(frame, path, range(1, len(frame) + 1), typed=False)
     records = values[0] if len(values) == 1 and isinstance(values[0], list) else values
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
@@ -64,7 +64,7 @@ def records_sheet(values: Sequence[Any], path: Path) -> Sheet:
     names = list(dict.fromkeys(chain.from_iterable(records)))
     check_limit(path.name, len(names), MAX_COLUMNS, "columns")
     frame = pd.DataFrame(records, columns=names, dtype=object)
-    return frame_sheet(frame, path, range(1, len(records) + 1))
+    return frame_sheet(frame, path, range(1, len(records) + 1), typed=False)
 
 
 def _holds_columns(value: Any) -> bool:

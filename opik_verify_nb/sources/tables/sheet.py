@@ -1,25 +1,22 @@
-"""A table as text, before any column has a meaning. Every format is read into one."""
+"""A table's cells, before any column has a meaning. Every format is read into one."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from datetime import date, datetime, time
-from decimal import Decimal
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from opik_verify_nb.evidence.arrays import Ints, Mask, arrow, text_column
+from opik_verify_nb.evidence.arrays import Ints, Mask, arrow
 from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.schema import TEXT
+from opik_verify_nb.evidence.text import storable
 from opik_verify_nb.sources.limits import MAX_COLUMNS, MAX_DEPTH, MAX_ROWS, check_limit
 from opik_verify_nb.sources.tables.columns import is_ours
-from opik_verify_nb.sources.values import as_text
-
-_OF_ONE_TYPE = {"string", "boolean", "integer", "floating", "mixed-integer-float"}
+from opik_verify_nb.sources.tables.conversion import as_text_column, column_text, column_typed
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -27,19 +24,28 @@ class Sheet:
     """The cells of a table.
 
     Attributes:
-        frame: Text under the headers as they were written; an empty cell is missing. The index
-            holds the number by which the user finds each row.
+        frame: The cells under the headers as they were written; an empty cell is missing. The
+            index holds the number by which the user finds each row.
         path: The file; `None` for a DataFrame.
-        delimiter: What parts the cells of a text file. It hints at how numbers are written.
+        delimiter: A text file's. It hints at how numbers are written.
+        typed: Whether the columns came with types, which they keep. Otherwise all are text.
+        written_headers: A text file's header row, with the columns that were left out.
     """
 
     frame: pd.DataFrame
     path: Path | None = None
     delimiter: str | None = None
+    typed: bool = False
+    written_headers: Sequence[str] = ()
 
     @property
     def label(self) -> str:
         return label_of(self.path)
+
+    def as_text(self) -> Self:
+        """The sheet as a CSV file would hold it."""
+        texts = {header: as_text_column(cells) for header, cells in self.frame.items()}
+        return replace(self, frame=pd.DataFrame(texts, copy=False), typed=False)
 
     def refuse(self, cells: pd.Series, wrong: Mask, why: str, next_step: str) -> None:
         """Raise for the first of a column's `cells` that is `wrong`, if there is one."""
@@ -48,7 +54,7 @@ class Sheet:
         first = int(wrong.argmax())
         where = f"{self.label}, row {cells.index[first]}, column {cells.name!r}"
         cell = cells.iloc[first]
-        quoted = "the empty cell" if pd.isna(cell) else repr(cell[:60])
+        quoted = "the empty cell" if pd.isna(cell) else repr(str(cell)[:60])
         raise VerifyError(
             "unreadable_source",
             f"{where}: {quoted} {why}.",
@@ -69,7 +75,7 @@ def make_sheet(
     *,
     delimiter: str | None = None,
 ) -> Sheet:
-    """A sheet from (header, text) pairs, without its empty rows or repeats of its header."""
+    """A sheet from (header, cells) pairs, without its empty rows or repeats of its header."""
     label = label_of(path)
     check_limit(label, len(rows), MAX_ROWS, "rows")
     named: dict[str, Any] = {}
@@ -81,7 +87,8 @@ def make_sheet(
             raise VerifyError(
                 "unreadable_source",
                 f"{label} has two columns named {header!r}.",
-                "Rename or remove one of them.",
+                "Rename or remove one of them. If the first row is data, add a header above it.",
+                redacted=f"{label} has two columns of one name.",
             )
         named[header] = cells.array
         check_limit(label, len(named), MAX_COLUMNS, "columns")
@@ -100,34 +107,42 @@ def _rows_of(frame: pd.DataFrame, words: Mapping[str, Sequence[str | None]]) -> 
     """The rows in which every cell is one of its column's `words`."""
     rows = np.arange(len(frame))
     for header, allowed in words.items():
-        cells = arrow(frame[header])
-        text = pc.utf8_trim(cells.take(rows) if len(rows) < len(cells) else cells, " \t\ufeff")
-        rows = rows[pc.is_in(text, pa.array(allowed, pa.large_string())).to_numpy()]
+        cells = frame[header].iloc[rows] if len(rows) < len(frame) else frame[header]
+        if cells.dtype == TEXT:
+            text = pc.utf8_trim(arrow(cells), " \t\ufeff")
+            rows = rows[pc.is_in(text, pa.array(allowed, pa.large_string())).to_numpy()]
+        else:
+            rows = rows[cells.isna().to_numpy() & (None in allowed)]
         if not len(rows):
             break
     return rows
 
 
 def frame_sheet(
-    frame: pd.DataFrame, path: Path | None = None, rows: Sequence[int] | None = None
+    frame: pd.DataFrame,
+    path: Path | None = None,
+    rows: Sequence[int] | None = None,
+    *,
+    typed: bool = True,
 ) -> Sheet:
-    """A sheet from typed columns. Mappings become dotted columns, and a named index is kept."""
+    """A sheet from a frame. Mappings become dotted columns, and a named index is kept."""
     check_limit(label_of(path), len(frame), MAX_ROWS, "rows")
     levels = [name for name in frame.index.names if name is not None and name not in frame]
     columns = [(name, frame.index.get_level_values(name).to_series()) for name in levels]
-    texts = (
-        pair
+    cells = (
+        (storable(header), (column_typed if typed else column_text)(leaf))
         for name, values in [*columns, *frame.items()]
-        for pair in _text_columns(_header(name), values, label_of(path))
+        for header, leaf in _leaves(_header(name), values, label_of(path))
     )
-    return make_sheet(texts, pd.RangeIndex(len(frame)) if rows is None else pd.Index(rows), path)
+    numbers = pd.RangeIndex(len(frame)) if rows is None else pd.Index(rows)
+    return replace(make_sheet(cells, numbers, path), typed=typed)
 
 
 def _header(name: Any) -> str:
     return ".".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name)
 
 
-def _text_columns(
+def _leaves(
     header: str, values: pd.Series, label: str, depth: int = 0
 ) -> Iterator[tuple[str, pd.Series]]:
     check_limit(label, depth, MAX_DEPTH, "levels of nesting")
@@ -139,68 +154,6 @@ def _text_columns(
                 for key in keys:
                     inner = [cell.get(key) if isinstance(cell, dict) else None for cell in values]
                     nested = pd.Series(inner, dtype=object)
-                    yield from _text_columns(f"{header}.{key}", nested, label, depth + 1)
+                    yield from _leaves(f"{header}.{key}", nested, label, depth + 1)
                 return
-    yield header, _column_text(values)
-
-
-def _column_text(values: pd.Series) -> pd.Series:
-    if pd.api.types.infer_dtype(values) in _OF_ONE_TYPE:
-        with suppress(UnicodeError, TypeError, OverflowError, pa.ArrowException):
-            return _arrow_text(pa.array(values, from_pandas=True))
-    return cells_text(values.astype(object).where(values.notna(), None))
-
-
-def _arrow_text(typed: pa.Array) -> pd.Series:
-    text = typed.cast(pa.large_string())
-    if pa.types.is_floating(typed.type):
-        # Arrow writes long whole numbers, which are often ids, with an exponent.
-        whole = pc.and_(pc.equal(pc.floor(typed), typed), pc.less(pc.abs(typed), 2.0**53))
-        digits = pc.if_else(whole, typed, 0).cast(pa.int64()).cast(pa.large_string())
-        text = pc.if_else(whole, digits, text)
-    return text_column(pc.if_else(pc.equal(text, ""), None, text))
-
-
-def cells_text(cells: Iterable[Any]) -> pd.Series:
-    """Python values as the text that a CSV file would hold."""
-    # A model's output can end in half an emoji, which is no valid text.
-    texts = (cell if type(cell) is str else cell_text(cell) for cell in cells)
-    encoded = [text.encode(errors="replace") or None for text in texts]
-    return text_column(pa.array(encoded, pa.large_string()))
-
-
-def cell_text(cell: Any) -> str:
-    """One value as text; a missing one is empty."""
-    if isinstance(cell, np.generic | np.ndarray):
-        cell = cell.tolist()
-    match cell:
-        case str():
-            return cell
-        case None:
-            return ""
-        case bool():
-            return "true" if cell else "false"
-        case float():
-            return str(int(cell)) if cell.is_integer() and abs(cell) < 2**53 else repr(cell)
-        case datetime() if cell.time() == time() and cell.tzinfo is None:
-            return str(cell.date())
-        case int() | Decimal() | date():
-            return str(cell)
-        case BaseException():
-            return repr(cell)  # Its text may be empty, which would read as no error.
-        case dict() | list() | tuple() | set() | frozenset():
-            return as_text(_plain(cell)) or ""
-    return str(cell)
-
-
-def _plain(value: Any, depth: int = 0) -> Any:
-    """Parquet hands back lists as arrays, at any depth."""
-    if depth > MAX_DEPTH:
-        raise RecursionError
-    if isinstance(value, dict):
-        return {str(key): _plain(inner, depth + 1) for key, inner in value.items()}
-    if isinstance(value, list | tuple | np.ndarray):
-        return [_plain(inner, depth + 1) for inner in value]
-    if isinstance(value, str):
-        return value.encode(errors="replace").decode()
-    return value.item() if isinstance(value, np.generic) else value
+    yield header, values

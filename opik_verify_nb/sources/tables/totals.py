@@ -6,7 +6,9 @@ import numpy as np
 
 from opik_verify_nb.evidence.arrays import Floats
 from opik_verify_nb.sources.tables import cells
-from opik_verify_nb.sources.tables.columns import Layout
+from opik_verify_nb.sources.tables.columns import FIGURES
+from opik_verify_nb.sources.tables.layout import Layout
+from opik_verify_nb.sources.tables.results import score_columns
 from opik_verify_nb.sources.tables.sheet import Sheet
 
 _NAMES = ("total", "total:", "totals", "grand total", "average", "mean")
@@ -22,23 +24,26 @@ def ends_in_total(sheet: Sheet, layout: Layout) -> bool:
         VerifyError: Only its scores suggest a total, and an item may score that by chance.
     """
     ours = {name: sheet.frame[header] for name, header in layout.ours.items()}
-    ids = ours["item_id"]
+    ids = sheet.frame[layout.ids[0]]
     if not cells.among(ids.tail(1), _NAMES).any() or cells.among(ids, _NAMES).sum() > 1:
         return False
     if any(ours[name].tail(1).notna().any() for name in _OF_A_RUN if name in ours):
         return False
     if "passed" in ours:
-        result = ours["passed"].tail(1).fillna("")
+        result = cells.trimmed(ours["passed"].tail(1)).fillna("")
         if cells.among(result, cells.TRUE + cells.FALSE).any():
             return False
         if result.str.contains(r"^\s*\d").any():
             return True
-    figures = [ours[name] for name in ("duration_ms", "duration_s", "cost") if name in ours]
-    if any(_sums_up(cells.number_text(sheet, column)[0], _CLOSE) for column in figures):
+    figures = [ours[name] for name in FIGURES if name in ours]
+    if any(
+        _sums_up(cells.number_text(sheet, column)[0], _CLOSE)
+        for column in figures
+        if column.dtype.kind != "m"
+    ):
         return True
-    scores = (
-        cells.number_text(sheet, sheet.frame[h], score=True)[0] for h in layout.scores.values()
-    )
+    read = (score_columns(sheet, h, layout) for h in layout.scores.values())
+    scores = (columns["value"] for columns in read if "value" in columns)
     sheet.refuse(
         ids.tail(1),
         np.array([any(_sums_up(values, _ROUNDED) or _averages(values) for values in scores)]),

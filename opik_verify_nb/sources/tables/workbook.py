@@ -2,7 +2,6 @@
 
 import io
 import zipfile
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,15 +10,20 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Merg
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.sources.limits import MAX_BYTES, check_limit
+from opik_verify_nb.sources.options import Columns
+from opik_verify_nb.sources.tables.conversion import cell_text
 from opik_verify_nb.sources.tables.grid import HEADER_WITHIN, find_header, grid_sheet
-from opik_verify_nb.sources.tables.sheet import Sheet, cell_text
+from opik_verify_nb.sources.tables.other_tools import refuse_inspect_archive
+from opik_verify_nb.sources.tables.sheet import Sheet
 
 
-def workbook_sheet(content: bytes, path: Path, columns: Mapping[str, str]) -> Sheet:
+def workbook_sheet(content: bytes, path: Path, columns: Columns) -> Sheet:
     """The one sheet that holds results; sheets of notes beside it are passed over."""
     try:
         if content.startswith(b"PK"):
-            size = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist())
+            parts = zipfile.ZipFile(io.BytesIO(content)).infolist()
+            refuse_inspect_archive([part.filename for part in parts], path)
+            size = sum(part.file_size for part in parts)
             check_limit(path.name, size, MAX_BYTES, "bytes when unpacked")
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         grids = {
