@@ -32,6 +32,9 @@ class Remedy(StrEnum):
     SUPPLY_RUN_COUNTS = auto()
     SUPPLY_ITEM_TAGS = auto()
     ADD_TAGS_COLUMN = auto()
+    MAP_DURATION = auto()
+    MAP_COST = auto()
+    CORRECT_FIGURES = auto()
     SHOW_IDS = auto()
     SHOW_COLUMN = auto()
     VERIFY_BY_IDS = auto()
@@ -67,6 +70,13 @@ NEXT_STEPS: Mapping[Remedy, str] = {
     Remedy.SUPPLY_ITEM_TAGS: "Verify the experiments by their ids, or load one with `data=` an "
     "experiment that was read from the server, or a table of every item's id and tags.",
     Remedy.ADD_TAGS_COLUMN: "Add a tags column.",
+    Remedy.MAP_DURATION: "The column {column!r} looks like a duration and was not read as one. "
+    'Map it with its unit, as in `columns={{"duration_ms": {column!r}}}`; if it is none, map it '
+    "to `data.NAME`.",
+    Remedy.MAP_COST: "The column {column!r} looks like a cost and was not read as one. Map it, as "
+    'in `columns={{"cost": {column!r}}}`; if it is none, map it to `data.NAME`.',
+    Remedy.CORRECT_FIGURES: "The column {column!r} of {name} is infinite or negative for {count:,} "
+    "of the runs that did not crash. Write what each took, or its error if it never finished.",
     Remedy.SHOW_IDS: f"Show the Item ID column in Opik and export again. {_SUITE}",
     Remedy.SHOW_COLUMN: "Show the {column} column in Opik and export again.",
     Remedy.VERIFY_BY_IDS: _BY_IDS,

@@ -21,6 +21,7 @@ from opik_verify_nb.sources.limits import MAX_DEPTH, too_large
 from opik_verify_nb.sources.opik import links as opik_links
 from opik_verify_nb.sources.opik_offline import recognise as opik_offline
 from opik_verify_nb.sources.options import Options
+from opik_verify_nb.sources.tables.other_tools import refuse_known_document
 from opik_verify_nb.sources.tables.records import records_sheet
 from opik_verify_nb.sources.tables.sheet import Sheet, frame_sheet, label_of
 from opik_verify_nb.sources.tables.table import read_item_table, read_table
@@ -171,6 +172,7 @@ SOURCES = (
     Source(_is_a(str, os.PathLike), _read_file),
     Source(_is_a(pd.DataFrame), lambda frame, options: read(frame_sheet(frame), options)),
     Source(_is_a(JsonFile), _read_opik_json),
+    Source(_is_a(JsonFile), lambda file, _: refuse_known_document(file.values[0], file.path)),
     Source(
         _is_a(JsonFile), lambda file, options: read(records_sheet(file.values, file.path), options)
     ),

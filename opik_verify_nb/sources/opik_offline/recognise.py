@@ -69,7 +69,7 @@ def from_sheet(sheet: Sheet, columns: Columns, task_only: bool | None) -> Found:
         return None
     from opik_verify_nb.sources.opik_offline.ui import read_ui_export
 
-    return read_ui_export(sheet, headers, task_only)
+    return read_ui_export(sheet.as_text(), headers, task_only)
 
 
 def result_files(folder: Path) -> list[Path]:
