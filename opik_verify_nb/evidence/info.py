@@ -19,6 +19,7 @@ class Info:
         url: The experiment's own page.
         compare_url: The compare page, with `{baseline}` and `{candidate}` for the two ids.
         item_url: The same page opened on one item, with `{item}` for its id too.
+        ended_at: When its last run ended, to tell whether two experiments ran at the same time.
         status: The source's word; anything but `completed` is unfinished.
         items_total: How many items the suite holds.
         subset: Whether the experiment records that it was run on chosen items only.
@@ -43,6 +44,7 @@ class Info:
     compare_url: str | None = None
     item_url: str | None = None
     created_at: str | None = None
+    ended_at: str | None = None
     status: str | None = None
     project_id: str | None = None
     suite_name: str | None = None

@@ -108,6 +108,10 @@ def _read_langfuse(references: Sequence[str], options: Options) -> Experiments:
     return read_experiments(references, client=options.client)
 
 
+def _read_langfuse_name(name: str, options: Options) -> Experiments | None:
+    return _read_langfuse([name], options) if is_langfuse_object(options.client) else None
+
+
 def _read_opik(values: Sequence[Any], options: Options) -> Experiments:
     from opik_verify_nb.sources.opik.live import read_experiments
 
@@ -168,6 +172,7 @@ SOURCES = (
     ),
     Source(_is_on_opik, lambda value, options: _read_opik([value], options), _read_opik),
     Source(is_address, _refuse_address),
+    Source(is_reference, _read_langfuse_name),
     Source(is_folder, _read_folder),
     Source(_is_a(str, os.PathLike), _read_file),
     Source(_is_a(pd.DataFrame), lambda frame, options: read(frame_sheet(frame), options)),

@@ -136,7 +136,9 @@ def _started(experiment: Experiment) -> pd.Timestamp | None:
 
 
 def _overlap(older: Experiment, newer: Experiment) -> bool:
-    """Whether the newer began a trace before the older's last. Opik's trace ids sort by time."""
+    """Whether the newer began before the older ended. Opik's trace ids sort by time."""
+    if older.info.ended_at and (start := _started(newer)):
+        return start < pd.to_datetime(older.info.ended_at, utc=True)
     before, after = (each.runs["trace_id"].dropna() for each in (older, newer))
     timed = all(len(ids) and ids.str.fullmatch(_UUID_7).all() for ids in (before, after))
     return timed and after.min()[:13] < before.max()[:13]

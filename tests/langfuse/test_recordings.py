@@ -134,3 +134,12 @@ def test_a_prompt_experiment_on_a_chosen_version_is_read_at_it(empty_server, rec
         experiment["metadata"]["dataset_version"] = version.isoformat()
     verdict = ov.verify(*truth["ids"], POLICY)
     assert (verdict.status, len(verdict.items)) == ("hold", 12)
+
+
+def test_a_link_to_runs_that_overlap_in_time_asks_for_the_baseline(empty_server, recorded):
+    truth = recorded("ui_prompt_changed")
+    link = "{}/project/p/experiments/results?baseline={candidate}&c={baseline}"
+    link = link.format(empty_server.url, **truth)
+    assert "at the same time" in ov.verify(link, policy=POLICY).reason
+    named = ov.verify(link, policy={**POLICY, "baseline_run_id": truth["baseline"]})
+    assert changed(named, "regressed") == truth["regressions"]

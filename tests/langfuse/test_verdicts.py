@@ -381,3 +381,21 @@ def test_labels_and_run_level_scores_are_read(dataset, form):
         "rude",
     ]
     assert found.info.scores == {"accuracy": 0.75, "ok": 0}
+
+
+def test_with_a_client_a_name_needs_no_prefix(client, dataset):
+    run(dataset, "old")
+    run(dataset, "new", double(wrong={3}))
+    assert changed(ov.verify("old", "sums/new", POLICY, client=client), "regressed") == ["q03"]
+
+
+def test_a_score_that_the_policy_names_and_no_run_has_never_ships(side):
+    marks = [{"name": "judge", "threshold": 1, "direction": "higher"}]
+    assert ov.verify(side("old"), side("new"), {**POLICY, "evaluators": marks}).status != "ship"
+
+
+def test_a_score_that_is_no_number_is_neither_a_label_nor_a_pass(server, dataset):
+    server.drops = lambda score: True
+    result = run(dataset, "v1", None, [lambda **_: Evaluation(name="f1", value=float("nan"))])
+    checks = ov.load(result.experiment_url).checks
+    assert (len(checks), checks[["value", "label"]].count().sum()) == (12, 0)

@@ -28,7 +28,7 @@ class Reading:
         item_ids: The item of each task.
         traces: One for each task whose span has arrived, oldest first.
         unjudged: By task id, the scores that the server's own judges still owe.
-        caught_up: Whether it is known that no further score is on its way.
+        judges_known: Whether the server's rules say exactly which runs its judges score.
         read_at: When the reading began, in seconds since the epoch.
         changed_at: When the experiment last changed, likewise.
     """
@@ -38,7 +38,7 @@ class Reading:
     item_ids: list[str]
     traces: list[Trace]
     unjudged: dict[str, set[str]]
-    caught_up: bool
+    judges_known: bool
     read_at: float
     changed_at: float
 
@@ -52,6 +52,10 @@ class Reading:
         if len(self.traces) < len(self.tasks):
             return "has a run whose trace has not arrived"
         return None
+
+    @property
+    def is_young(self) -> bool:
+        return self.read_at - self.changed_at < LONGEST_LAG_SECONDS
 
     @property
     def is_quiet(self) -> bool:
@@ -123,9 +127,8 @@ def _read(server: Server, summary: Summary, rules: Sequence[Rule] | None) -> Rea
         item_ids=item_ids,
         traces=traces,
         unjudged=judges.unscored(rules or (), summary, tasks, scores),
-        caught_up=rules is not None
-        and all(judges.covers(rule, summary) is not None for rule in rules)
-        and all(map(_is_scored, traces)),
+        judges_known=rules is not None
+        and all(judges.covers(rule, summary) is not None for rule in rules),
         read_at=read_at,
         # The clock that stamped them may run ahead of ours.
         changed_at=min(read_at, max([summary.end_time or summary.start_time, *writes]).timestamp()),
@@ -169,12 +172,13 @@ def _is_scored(trace: Trace) -> bool:
 
 def _awaited(reading: Reading, size: int | None) -> str | None:
     name = reading.summary.name
-    if reading.read_at - reading.changed_at < LONGEST_LAG_SECONDS:
+    if reading.is_young:
         if reading.shortfall:
             return f"Langfuse to store the traces of {name}"
         if reading.unjudged:
             return f"Langfuse's judge to score {len(reading.unjudged):,} runs of {name}"
-    if reading.is_quiet or (reading.caught_up and len(reading.tasks) >= (size or 0)):
+    whole = len(reading.tasks) >= (size or 0) and all(map(_is_scored, reading.traces))
+    if reading.is_quiet or (whole and reading.judges_known):
         return None
     return f"further scores or runs of {name} to reach Langfuse"
 

@@ -75,6 +75,7 @@ def _experiment(
         experiment_id=summary.id,
         created_at=timestamp(summary.start_time),
         project_id=next((trace.spans[0].project_id for trace in reading.traces), None),
+        ended_at=summary.end_time and timestamp(summary.end_time),
         suite_id=summary.dataset_id,
         suite_version=timestamp(version) if version else None,
         config=storable(summary.metadata or {}),
@@ -115,6 +116,11 @@ def _notes(reading: Reading, runs: Sequence[Run]) -> tuple[str, ...]:
         notes.append(
             f"{name}: Langfuse's own judge has not scored {len(reading.unjudged):,} of "
             f"{len(runs):,} runs. If it is still at work, verify again when it has ended."
+        )
+    if reading.is_young and not reading.judges_known:
+        notes.append(
+            f"{name} is less than ten minutes old, and Langfuse does not show whether a judge of "
+            "its own has more scores to add."
         )
     numbers = [each for run in runs for each in run.evaluations if each.data_type == "NUMERIC"]
     if binary := {e.name for e in numbers} - {e.name for e in numbers if e.value not in (0, 1)}:

@@ -204,8 +204,14 @@ def _call(span: Observation, output: Any) -> Call:
         return Call(evaluator, span.status_message or "no message", None)
     if not isinstance(results, list) or not all(map(_is_result, results)):
         return Call(evaluator, None, None)
-    fields = ("value", "data_type", "comment")
-    return Call(evaluator, None, [Evaluation(r["name"], *map(r.get, fields)) for r in results])
+    return Call(evaluator, None, [_evaluation(result) for result in results])
+
+
+def _evaluation(result: Mapping[str, Any]) -> Evaluation:
+    value = result.get("value")
+    if value in ("NaN", "Infinity", "-Infinity"):  # numbers that the SDK writes as text
+        value = float(value)
+    return Evaluation(result["name"], value, result.get("data_type"), result.get("comment"))
 
 
 def _is_result(value: Any) -> bool:
