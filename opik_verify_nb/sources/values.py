@@ -16,7 +16,7 @@ from pandas.api.extensions import ExtensionArray
 
 from opik_verify_nb.evidence.arrays import arrow
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.text import original, storable
+from opik_verify_nb.evidence.text import storable
 
 MAX_FIELDS = 1000
 
@@ -36,12 +36,13 @@ _IMAGE = re.compile(
 
 def as_text(value: Any) -> str | None:
     """Text as it is; anything else as JSON with sorted keys, so equal values give equal text."""
-    if value is None or isinstance(value, str):
-        return storable(value)
     try:
+        if value is None or (isinstance(value, str) and (value.isascii() or value.encode())):
+            return value
         return _encode(value).decode()
     except UnicodeEncodeError:
-        return _encode(storable(value)).decode()
+        # Only on failure, so that text which a reader has made storable stays as it is.
+        return as_text(storable(value))
 
 
 def content_text(value: Any) -> str | None:
@@ -78,7 +79,7 @@ def without_images(texts: pd.Series) -> pd.Series:
     if not len(rows):
         return texts
     texts = texts.copy()
-    texts.iloc[rows] = [content_text(original(text)) for text in texts.iloc[rows]]
+    texts.iloc[rows] = [content_text(text) for text in texts.iloc[rows]]
     return texts
 
 

@@ -41,3 +41,7 @@ def test_an_output_keeps_its_tool_calls():
 def test_half_an_emoji_is_kept_at_any_depth():
     assert original(content_text("cut \ud83d")) == "cut \ud83d"
     assert original(content_text({"a": ["\ud83d"]})) == '{"a":["\ud83d"]}'
+
+
+def test_text_that_was_made_storable_stays_as_it_is():
+    assert content_text(content_text("cut \ud83d")) == content_text("cut \ud83d")
