@@ -158,6 +158,12 @@ def _read_opik_json(file: JsonFile, options: Options) -> Experiments | None:
     return opik_offline.from_json(file.values, file.path, options.columns, options.task_only)
 
 
+def _read_records(file: JsonFile, options: Options) -> Experiments:
+    if not options.columns:
+        refuse_known_document(file.values[0], file.path)
+    return read(records_sheet(file.values, file.path), options)
+
+
 def _read_table(sheet: Sheet, options: Options) -> Experiments:
     return [(read_item_table if options.items_only else read_table)(sheet, options.columns)]
 
@@ -177,10 +183,7 @@ SOURCES = (
     Source(_is_a(str, os.PathLike), _read_file),
     Source(_is_a(pd.DataFrame), lambda frame, options: read(frame_sheet(frame), options)),
     Source(_is_a(JsonFile), _read_opik_json),
-    Source(_is_a(JsonFile), lambda file, _: refuse_known_document(file.values[0], file.path)),
-    Source(
-        _is_a(JsonFile), lambda file, options: read(records_sheet(file.values, file.path), options)
-    ),
+    Source(_is_a(JsonFile), _read_records),
     Source(
         _is_a(Sheet),
         lambda sheet, options: opik_offline.from_sheet(sheet, options.columns, options.task_only),

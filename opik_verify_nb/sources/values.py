@@ -42,7 +42,8 @@ def as_text(value: Any) -> str | None:
         return _encode(value).decode()
     except UnicodeEncodeError:
         # Only on failure, so that text which a reader has made storable stays as it is.
-        return as_text(storable(value))
+        value = storable(value)
+        return value if isinstance(value, str) else _encode(value).decode()
 
 
 def content_text(value: Any) -> str | None:
