@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from opik_verify_nb.analysis.unchanged import unchanged
 from scipy.stats import multinomial
 
 from opik_verify_nb.analysis.noise import evidence
@@ -16,7 +17,6 @@ from opik_verify_nb.analysis.power import detectable_drop
 from opik_verify_nb.analysis.resampling import ratio_intervals
 from opik_verify_nb.analysis.slices import find_slices, slice_items
 from opik_verify_nb.analysis.statistics import ALPHA, tango_interval
-from opik_verify_nb.analysis.unchanged import unchanged
 from opik_verify_nb.evidence.build import build_experiment
 from opik_verify_nb.evidence.comparison import Scoring, compare
 from opik_verify_nb.evidence.experiment import Experiment

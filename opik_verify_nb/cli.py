@@ -59,7 +59,11 @@ def _columns(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> d
     help="A table's own name for a column; may be repeated.",
 )
 @click.option("--data", metavar="SOURCE", help="A table or experiment with what the sources lack.")
-@click.option("--task-only", is_flag=True, help="Read Opik's latency and cost without the judge.")
+@click.option(
+    "--task-only/--whole-traces",
+    default=None,
+    help="Opik's latency and cost without the judge, as by default, or with it.",
+)
 @click.option(
     "--json", "as_json", is_flag=True, help="Print the verdict as JSON, and nothing else."
 )

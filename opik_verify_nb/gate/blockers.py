@@ -94,7 +94,9 @@ def _check_comparable(pair: Pair, roles: tuple[str, str]) -> None:
     again = f"Run the {roles[0]} again on the same version of the suite as the {roles[1]}."
     found = pair.differences
     changed = f" They differ in {count(found['item_id'].nunique(), 'item')}." if len(found) else ""
-    differ("suite_version", "different_version", "versions of the suite", again, changed)
+    # A Langfuse version is only the time at which the dataset was read; its items are compared.
+    if not before.source == after.source == "langfuse":
+        differ("suite_version", "different_version", "versions of the suite", again, changed)
     absent, executed = found["field"] == "item", found["field"].isin(EXECUTION)
     for code, what, rows in (
         ("different_items", "do not hold the same items", absent),

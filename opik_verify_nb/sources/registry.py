@@ -21,6 +21,7 @@ from opik_verify_nb.sources.limits import MAX_DEPTH, too_large
 from opik_verify_nb.sources.opik import links as opik_links
 from opik_verify_nb.sources.opik_offline import recognise as opik_offline
 from opik_verify_nb.sources.options import Options
+from opik_verify_nb.sources.tables.other_tools import refuse_known_document
 from opik_verify_nb.sources.tables.records import records_sheet
 from opik_verify_nb.sources.tables.sheet import Sheet, frame_sheet, label_of
 from opik_verify_nb.sources.tables.table import read_item_table, read_table
@@ -107,6 +108,10 @@ def _read_langfuse(references: Sequence[str], options: Options) -> Experiments:
     return read_experiments(references, client=options.client)
 
 
+def _read_langfuse_name(name: str, options: Options) -> Experiments | None:
+    return _read_langfuse([name], options) if is_langfuse_object(options.client) else None
+
+
 def _read_opik(values: Sequence[Any], options: Options) -> Experiments:
     from opik_verify_nb.sources.opik.live import read_experiments
 
@@ -153,6 +158,12 @@ def _read_opik_json(file: JsonFile, options: Options) -> Experiments | None:
     return opik_offline.from_json(file.values, file.path, options.columns, options.task_only)
 
 
+def _read_records(file: JsonFile, options: Options) -> Experiments:
+    if not options.columns:
+        refuse_known_document(file.values[0], file.path)
+    return read(records_sheet(file.values, file.path), options)
+
+
 def _read_table(sheet: Sheet, options: Options) -> Experiments:
     return [(read_item_table if options.items_only else read_table)(sheet, options.columns)]
 
@@ -167,14 +178,16 @@ SOURCES = (
     ),
     Source(_is_on_opik, lambda value, options: _read_opik([value], options), _read_opik),
     Source(is_address, _refuse_address),
+    Source(is_reference, _read_langfuse_name),
     Source(is_folder, _read_folder),
     Source(_is_a(str, os.PathLike), _read_file),
     Source(_is_a(pd.DataFrame), lambda frame, options: read(frame_sheet(frame), options)),
     Source(_is_a(JsonFile), _read_opik_json),
+    Source(_is_a(JsonFile), _read_records),
     Source(
-        _is_a(JsonFile), lambda file, options: read(records_sheet(file.values, file.path), options)
+        _is_a(Sheet),
+        lambda sheet, options: opik_offline.from_sheet(sheet, options.columns, options.task_only),
     ),
-    Source(_is_a(Sheet), lambda sheet, options: opik_offline.from_sheet(sheet, options.columns)),
     Source(_is_a(Sheet), _read_table),
     Source(_is_a(object), lambda value, _: opik_offline.from_object(value)),
 )

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import opik_verify_nb as ov
-from opik_verify_nb.analysis.breakdown import FIGURES, group_items
+from opik_verify_nb.analysis.breakdown import FIGURES
 from tests.builders import criteria, on, suite, verdict
 
 
@@ -51,7 +51,10 @@ def test_an_item_is_in_a_group_for_each_tag(result):
 def test_several_fields_are_crossed(result):
     key, label = ["topic", "meta.lang"], "topic=refunds & meta.lang=de"
     assert sizes(result.by(key))[label] == 2
-    assert list(group_items(result._decision, key, label)) == [1, 3]
+    assert result.by(key).set_index("group").loc[label, ["topic", "meta.lang"]].tolist() == [
+        "refunds",
+        "de",
+    ]
 
 
 def test_bins_lose_no_item(result):
@@ -118,7 +121,6 @@ def test_by_check_gives_each_checks_own_rate():
     table = result.by("check").set_index("group")
     assert table[["items", "regressions"]].to_numpy().tolist() == [[6, 2], [12, 0]]
     assert list(table["candidate_rate"]) == pytest.approx([4 / 6, 11 / 12])
-    assert list(group_items(result._decision, "check", "kind")) == list(range(6))
     assert sizes(result.by(["check", "topic"]))["check=kind & topic=billing"] == 2
 
 

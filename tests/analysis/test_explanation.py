@@ -111,7 +111,7 @@ def test_the_case_policy_is_explained_by_its_own_criteria(after):
 def test_cached_results_do_not_keep_a_verdict_alive():
     result = ov.demo()
     result.explain(), result.by("check"), result.find_slices()
-    pair = weakref.ref(result._decision.pair)
+    pair = weakref.ref(result.baseline)
     del result
     gc.collect()
     assert pair() is None

@@ -1,11 +1,10 @@
 import pytest
 
-from opik_verify_nb.analysis.margins import margins
 from tests.builders import criteria, on, suite, verdict
 
 
 def rows(result):
-    return margins(result._decision).set_index("name").to_dict("index")
+    return result.explain().margins.set_index("name").to_dict("index")
 
 
 def test_margins_are_in_items_and_milliseconds():

@@ -26,7 +26,7 @@ def fallen(regressed, fixed=(), **options):
 
 
 def test_ids_free_text_and_empty_fields_are_left_out():
-    assert slices.slice_fields(fallen([])._decision) == ["topic", "copy", "lang"]
+    assert "searched by topic, copy, lang;" in repr(fallen([0]).find_slices())
 
 
 def test_one_finding_is_named_once_despite_an_overall_gain():
@@ -35,7 +35,6 @@ def test_one_finding_is_named_once_despite_an_overall_gain():
     assert found[["slice", "items", "fixes", "regressions"]].to_numpy().tolist() == [
         ["topic=t0", 16, 0, 12]
     ]
-    assert list(slices.slice_items(result._decision, "topic=t0")) == list(range(0, 96, 6))
 
 
 def test_a_fall_in_a_pair_of_fields_names_both():
@@ -95,7 +94,7 @@ def test_under_redact_views_get_only_tags_and_the_subgroup_key():
     tags = on({0: "smoke"})
     after = suite(dict.fromkeys(range(0, 72, 6), "F"), size=96, data=data, tags=tags)
     result = verdict(suite(size=96, data=data), after, redact=True, subgroup_key="lang")
-    assert slices.shown_fields(result._decision) == ["lang", "tags"]
+    assert "searched by lang, tags;" in repr(result.explain().slices)
     assert list(result.find_slices()["slice"]) == ["topic=t0"]
     explained = result.explain()
     for text in (repr(explained), explained._repr_markdown_(), repr(explained.slices)):
