@@ -224,6 +224,19 @@ def test_retyped_headers_and_a_total_row_lose_no_score(made, tmp_path):
     assert_same_frames(ov.load(frame), ov.load(made.wrong["ui_json"]))
 
 
+def test_without_ids_a_total_row_is_told_from_an_item_that_says_total(tmp_path):
+    text = "dataset.input,status,duration\nHi,passed,2\nTotal,failed,3\n"
+    for ending in ("", "Total,,5\n"):
+        (tmp_path / "a.csv").write_text(text + ending)
+        assert sorted(ov.load(tmp_path / "a.csv").items["input"]) == ["Hi", "Total"]
+
+
+def test_accents_that_were_saved_apart_from_their_letters_still_match(saved):
+    path = saved([{"dataset.input": "Ou\u0300?", "status": "passed"}])
+    items = ov.load(path, data=[{"id": "I1", "input": "Où?"}]).items
+    assert items[["item_id", "input"]].to_numpy().tolist() == [["I1", "Où?"]]
+
+
 def test_a_table_with_a_status_column_is_still_a_table():
     table = pd.DataFrame({"id": ["a"], "passed": [True], "status": ["ok"], "dataset.name": ["x"]})
     assert ov.load(table).info.source == "table"

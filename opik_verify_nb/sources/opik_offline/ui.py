@@ -57,8 +57,8 @@ def read_ui_export(
     Raises:
         VerifyError: It has no results, its rows cannot be told apart, or a cell cannot be read.
     """
-    if headers.id and cells.among(sheet.frame[headers.id].tail(1), ["total"]).any():
-        sheet = replace(sheet, frame=sheet.frame.iloc[:-1])  # a spreadsheet's sum
+    if _ends_in_total(sheet, headers):
+        sheet = replace(sheet, frame=sheet.frame.iloc[:-1])
     fields = (
         partial(from_cells, sheet) if records is None else partial(from_records, sheet, records)
     )
@@ -77,6 +77,17 @@ def read_ui_export(
         experiment = offline_experiment(info, rows)
         experiments.append(experiment if name else _comparable(experiment, headers))
     return tuple(experiments)
+
+
+def _ends_in_total(sheet: Sheet, headers: Headers) -> bool:
+    """Whether the last row is a spreadsheet's sum. Opik writes `-` for no status, not nothing."""
+    last = sheet.frame.tail(1)
+    if headers.id:
+        return bool(cells.among(last[headers.id], ["total"]).any())
+    sides = headers.sides.values()
+    texts = [side[name] for side in sides for name in side if name.startswith(("status", "output"))]
+    is_total = cells.among(last.iloc[:, 0], ["total"]).any()
+    return bool(is_total and texts and last[texts].isna().all(axis=None))
 
 
 def _item_ids(sheet: Sheet, headers: Headers, data: list[dict[str, Any]]) -> list[str]:

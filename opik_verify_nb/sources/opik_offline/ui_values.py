@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -62,7 +63,7 @@ def as_cells(value: Any, path: str = "") -> dict[str, str]:
     if isinstance(value, list | dict):
         parts = enumerate(value) if isinstance(value, list) else value.items()
         return {k: v for key, part in parts for k, v in as_cells(part, f"{path}.{key}").items()}
-    text = (as_text(value) or "").replace("\r\n", "\n").strip()
+    text = unicodedata.normalize("NFC", as_text(value) or "").replace("\r\n", "\n").strip()
     with suppress(ArithmeticError):
         text = str(Decimal(text.replace(",", "")).normalize())
     if text.lower() in ("true", "false"):
