@@ -18,6 +18,8 @@ import pandas as pd
 import opik_verify_nb as ov
 from benchmarks.tables import fastest
 
+Load = Callable[[], ov.Experiment]
+
 RUNS = 3
 EXPORT_ITEMS = 3_333  # `opik export` stops at 10,000 runs
 UI_ITEMS = 2_000
@@ -76,8 +78,10 @@ def write_export(items: int, home: Path) -> Path:
             )
             scoring = {"id": "s", "name": "metrics_calculation", "tags": ["__opik_eval_internal__"]}
             judge = {"id": "j", "parent_span_id": "s", "model": "judge", "input": ANSWER * 20}
-            spans = [scoring | {"output": {"output": encode(test)}}, judge]
-            trace = {"trace": {"id": case.trace_id, "duration": 800.0}, "spans": spans}
+            task = {"id": "t", "name": "task", "duration": 300.0}
+            spans = [task, scoring | {"output": {"output": encode(test)}}, judge]
+            whole = {"id": case.trace_id, "input": case.dataset_item_content, "duration": 800.0}
+            trace = {"trace": whole | {"span_count": len(spans)}, "spans": spans}
             _write(trace, home / f"trace_{case.trace_id}.json")
     header = {"id": _id(1), "created_at": "2026-05-01", "trace_count": len(entries)}
     _write({"experiment": header, "items": entries}, home / "experiments" / "experiment_1.json")
@@ -106,20 +110,25 @@ def _parse(path: Path) -> None:
         json.loads(file.read_bytes())
 
 
-def forms(items: int, share: int, home: Path) -> Iterator[tuple[str, Any, Callable[[], object]]]:
+def forms(items: int, share: int, home: Path) -> Iterator[tuple[str, Load, Callable[[], object]]]:
     """Each form at one `share` of its size, with the least that reading it could take."""
     result = synthetic_result(items // share)
-    yield "result", result, result.to_report_dict
+    yield "result", partial(ov.load, result), result.to_report_dict
     rows = ui_rows(min(items, UI_ITEMS) // share)
     for name, path in (
         ("report", _write(result.to_report_dict(), home / "report.json")),
         ("export", write_export(min(items, EXPORT_ITEMS) // share, home / "export")),
         ("UI JSON", _write(rows, home / "ui.json")),
     ):
-        yield name, path, partial(_parse, path)
+        yield name, partial(ov.load, path), partial(_parse, path)
     table = pd.DataFrame(rows).drop(columns="dataset.tags")
     table.assign(**{"dataset.tags.0": "core", "dataset.tags.1": "shop"}).to_csv(home / "ui.csv")
-    yield "UI CSV", home / "ui.csv", partial(pd.read_csv, home / "ui.csv")
+    yield "UI CSV", partial(ov.load, home / "ui.csv"), partial(pd.read_csv, home / "ui.csv")
+    suite = [{"id": _id(item), **_data(item)} for item in range(len(rows))]
+    path = _write(
+        [{k: v for k, v in row.items() if k != "id"} for row in rows], home / "no_ids.json"
+    )
+    yield "UI JSON joined by content", partial(ov.load, path, data=suite), partial(_parse, path)
 
 
 def main() -> None:
@@ -128,12 +137,12 @@ def main() -> None:
     quarter: dict[str, float] = {}
     for share in (4, 1):
         with tempfile.TemporaryDirectory() as home:
-            for name, source, floor in forms(items, share, Path(home)):
-                runs, cpu = len(ov.load(source).runs), fastest(ov.load, source)[1]
+            for name, load, floor in forms(items, share, Path(home)):
+                runs, cpu = len(load().runs), fastest(load)[1]
                 growth = cpu / quarter.setdefault(name, cpu)
                 if share == 1:
                     print(
-                        f"{name:8} {runs:7,} runs {cpu:6.2f} s CPU, "
+                        f"{name:25} {runs:7,} runs {cpu:6.2f} s CPU, "
                         f"{cpu / fastest(floor)[1]:4.1f}x parsing alone, {growth:.1f}x a quarter"
                     )
 
