@@ -6,8 +6,10 @@ from functools import cached_property
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from opik_verify_nb.analysis.configs import ConfigDifference
+from opik_verify_nb.evidence.arrays import text_column
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
@@ -174,7 +176,7 @@ def _context(outcome: Outcome) -> Context:
 
 
 def _missing(frame: pd.DataFrame) -> pd.Series:
-    return pd.Series(pd.array([], TEXT)).reindex(frame.index)
+    return text_column(pa.nulls(len(frame), pa.large_string())).set_axis(frame.index)
 
 
 def _setting(path: tuple[str, ...], value: Any) -> Any:

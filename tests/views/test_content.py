@@ -62,7 +62,9 @@ def mismatched(text):
 def readings(result):
     comment = result.to_markdown().replace("<span>$</span>", "$")
     item = details(result, [0, 1])
-    return rendered(summary(result)), rendered(comment), Reading(html(result)), Reading(item)
+    found = [rendered(summary(result)), rendered(comment), Reading(html(result))]
+    # A blocked verdict has no item to open.
+    return found if result.status == "blocked" else [*found, Reading(item)]
 
 
 @cache

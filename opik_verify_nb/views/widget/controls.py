@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from numbers import Real
 from typing import Any
 
 from opik_verify_nb.analysis import distributions
@@ -107,7 +106,7 @@ class Controls:
     def _slider(self, key: str, slider: Slider, value: Any) -> Control:
         """A slider that reaches the real value, and the one at which its criterion would pass."""
         reached = [self.real[key], self._margins[key].passes_at if key in self._margins else None]
-        highs = [n for n in reached if isinstance(n, Real) and not math.isnan(n)]
+        highs = [n for n in reached if isinstance(n, int | float) and not math.isnan(n)]
         steps = math.ceil(round(max([slider.high(self._comparison), *highs]) / slider.step, 9))
         control = _slider(key, slider.low, round(steps * slider.step, 9), slider.step)
         control["is_off"] = slider.off is not None and value == slider.off_value
