@@ -36,14 +36,15 @@ REDACTED = "(redacted)"
 CONTENT = ("input", "expected", "task_input", "output", "reason")
 
 
-def redacted(outcome: Outcome) -> Outcome:
+def redacted(outcome: Outcome, real: Outcome | None = None) -> Outcome:
     """A copy with the same results and no content.
 
     Content columns are missing, and a crash has empty text. Ids that are content are hashed, in
     their old order, and text run labels are numbered. Of the data fields only the policy's
     subgroup keys are left. Configs are empty: `redacted_configs` gives their differences.
+    `real` is the copy of a hypothetical outcome's real one, if that has been made.
     """
-    context = _context(outcome)
+    context = _context(outcome, real)
     keys = getattr(outcome.policy, "subgroup_keys", ())
     if isinstance(outcome, Blocked):
         error = VerifyError(outcome.error.code, outcome.error.redacted, outcome.next_step)
@@ -165,14 +166,16 @@ class _Redactor:
         return pd.Series(renamed, ids.index, name=ids.name)
 
 
-def _context(outcome: Outcome) -> Context:
+def _context(outcome: Outcome, copy: Outcome | None) -> Context:
     context, changes = outcome.context, dict(outcome.context.changes)
     real = context.real
     if real is not None and real.pair is not None and "without" in changes:
         ids = real.pair.ids
         changes["without"] = redacted_ids(real.pair, ids[ids.isin(changes["without"])]).tolist()
+    if real is not None:
+        copy = copy or redacted(real)
     # Some notes say which side records content, which the copy can no longer tell.
-    return replace(context, notes=outcome.notes, real=real and redacted(real), changes=changes)
+    return replace(context, notes=outcome.notes, real=copy, changes=changes)
 
 
 def _missing(frame: pd.DataFrame) -> pd.Series:

@@ -35,14 +35,22 @@ class Report:
         recorded: Whether the verdict has been recorded in Opik.
     """
 
-    def __init__(self, outcome: Outcome, *, redact: bool = False):
+    def __init__(self, outcome: Outcome, *, redact: bool = False, origin: "Report | None" = None):
         self.whole = outcome
         self.redacted = redact
         self.recorded = False
+        self._origin = origin
 
     @cached_property
     def outcome(self) -> Outcome:
-        return redacted(self.whole) if self.redacted else self.whole
+        if not self.redacted:
+            return self.whole
+        origin = self._origin and self._origin.outcome
+        return redacted(self.whole, origin and (origin.context.real or origin))
+
+    def what_if(self, **changes: Any) -> "Report":
+        """The report on a hypothetical outcome. It shares this one's copy of the real outcome."""
+        return Report(what_if.what_if(self.whole, **changes), redact=self.redacted, origin=self)
 
     @property
     def look(self) -> Look:
@@ -135,7 +143,7 @@ class Report:
             reason=one_line(outcome.reason, 4 * width),
             next_step=one_line(outcome.next_step, 4 * width),
             facts=tuple((label, fitted_cell(cell, width)) for label, cell in _facts(outcome)),
-            what_if=tuple(fitted(section, rows, width) for section in self._what_if),
+            what_if=tuple(fitted(section, rows, width) for section in self._changes),
             criteria=()
             if isinstance(outcome, Blocked)
             else tuple(criterion_line(outcome, name, width) for name in outcome.criteria),
@@ -146,7 +154,7 @@ class Report:
         )
 
     @cached_property
-    def _what_if(self) -> list[Section]:
+    def _changes(self) -> list[Section]:
         if not self.hypothesis:
             return []
         rows = [

@@ -103,10 +103,10 @@ def test_a_crash_is_still_a_crash():
     assert "The task crashed." in details(found)
 
 
-def test_the_error_of_a_table_without_a_header_quotes_no_cell(tmp_path):
+def test_a_load_error_quotes_no_cell(tmp_path):
     paths = [tmp_path / name for name in ("a.csv", "b.csv")]
     for path in paths:
-        path.write_text("secret question,true\nanother,false\n")
+        path.write_text("item_id,passed\na,secret\nb,false\n")
     assert "secret" in repr(ov.verify(*paths, {}))
     assert "secret" not in repr(ov.verify(*paths, {}, redact=True))
 

@@ -60,8 +60,7 @@ class PolicyTab:
         overrides = {k: v for k, v in (self.overrides | {key: value}).items() if v != real[k]}
         self.reset()
         if overrides:
-            outcome = what_if.what_if(self._original.whole, **overrides)
-            self.overrides, self.report = overrides, Report(outcome, redact=self._original.redacted)
+            self.overrides, self.report = overrides, self._original.what_if(**overrides)
 
     def offer(self) -> None:
         """Show what saving would write, and where."""
