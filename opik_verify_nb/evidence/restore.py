@@ -51,4 +51,9 @@ def _from_format_1(info: Info, values: dict[str, Any], frames: Frames) -> Experi
         declared=by_id(frames["declared"]),
     )
     tags = by_id(frames["tags"]).astype({"item_id": experiment.items["item_id"].dtype})
-    return replace(experiment, items=experiment.items.assign(tags=as_lists(tags, "tag")))
+    items = experiment.items.assign(tags=as_lists(tags, "tag"))
+    # It took all rows for repeats, but kept each one's own content where they differed.
+    for name in {"run.input", "run.expected"} & set(experiment.runs):
+        kinds = experiment.runs.groupby("item_id", observed=False)[name].nunique()
+        items["repeats"] &= kinds.to_numpy() <= 1
+    return replace(experiment, items=items)

@@ -40,7 +40,9 @@ def open_file(path: Path, columns: Columns) -> Experiment | JsonFile | Sheet:
         from opik_verify_nb.sources.tables.workbook import workbook_sheet
 
         return workbook_sheet(content, path, columns)
-    content = _as_utf8(content, path)
+    content = content if content.isascii() else _as_utf8(content, path)
+    if content.startswith(b"```"):  # copied from a chat or a Markdown page
+        content = content.partition(b"\n")[2].rstrip().removesuffix(b"```")
     if not content or content.isspace():
         raise VerifyError("unreadable_source", f"{path.name} is empty.", "Export it again.")
     if _JSON_START.match(content):

@@ -57,6 +57,7 @@ SAVED = {
     "bom and crlf": ("\ufeff" + CSV).replace("\n", "\r\n"),
     "Excel's CSV": CSV.encode("cp1252"),
     "Excel's Unicode text": TABLE.to_csv(index=False, sep="\t").encode("utf-16"),
+    "in a Markdown fence": f"```csv\n{CSV}```\n",
     "all quoted": TABLE.to_csv(index=False, quoting=csv.QUOTE_ALL),
     "index column": TABLE.to_csv(),
     "upper-case headers": TABLE.rename(columns=str.upper).to_csv(index=False),

@@ -26,7 +26,7 @@ def test_what_describes_an_item_is_no_score(read, header):
 
 @pytest.mark.parametrize("header", ["score.label", "label"])
 def test_words_are_labels(read, header):
-    experiment = read(f"id,passed,{header}\na,1,good\nb,1, harmful\nc,1,none\nd,1,n/a\n")
+    experiment = read(f"id,passed,{header}\na,1,good\nb,1, Harmful\nc,1,none\nd,1,n/a\n")
     assert results(experiment, "label")["label"] == ["good", "harmful", "none", None]
 
 

@@ -29,9 +29,9 @@ def experiments(draw):
         return pd.DataFrame(records, columns=list(columns), dtype=object)
 
     ids = draw(st.lists(st.text(max_size=3), min_size=1, max_size=4, unique=True))
-    item = st.integers(0, len(ids) - 1)
+    item = st.sampled_from(ids)
     costs = st.floats().filter(lambda cost: not MAX_FIGURE < cost < float("inf"))
-    runs = rows({"item": item, "output": _TEXT, "cost": costs, "trace_url": _TEXT})
+    runs = rows({"item_id": item, "output": _TEXT, "cost": costs, "trace_url": _TEXT})
     check = {
         "row": st.integers(0, max(len(runs) - 1, 0)),
         "check": st.text(max_size=2),
@@ -47,8 +47,8 @@ def experiments(draw):
         runs=runs,
         checks=rows(check, 5 if len(runs) else 0),
         data=data_frame([draw(record) for _ in ids]),
-        tags=rows({"item": item, "tags": _TEXT}),
-        declared=rows({"item": item | st.just(-1), "check": st.text(max_size=2)}),
+        tags=rows({"item_id": item, "tags": _TEXT}),
+        declared=rows({"item_id": item | st.none(), "check": st.text(max_size=2)}),
     )
 
 
@@ -135,3 +135,8 @@ def test_another_kind_of_file_is_not_overwritten(tmp_path):
     with pytest.raises(VerifyError, match="not a saved experiment"):
         load(path).save(path)
     assert path.read_text() == "id,passed\na,true\n"
+
+
+def test_turns_that_format_1_took_for_repeats_are_parts():
+    experiment = load(FORMAT_1.with_name("format-1-turns.parquet"))
+    assert values(experiment.items["repeats"]) == [False, True]

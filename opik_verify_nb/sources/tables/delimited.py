@@ -34,17 +34,18 @@ def delimited_sheet(content: bytes, path: Path, columns: Columns) -> Sheet:
     check_limit(path.name, len(header), MAX_COLUMNS, "columns")
     start, first_row = len("".join(lines[:header_lines]).encode()), position + 2
     spaced = len(header) > 1 and f"{delimiter} " in lines[header_lines - 1]
+    quoted = header if content.find(b'"', start) >= 0 else ()
     table = None if spaced else _read_regular(content, start, delimiter, len(header))
     if table is not None:
         # Arrow would join a column's blocks anew each time that rows are taken from it.
         cells = zip(header, map(text_column, table.combine_chunks().columns), strict=True)
         rows = pd.RangeIndex(first_row, first_row + len(table))
-        return replace(make_sheet(cells, rows, path, delimiter=delimiter), written_headers=header)
+        return replace(make_sheet(cells, rows, path, delimiter=delimiter), quoted_headers=quoted)
     grid = _read_irregular(content[start:].decode(), path, delimiter, spaced, first_row)
     if len(grid) > 1 and len(grid[-1]) < len(header) and not content.endswith(b"\n"):
         _refuse_cut(grid, path, position)
     sheet = grid_sheet(header, grid, first_row, path, delimiter=delimiter)
-    return replace(sheet, written_headers=header)
+    return replace(sheet, quoted_headers=quoted)
 
 
 def _find_dialect(lines: list[str], columns: Columns) -> tuple[str, int, list, int]:

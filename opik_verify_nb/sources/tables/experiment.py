@@ -118,7 +118,8 @@ def _item_columns(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The columns of `items`, and each row's own content where an item's rows differ in it."""
     ours = {name: sheet.frame[header] for name, header in layout.ours.items()}
-    items, parts = {}, {}
+    items: dict[str, Any] = {}
+    parts = {}
     for name in ("pass_threshold", "runs_per_item", "content_sha256"):
         if name in ours:
             items[name] = _declared_once(sheet, ours[name], name, by_item)

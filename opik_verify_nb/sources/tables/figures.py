@@ -41,7 +41,7 @@ def read_figures(
                 info = replace(info, duration_header=header.strip().lower())
             # These are most often time-outs: the very runs that a budget is there to see.
             if count := int(((np.isinf(values) | (values < 0)) & ~crashed).sum()):
-                where = {"name": info.name, "column": header, "count": count}
+                where: dict[str, str | int] = {"name": info.name, "column": header, "count": count}
                 info = info.with_gaps(Gap(fact, Remedy.CORRECT_FIGURES, where))
         unused = [header for header, seems in alike.items() if seems is fact]
         if unused and measured and name:

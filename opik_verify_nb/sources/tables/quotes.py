@@ -2,6 +2,9 @@
 
 import re
 
+import numpy as np
+
+from opik_verify_nb.evidence.arrays import arrow
 from opik_verify_nb.sources.tables import cells
 from opik_verify_nb.sources.tables.columns import FIGURES
 from opik_verify_nb.sources.tables.layout import Layout
@@ -23,24 +26,30 @@ def refuse_swallowed_rows(sheet: Sheet, layout: Layout) -> None:
     Raises:
         VerifyError: A cell holds a whole row, or runs from within one row into the next.
     """
-    if sheet.delimiter is None or not (shapes := _cell_patterns(sheet, layout)):
+    if not sheet.quoted_headers or not (shapes := _cell_patterns(sheet, layout)):
         return
-    delimiter = re.escape(sheet.delimiter)
-    row = delimiter.join(shapes)
-    for place, header in enumerate(sheet.written_headers):
-        if (
-            header not in sheet.frame
-            or not sheet.frame[header].str.contains("\n", regex=False).any()
-        ):
+    delimiter = re.escape(sheet.delimiter or "")
+    row, any_row = delimiter.join(shapes), rf"([^{delimiter}\n]*{delimiter}){{{len(shapes) - 1}}}.*"
+    for place, header in enumerate(sheet.quoted_headers):
+        if header not in sheet.frame or not _has_several_lines(sheet, header):
             continue
         rest, start = (delimiter.join(part) for part in (shapes[place:], shapes[: place + 1]))
         sheet.refuse(
             sheet.frame[header],
-            cells.matches(sheet.frame[header], rf"(?is:.*\n{row}(\n.*)?|{rest}\n{start})"),
+            # Anchored, so that it gives up on prose at the second line.
+            cells.matches(
+                sheet.frame[header], rf"(?i:{rest}\n{start}|.*\n(({any_row})?\n)*{row}(?s:\n.*)?)"
+            ),
             "begins with a quote that takes in the rows below it",
             "Remove the stray quotes, or double them. If the cell is meant to hold such lines, "
             "pass pandas.read_csv(path).",
         )
+
+
+def _has_several_lines(sheet: Sheet, header: str) -> bool:
+    chunks = arrow(sheet.frame[header]).chunks
+    texts = (np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in chunks)
+    return any((text == ord("\n")).any() for text in texts)
 
 
 def _cell_patterns(sheet: Sheet, layout: Layout) -> list[str]:
@@ -62,4 +71,4 @@ def _cell_patterns(sheet: Sheet, layout: Layout) -> list[str]:
         shapes[scores[0]] = rf" *-?\d+([{'.' if sheet.delimiter == ',' else '.,'}]\d+)? *"
     else:
         return []
-    return [shapes.get(header, anything) for header in sheet.written_headers]
+    return [shapes.get(header, anything) for header in sheet.quoted_headers]

@@ -20,12 +20,12 @@ _VALUE_OF_A_CHECK = ("score", "value", "label")
 
 
 def score_columns(sheet: Sheet, header: str, layout: Layout) -> dict[str, Any]:
-    """A score's `value` and `exact` text, or its `label` where the cells are words."""
+    """A score's `value` and `exact` text, or its lower-case `label` where the cells are words."""
     column = sheet.frame[header]
     if _holds_labels(column):
         # `none` is a grade, as in none, mild and severe.
         absent = cells.among(column, set(cells.MISSING) - {"none"})
-        return {"label": cells.trimmed(column).mask(absent).array}
+        return {"label": cells.trimmed(column).str.lower().mask(absent).array}
     if header in layout.undeclared and column.dtype.kind not in "bif":
         # Nobody said that it is a score, so a word such as `Failed` is only no result.
         is_flag = cells.among(column, cells.TRUE + cells.FALSE) & cells.holds_flags(column)

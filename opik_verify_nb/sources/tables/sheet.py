@@ -29,14 +29,14 @@ class Sheet:
         path: The file; `None` for a DataFrame.
         delimiter: A text file's. It hints at how numbers are written.
         typed: Whether the columns came with types, which they keep. Otherwise all are text.
-        written_headers: A text file's header row, with the columns that were left out.
+        quoted_headers: The whole header row of a text file in which a cell has quotes.
     """
 
     frame: pd.DataFrame
     path: Path | None = None
     delimiter: str | None = None
     typed: bool = False
-    written_headers: Sequence[str] = ()
+    quoted_headers: Sequence[str] = ()
 
     @property
     def label(self) -> str:

@@ -80,7 +80,7 @@ def _lacking_columns(sheet: Sheet, layout: Layout, columns: Columns) -> VerifyEr
     if mapping := proposal.propose_columns(sheet, layout, columns):
         proposed = find_layout(sheet, mapping)
         faults = list(_cell_faults(sheet, proposed))
-        marks = {} if faults else proposal.propose_marks(sheet, proposed)
+        marks = [] if faults else proposal.propose_marks(sheet, proposed)
         lacking += ["no pass mark for its scores, unless the policy gives one"] * bool(marks)
         # `redact` shows a next step as it is, and the call quotes the headers.
         if proposal.shows_header(sheet, proposed):
