@@ -48,6 +48,9 @@ class Remedy(StrEnum):
     LOAD_BY_ID = auto()
     RUN_CURRENT_VERSION = auto()
     RUN_WITH_ITEM_DATA = auto()
+    RUN_AGAIN_FOR_TRACES = auto()
+    TURN_ON_VERSIONING = auto()
+    MEASURE_WHOLE_TRACES = auto()
     SUPPLY_DATASET = auto()
     RUN_ON_DATASET = auto()
     RUN_ON_PINNED_DATASET = auto()
@@ -99,6 +102,11 @@ NEXT_STEPS: Mapping[Remedy, str] = {
     + _AGAIN,
     Remedy.RUN_WITH_ITEM_DATA: "Opik does not have the data of every item that {name} ran. "
     + _AGAIN,
+    Remedy.RUN_AGAIN_FOR_TRACES: "Opik no longer has the traces of {name}. Run it again.",
+    Remedy.TURN_ON_VERSIONING: "Dataset versioning is off on this Opik, so it does not show which "
+    "assertions {name} should have. Turn it on, and run both sides again.",
+    Remedy.MEASURE_WHOLE_TRACES: "Opik has no task span for {count:,} of the runs of {name}. Run "
+    "it again with tracking on, or pass `task_only=False` to judge whole traces, judge included.",
     Remedy.SUPPLY_DATASET: "Langfuse leaves out of a result each item whose task failed. Supply "
     "the items that should have run: ov.load(result, data=dataset).",
     Remedy.RUN_ON_DATASET: "No Langfuse dataset shows which items should have run. Run the "

@@ -26,6 +26,8 @@ SILENCE_SECONDS = 45.0
 # A reply that trickles in is never silent for long, so it has a limit as a whole too.
 SILENCES_PER_REPLY = 5
 MAX_REPLY_BYTES = 2**30
+# A caller that can ask for less does so past this, which bounds the memory that a page takes.
+LARGE_REPLY_BYTES = 2**27
 
 _PASSING_FAULTS = {408, 429, 500, 502, 503, 504}
 
@@ -43,7 +45,7 @@ class NotFound(Rejected):
 
 
 class Overloaded(VerifyError):
-    """A time-out or a 5xx, as a request for too much gives. Asking for less may work."""
+    """A time-out, a 5xx or a huge reply, as a request for too much gives. Asking for less may work."""
 
 
 class _Transient(Exception):
@@ -102,7 +104,7 @@ def fetch(
     )
     server = f"{product} at {public_address(str(httpx.URL(url).copy_with(raw_path=b'/')))}"
     try:
-        status, body = retrying(_attempt, client, method, url, request)
+        status, body = retrying(_attempt, client, method, url, request, can_ask_less)
     except _Transient as fault:
         raise (Overloaded if fault.is_overload else VerifyError)(
             f"{product.lower()}_unreachable",
@@ -151,7 +153,7 @@ def _rejection(product: str, server: str, status: int) -> Rejected:
 
 
 def _attempt(
-    client: httpx.Client, method: str, url: str, request: dict[str, Any]
+    client: httpx.Client, method: str, url: str, request: dict[str, Any], can_ask_less: bool
 ) -> tuple[int, bytes]:
     deadline = time.monotonic() + SILENCE_SECONDS * SILENCES_PER_REPLY
     timeout = httpx.Timeout(SILENCE_SECONDS, connect=CONNECT_SECONDS)
@@ -164,6 +166,8 @@ def _attempt(
             for chunk in reply.iter_bytes():
                 chunks.append(chunk)
                 size += len(chunk)
+                if can_ask_less and size > LARGE_REPLY_BYTES:
+                    raise _Transient("sent too much at once", 413)
                 check_limit("One reply of the server", size, MAX_REPLY_BYTES, "bytes")
                 if time.monotonic() > deadline:
                     raise httpx.ReadTimeout("")

@@ -1,13 +1,14 @@
 import pytest
 
 import opik_verify_nb as ov
-from opik_verify_nb.sources import http
+from opik_verify_nb.sources import http, waiting
 from tests.standins.opik import OpikStandIn
 
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr(http, "FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr(waiting, "FIRST_POLL_SECONDS", 0.01)
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ def record(id):
         "id": id,
         "name": f"run {id}",
         "dataset_id": "D",
+        "created_at": f"2026-05-0{id[1]}T10:00:00Z",
         "project_id": "P",
         "evaluation_method": "evaluation_suite",
         "metadata": ["not an object"],
@@ -67,8 +68,13 @@ class Handler(BaseHTTPRequestHandler):
                 for item in ITEMS[(page - 1) * size : page * size]
             ]
             return {"total": len(ITEMS), "content": rows}
-        if path == "spans" and (spans := self.server.spans.get(query["trace_id"][2:4])):
-            return {"total": len(spans), "content": spans}
+        if path in ("spans", "traces"):
+            found = self.spans() if path == "spans" else self.traces()
+            for one in json.loads(query["filters"]):
+                field, value = one["field"], one["value"]
+                keep = {"<": value.__gt__, ">": value.__lt__, "=": value.__eq__}[one["operator"]]
+                found = [entry for entry in found if keep(entry[field])]
+            return {"total": len(found), "content": found}
         return {
             "datasets/retrieve": {"id": "D"},
             "datasets/D/versions": {"total": 1, "content": [VERSION]},
@@ -76,6 +82,22 @@ class Handler(BaseHTTPRequestHandler):
             "experiments/E1": record("E1"),
             "experiments/E2": record("E2"),
         }.get(path)
+
+    def traces(self):
+        runs = sorted(self.server.runs.values(), key=lambda run: run["trace_id"], reverse=True)
+        return [
+            {"id": run["trace_id"], "experiment_id": run["experiment_id"], "duration": 812}
+            | ({} if "output" in run else {"error_info": {}})
+            for run in runs
+            if "input" in run
+        ]
+
+    def spans(self):
+        return [
+            span | {"trace_id": trace["id"]}
+            for trace in self.traces()
+            for span in self.server.spans.get(trace["experiment_id"], ())
+        ]
 
     def log_message(self, *line):
         pass
@@ -130,7 +152,7 @@ def test_a_saved_experiment_gives_the_same_report(bare, verify, tmp_path):
 
 def judge_spans(*calls):
     below = [{"id": f"S{n}", "parent_span_id": "S", **call} for n, call in enumerate(calls)]
-    return [{"id": "S", "name": "metrics_calculation"}, *below]
+    return [{"id": "T", "duration": 5}, {"id": "S", "name": "metrics_calculation"}, *below]
 
 
 def test_the_judge_is_the_model_that_answered_below_the_scoring_span(bare, verify):

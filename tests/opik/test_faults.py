@@ -1,16 +1,19 @@
 import gzip
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 import threading
+import time
 import traceback
+from unittest.mock import Mock
 
 import pytest
 
 import opik_verify_nb as ov
-from opik_verify_nb.sources import http
+from opik_verify_nb.sources import http, waiting
 from opik_verify_nb.sources.opik import pages
 from tests.standins.opik import OpikStandIn, Reply
 from tests.standins.opik_store import new_id
@@ -76,7 +79,7 @@ def test_passing_faults_are_retried_a_bounded_number_of_times(server, ids, verif
     server.requests.clear()
     server.intercept = lambda request: Reply(500)
     fault(ids[0])
-    assert len(server.requests) == 3
+    assert sum(request.path.startswith("experiments/") for request in server.requests) == 3
 
 
 def test_a_server_that_stalls_blocks(server, ids, monkeypatch):
@@ -126,7 +129,7 @@ def test_a_pasted_address_never_receives_a_request(server):
     with OpikStandIn(api_key=KEY) as configured:
         error = fault(server.compare_url(server.add_pair()[0]))
     assert server.ui.removeprefix("http://") in error.next_step
-    assert (len(server.requests), len(configured.requests)) == (0, 1)
+    assert (bool(server.requests), bool(configured.requests)) == (False, True)
 
 
 def test_a_link_for_another_workspace_names_it(server, ids):
@@ -162,11 +165,140 @@ def test_an_experiment_without_runs_or_still_running_blocks(server, verify):
     assert verify(baseline, suite.add_experiment("early", status="running")).status == "blocked"
 
 
-def test_trace_and_span_faults_never_block(server, verify):
-    ids = server.add_pair({0: "C"})
-    server.intercept = lambda r: Reply(500) if r.path.startswith(("traces", "spans")) else None
+def another_judge(server, suite):
+    suite.add_experiment("candidate", judge_model="o3")
+
+
+def another_judge_on_a_1x_record(server, suite):
+    another_judge(server, suite)
+    for record in server.experiments.values():
+        del record["project_id"]
+
+
+def a_slower_task(server, suite):
+    suite.add_experiment("candidate", task_ms=450)
+
+
+def a_crash(server, suite):
+    suite.add_experiment("candidate", {0: "C"})
+
+
+def an_item_that_neither_ran(server, suite):
+    suite.add_experiment("candidate")
+    for runs in server.runs.values():
+        runs.pop()
+
+
+def a_score_lowered_behind_the_cache(server, suite):
+    id = suite.add_experiment("candidate")
+    for trace in server.traces:
+        server.scores[trace] = [{"name": "exact", "value": 1.0}]
+    server.cache(*server.experiments)
+    server.scores[server.runs[id][0]["trace_id"]] = [{"name": "exact", "value": 0.0}]
+    return {"evaluators": [{"name": "exact", "threshold": 1, "direction": "higher"}]}
+
+
+@pytest.mark.parametrize("status", [403, 404, 429, 500])
+@pytest.mark.parametrize(
+    ("fault_in_the_pair", "task_only"),
+    [
+        (another_judge, None),
+        (another_judge, False),
+        (another_judge_on_a_1x_record, None),
+        (a_slower_task, None),
+        (a_crash, None),
+        (an_item_that_neither_ran, None),
+        (a_score_lowered_behind_the_cache, False),
+    ],
+)
+def test_no_one_failed_request_makes_a_pair_ship(
+    server, verify, fault_in_the_pair, task_only, status
+):
+    suite = server.add_suite()
+    suite.add_experiment("baseline")
+    options = {"policy": fault_in_the_pair(server, suite) or {}, "task_only": task_only}
+    options["client"] = server.client()
+    ids = list(server.experiments)
+    assert verify(*ids, **options).status != "ship"
+    for failing in [(request.path, request.query) for request in server.requests]:
+        server.intercept = lambda r, one=failing: (
+            Reply(status) if (r.path, r.query) == one else None
+        )
+        assert verify(*ids, **options).status != "ship", failing
+
+
+def test_a_wait_for_the_rate_limit_is_shown(server, verify, monkeypatch, capsys):
+    ids, slept = server.add_pair(), []
+    monkeypatch.setattr(waiting, "time", Mock(wraps=time, sleep=slept.append))
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    limited = [Reply(429, headers={"RateLimit-Reset": "42"})]
+    server.intercept = lambda r: limited.pop() if limited and r.path == "spans" else None
+    assert verify(*ids).status == "ship"
+    assert slept == [42]
+    assert "Waiting 42 s for Opik's rate limit" in capsys.readouterr().err
+
+
+def test_a_page_that_is_too_much_for_the_server_is_followed_by_smaller_ones(
+    server, verify, monkeypatch
+):
+    monkeypatch.setattr(pages, "PAGE_SIZE", 64)
+    ids = server.add_pair({0: "F", 70: "F"}, items=80)
+
+    def intercept(request):
+        size, number = (int(request.query.get(name, 1)) for name in ("size", "page"))
+        too_much = (size, number) == (64, 2) if request.is_compare else size > 2000
+        return Reply(504) if too_much else None
+
+    server.intercept = intercept
     verdict = verify(*ids)
-    assert (verdict.status, verdict.candidate.info.judge_model) == ("hold", None)
+    assert (len(verdict.items), len(verdict.regressions)) == (80, 2)
+    assert set(verdict.runs["duration_ms"]) == {300}
+
+
+def test_a_huge_reply_is_dropped_for_smaller_ones(server, monkeypatch):
+    id, _ = server.add_pair(items=80)
+    monkeypatch.setattr(http, "LARGE_REPLY_BYTES", 30_000)
+    assert len(ov.load(id).runs) == 80
+    assert [r.query["size"] for r in server.requests if r.is_compare][-1] == "40"
+
+
+def test_ctrl_c_does_not_wait_for_a_stalled_server(server):
+    id, _ = server.add_pair()
+    stalled, over = threading.Event(), threading.Event()
+    server.intercept = lambda r: (stalled.set(), over.wait(120), None)[-1] if r.is_compare else None
+    code = f"import opik_verify_nb as ov; ov.load({id!r})"
+    with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.DEVNULL) as process:
+        try:
+            assert stalled.wait(120)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(http.SILENCE_SECONDS / 2) != 0
+        finally:
+            over.set()
+            process.kill()
+
+
+def test_a_server_that_is_too_old_is_refused_as_such(server, ids):
+    server.release = "1.9.68"
+    error = fault(ids[0])
+    assert (error.code, "1.9.68" in error.message) == ("opik_too_old", True)
+    server.release = "latest"
+    assert len(ov.load(ids[0]).runs) == 12
+
+
+def test_versioning_that_is_off_is_not_blamed_on_the_key(server, verify):
+    suite = server.add_suite()
+    tests = suite.add_experiment("a"), suite.add_experiment("b")
+    plain = [suite.add_experiment(name, evaluation_method="dataset") for name in "cd"]
+    server.intercept = lambda r: Reply(403) if r.path.endswith("/versions") else None
+    assert "versioning is off" in verify(*tests).next_step
+    assert verify(*plain).status == "ship"
+
+
+def test_a_workspace_that_sign_in_rejects_is_named():
+    with OpikStandIn(api_key=KEY, workspace="acme") as server:
+        server.intercept = lambda request: Reply(400, {"message": KEY})
+        error = fault(new_id())
+    assert (error.code, "'acme'" in error.message) == ("opik_refused", True)
 
 
 def test_the_config_file_is_used_and_only_telemetry_that_it_asks_for_is_on(server, ids, tmp_path):

@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 
 import opik_verify_nb as ov
-from opik_verify_nb.sources.opik import pages, reading, traces
+from opik_verify_nb.sources import waiting
+from opik_verify_nb.sources.opik import pages
 from opik_verify_nb.sources.opik.live import read_experiments
 from opik_verify_nb.sources.values import output_text
-from tests.standins.opik_store import evaluators
+from tests.standins.opik_store import evaluators, new_id, now
 
 
 def changes(verdict):
@@ -77,6 +78,7 @@ def test_an_item_keeps_all_its_content(server):
         ({"b": 1, "a": 2}, '{"a":2,"b":1}'),
         (["Hello"], '["Hello"]'),
         ("Hello", "Hello"),
+        ({"output": "Done", "tool_calls": ["refund"]}, '{"output":"Done","tool_calls":["refund"]}'),
     ],
 )
 def test_the_output_is_the_answer_alone(server, output, text):
@@ -110,15 +112,11 @@ def test_more_than_ten_thousand_runs_are_read(server):
     assert (len(read.runs), int(read.checks["passed"].sum())) == (10_100, 10_099)
 
 
-def test_a_failed_judge_is_missing_evidence_and_a_crash_is_a_failure(server, verify, monkeypatch):
+def test_a_failed_judge_is_missing_evidence_and_a_crash_is_a_failure(server, verify):
     assert verify(*server.add_pair({0: "J", 1: "J"})).status == "insufficient_evidence"
-    monkeypatch.setattr(reading, "ERROR_LOOKUPS", 1)
     verdict = verify(*server.add_pair({0: "C", 1: "C"}))
     assert changes(verdict) == {"still_passing": 10, "regressed": 2}
-    assert set(verdict.runs["error"].dropna()) == {
-        "TimeoutError: The tool timed out.",
-        reading.CRASHED,
-    }
+    assert set(verdict.runs["error"].dropna()) == {"TimeoutError: The tool timed out."}
 
 
 def test_a_crash_after_a_passing_assertion_is_a_failure(server, verify):
@@ -172,13 +170,98 @@ def test_runs_without_a_policy_take_the_suites_or_the_number_of_trials(server):
 
 
 @pytest.mark.parametrize(
-    ("subset", "total"),
-    [({}, 12), ({"nb_samples": 5}, 5), ({"dataset_filter_string": 'tags contains "a"'}, None)],
+    ("recorded", "chosen"),
+    [
+        ({}, False),
+        ({"nb_samples": 10}, True),
+        ({"nb_samples": 11}, False),
+        ({"dataset_filter_string": 'tags contains "a"'}, True),
+        ({"requires_local_checkpoint": True}, True),
+    ],
 )
-def test_evaluate_may_run_a_subset(server, subset, total):
-    config = {"_opik_resume": json.dumps({"resumable": True, **subset})}
-    id = server.add_suite().add_experiment("run", evaluation_method="dataset", metadata=config)
-    assert ov.load(id).info.items_total == total
+def test_items_that_did_not_run_are_missing_unless_a_subset_was_chosen(server, recorded, chosen):
+    config = {"_opik_resume": json.dumps({"resumable": True, **recorded})}
+    suite = server.add_suite()
+    id = suite.add_experiment("run", {0: "", 5: ""}, evaluation_method="dataset", metadata=config)
+    read = ov.load(id)
+    not_run = set(read.items["item_id"]) - set(read.runs["item_id"])
+    assert (read.info.subset, read.info.items_total) == (chosen, 12)
+    assert not_run == (set() if chosen else {suite.item_ids[0], suite.item_ids[5]})
+
+
+def test_a_row_added_to_the_version_after_a_run_is_not_expected_of_it(server, verify):
+    suite = server.add_suite()
+    ids = suite.add_experiment("a"), suite.add_experiment("b")
+    id = new_id()
+    suite.items[id] = {"id": id, "data": {"input": "Later"}, "created_at": now()}
+    suite.versions[-1]["items_total"] += 1
+    assert verify(*ids).status == verify("support").status == "ship"
+    later = [suite.add_experiment(name, {12: ""}) for name in "cd"]
+    assert verify(*later).status == "insufficient_evidence"
+
+
+def evaluated(server, suite, name, outcomes, trials, config=None):
+    """An experiment of `evaluate`, whose runs carry the policy that SDK 2 gives them."""
+    every = dict.fromkeys(range(12), "P" * trials) | outcomes
+    id = suite.add_experiment(name, every, evaluation_method="dataset", metadata=config)
+    for run in server.runs[id]:
+        run["execution_policy"] = {"runs_per_item": trials, "pass_threshold": trials}
+    return id
+
+
+@pytest.mark.parametrize("policy", [None, {"runs_per_item": 1, "pass_threshold": 1}])
+def test_trials_of_an_old_sdk_must_all_pass(server, policy):
+    id = evaluated(server, server.add_suite(), "run", {}, trials=3)
+    for run in server.runs[id]:
+        run["execution_policy"] = policy
+    items = ov.load(id).items
+    assert set(items["runs_per_item"]) == set(items["pass_threshold"]) == {3}
+
+
+@pytest.mark.parametrize(("runs", "judged"), [("CPP", 2), ("CCPP", 2), ("FPP", 3), ("PC", 2)])
+def test_a_resumed_run_replaces_only_one_that_gave_no_answer(server, runs, judged):
+    config = {"_opik_resume": json.dumps({"resumable": True, "default_runs_per_item": 2})}
+    suite = server.add_suite()
+    id = evaluated(server, suite, "run", {11: runs}, 2, config)
+    if len(runs) > 2:
+        server.runs[id][-1]["execution_policy"] = {"runs_per_item": 1, "pass_threshold": 1}
+    read = ov.load(id)
+    own = read.runs[read.runs["item_id"] == suite.item_ids[11]]
+    assert (len(own), own["error"].count()) == (judged, runs == "PC")
+    assert set(read.items["pass_threshold"]) == {2}
+    assert any("resumed" in note for note in read.info.notes) == runs.startswith("C")
+
+
+def test_the_latest_version_shows_how_items_are_marked_now(server):
+    suite = server.add_suite(items=3)
+    id = suite.add_experiment("run")
+    assert ov.load(id).latest.columns.empty
+    suite.edit(0, category="safety", tags="pii")
+    suite.items[suite.item_ids[1]] = suite.items[suite.item_ids[1]] | {"tags": ["Safety"]}
+    latest = ov.load(id).latest.fillna("")
+    assert latest["category"].tolist() == ["safety", "", ""]
+    assert latest["tags"].tolist() == ['["pii"]', '["Safety"]', ""]
+
+
+def test_half_an_emoji_in_a_reply_is_read_and_stays_distinct(server):
+    id = server.add_suite(items=2).add_experiment("run")
+    for trace, half in zip(server.traces_of(id), "\ud83d\ud83e", strict=True):
+        trace["output"]["output"] = f"Half {half}"
+    outputs = ov.load(id).runs["output"]
+    assert (outputs.str.startswith("Half \ufffd").all(), outputs.nunique()) == (True, 2)
+
+
+def test_an_image_does_not_hide_the_question(server):
+    image = "data:image/png;base64," + "A" * 200_000
+    id = server.add_suite(items=[{"input": [image, "What is this?"]}]).add_experiment("run")
+    (text,) = ov.load(id).items["input"]
+    assert text.startswith('["[image, 150 KB]')
+    assert text.endswith('"What is this?"]')
+
+
+def test_scores_of_the_whole_experiment_are_read(server):
+    id = server.add_suite().add_experiment("run", experiment_scores=[{"name": "f1", "value": 0.5}])
+    assert ov.load(id).info.scores == {"f1": 0.5}
 
 
 def test_an_assertion_logged_as_a_score_is_one_assertion(server):
@@ -260,29 +343,14 @@ def test_another_judge_blocks_but_another_spelling_does_not(server, verify):
     assert "judge models" in repr(verify(baseline, suite.add_experiment("b", judge_model="o3")))
     named = suite.add_experiment("c", metadata={"judge_model": "openai/gpt-5-nano", "model": "o3"})
     assert verify(baseline, named).status == "ship"
-
-
-def test_task_only_figures_show_a_slowdown_that_the_judge_dilutes(server, verify, monkeypatch):
-    monkeypatch.setattr(traces, "SPANS_PER_REQUEST", 25)
-    suite = server.add_suite()
-    ids = suite.add_experiment("a", task_ms=300), suite.add_experiment("b", task_ms=450)
-    assert verify(*ids).status == "ship"  # 800 ms to 950 ms
-    verdict = verify(*ids, task_only=True)
-    assert verdict.status == "hold"
-    figures = verdict.candidate.runs[["duration_ms", "cost"]].drop_duplicates()
-    assert figures.to_numpy().tolist() == [[450, 0.001]]
-
-
-def test_task_only_without_spans_blocks(server, verify):
-    ids = server.add_pair()
-    server.spans.clear()
-    assert "task_only" in verify(*ids, task_only=True).next_step
+    stale = suite.add_experiment("d", judge_model="o3", metadata={"judge_model": "gpt-5-nano"})
+    assert verify(baseline, stale).status == "blocked"
 
 
 def test_a_long_read_shows_progress_in_a_terminal_only(server, monkeypatch, capsys):
     id, _ = server.add_pair()
     monkeypatch.setattr(pages, "PAGE_SIZE", 5)
-    monkeypatch.setattr(pages, "PROGRESS_AFTER_SECONDS", 0)
+    monkeypatch.setattr(waiting, "SHOWN_AFTER_SECONDS", 0)
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     ov.load(id)
     assert "Reading Opik" not in capsys.readouterr().err

@@ -24,7 +24,25 @@ def test_the_config_as_it_is_now_is_kept(server, config, kept):
     info = ov.load(id).info
     server.experiments[id]["metadata"] = config
     record_verdict(info, {"status": "ship"})
-    assert server.experiments[id]["metadata"] == {**kept, "verdict": {"status": "ship"}}
+    verdict = {"_status": "ship", "status": "ship", "candidate": id}
+    assert server.experiments[id]["metadata"] == {**kept, "verdict": verdict}
+
+
+def test_the_status_is_the_first_thing_that_opik_shows(server, verify):
+    ids = server.add_pair({0: "F"})
+    stored = server.experiments[ids[1]]
+    stored["tags"] = ["nightly", "verdict: ship"]
+    verify(*ids).record()
+    assert stored["tags"] == ["verdict: hold", "nightly"]
+    assert min(stored["metadata"]["verdict"].items()) == ("_status", "hold")
+
+
+@pytest.mark.parametrize(("status", "cause"), [(403, "not change"), (405, "PATCH")])
+def test_a_refused_write_names_its_cause(server, verify, status, cause):
+    verdict = verify(*server.add_pair())
+    server.intercept = lambda request: Reply(status) if request.method == "PATCH" else None
+    with pytest.raises(ov.VerifyError, match=cause):
+        verdict.record()
 
 
 @pytest.mark.parametrize("elsewhere", [None, "https://opik.example/api"])

@@ -37,9 +37,11 @@ def test_what_run_tests_writes_is_verified(server, verify):
         "q3": "still_passing",
     }
     assert set(verdict.runs["error"].dropna()) == {"KeyError: 'no such tool'"}
-    assert set(verdict.baseline.checks["check"]) == set(verdict.baseline.declared["check"])
+    assert set(verdict.baseline.checks["check"]) == {"Is correct", "Is short"}
+    assert set(verdict.baseline.declared["check"]) == {"Is short"}
+    assert verdict.baseline.info.declared_checks == ("Is correct",)
     assert verdict.baseline.info.judge_model == "gpt-5-nano"
-    whole = ov.load(verdict.baseline.experiment_id).runs["duration_ms"]
+    whole = ov.load(verdict.baseline.experiment_id, task_only=False).runs["duration_ms"]
     assert (verdict.baseline.runs["duration_ms"] < whole).all()
 
 
@@ -74,22 +76,29 @@ def test_the_stand_ins_replies_fit_the_sdks_models(server):
 
     ids = server.add_pair({0: "F", 1: "C", 2: "J"})
     replies = []
-    server.intercept = lambda request: replies.append((request, server.reply(request).body))
+
+    def keep_the_whole_reply(request):
+        request.query.pop("exclude", None)
+        replies.append((request, server.reply(request).body))
+
+    server.intercept = keep_the_whole_reply
     assert ov.verify("support").status == "hold"
     ov.load(ids[0])
     models = {
         "datasets/retrieve": types.DatasetPublic,
         "experiments/items": types.DatasetItemPageCompare,
+        "workspaces/versions": None,  # not in every SDK
+        "is-alive/ver": None,
         "versions": types.DatasetVersionPagePublic,
+        "feedback-scores/names": types.FeedbackScoreNamesPublic,
         "experiments/": types.ExperimentPublic,
         "experiments": types.ExperimentPagePublic,
         "spans": types.SpanPagePublic,
-        "traces": types.TracePublic,
+        "traces": types.TracePagePublic,
     }
     used = set()
     for request, body in replies:
         route = next(route for route in models if route in request.path)
-        model = models[route].model_validate(body)
-        assert not model.model_extra, route
+        assert not (models[route] and models[route].model_validate(body).model_extra), route
         used.add(route)
     assert used == set(models)

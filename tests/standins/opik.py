@@ -25,7 +25,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest import mock
 from urllib.parse import parse_qsl, quote, urlsplit
 
-from tests.standins.opik_routes import Refusal, answer
+from tests.standins.opik_routes import Refusal, answer, cache_rows
 from tests.standins.opik_store import Store
 
 JUDGE_MODEL = "openai/gpt-5-nano"
@@ -112,6 +112,11 @@ class OpikStandIn(Store):
         first = self.experiments[ids[0]]
         page = f"projects/{first['project_id']}/experiments/{first['dataset_id']}/compare"
         return f"{self.ui}/{self.workspace}/{page}?experiments={quote(json.dumps(ids))}"
+
+    def cache(self, *ids):
+        """Serve these experiments' rows as they are now, as Opik does a minute after a write."""
+        for id in ids:
+            cache_rows(self, id)
 
     def reply(self, request):
         """What a healthy server answers."""

@@ -47,9 +47,9 @@ def newest_first(records):
     return sorted(records, key=lambda record: record["id"], reverse=True)
 
 
-def page(request, records, render=lambda record: record):
+def page(request, records, render=lambda record: record, order=newest_first):
     number, size = int(request.query.get("page", 1)), int(request.query.get("size", 10))
-    content = [render(r) for r in newest_first(records)[(number - 1) * size : number * size]]
+    content = [render(r) for r in order(records)[(number - 1) * size : number * size]]
     return {"page": number, "size": len(content), "total": len(records), "content": content}
 
 
@@ -64,7 +64,12 @@ def stream(request, records):
 
 @route("GET", "is-alive/(?:ping|ver)")
 def alive(store, request):
-    return {"healthy": True, "version": "2.1.24"}
+    return {"healthy": True, "version": store.release}
+
+
+@route("GET", "workspaces/versions")
+def interface(store, request):
+    return {"opik_version": found(store.interface, "Route")}
 
 
 @route("GET", "auth/workspace")
@@ -176,7 +181,9 @@ def put_items(store, request):
 
 @route("GET", "datasets/{id}/items")
 def items(store, request, id):
-    return page(request, items_at(store.suites[id], request.query.get("version")))
+    return page(
+        request, items_at(found(store.suites.get(id), "Dataset"), request.query.get("version"))
+    )
 
 
 @route("POST", "datasets/items/stream")
@@ -194,10 +201,17 @@ def version_of(store, record):
     return next((v for v in versions if v["id"] == record.get("dataset_version_id")), None)
 
 
+def counted_traces(store, experiment_id):
+    """Once the rows are cached, a deleted trace is no longer counted."""
+    if experiment_id not in store.cached:
+        return {run["trace_id"] for run in store.runs[experiment_id]}
+    return {run["trace_id"] for run in store.cached[experiment_id] if "input" in run}
+
+
 def experiment_record(store, record):
     """A record's own `trace_count` wins, which is how a test makes the aggregates lag."""
     derived = {
-        "trace_count": len({run["trace_id"] for run in store.runs[record["id"]]}),
+        "trace_count": len(counted_traces(store, record["id"])),
         "dataset_version_summary": version_summary(version_of(store, record)),
         "duration": {"p50": 0.0, "p90": 0.0, "p99": 0.0},
     }
@@ -256,11 +270,14 @@ def compare(store, request, id):
     for record in sorted(records, key=lambda record: record.get("dataset_version_id") or ""):
         version = version_of(store, record)
         stored.update(version["items"] if version else latest)
-        for run in store.runs[record["id"]]:
+        for run in store.cached.get(record["id"]) or store.runs[record["id"]]:
             runs[run["dataset_item_id"]].append(run)
 
     def render(row):
-        compared = [compared_run(store, run, costs) for run in runs[row["id"]]]
+        compared = [
+            run if run["experiment_id"] in store.cached else compared_run(store, run, costs)
+            for run in runs[row["id"]]
+        ]
         store.shuffle(compared)
         item = stored.get(row["id"], {"data": {}, "source": "sdk"})
         return present(
@@ -268,6 +285,12 @@ def compare(store, request, id):
         )
 
     return page(request, [{"id": item} for item in runs], render)
+
+
+def cache_rows(store, experiment_id):
+    costs = trace_costs(store)
+    runs = (compared_run(store, run, costs) for run in store.runs[experiment_id])
+    store.cached[experiment_id] = [{"duration": 0.0, **run} for run in runs]
 
 
 def compared_run(store, run, costs):
@@ -317,7 +340,8 @@ def add_records(store, request, kind):
 def add_scores(store, request):
     for score in request.body["scores"]:
         fields = ("name", "value", "reason", "source", "category_name")
-        store.scores[score["id"]].append(present(**{key: score.get(key) for key in fields}))
+        others = [old for old in store.scores[score["id"]] if old["name"] != score["name"]]
+        store.scores[score["id"]] = [*others, present(**{key: score.get(key) for key in fields})]
 
 
 @route("PUT", "assertion-results")
@@ -329,13 +353,77 @@ def add_assertions(store, request):
         )
 
 
+def trace_record(store, trace, costs):
+    derived = {
+        "total_estimated_cost": costs[trace["id"]] or None,
+        "feedback_scores": store.scores.get(trace["id"]) or None,
+    }
+    return present(**{**trace, **derived})
+
+
 @route("GET", "traces/{id}")
 def trace(store, request, id):
-    return present(
-        **found(store.traces.get(id), "Trace"),
-        total_estimated_cost=trace_costs(store)[id] or None,
-        feedback_scores=store.scores.get(id) or None,
+    return trace_record(store, found(store.traces.get(id), "Trace"), trace_costs(store))
+
+
+@route("GET", "experiments/feedback-scores/names")
+def score_names(store, request):
+    ids = json.loads(request.query["experiment_ids"])
+    names = {
+        (score["name"], "feedback_scores")
+        for id in ids
+        for run in store.runs[id]
+        for score in store.scores.get(run["trace_id"], ())
+    } | {
+        (score["name"], "experiment_scores")
+        for id in ids
+        for score in store.experiments[id].get("experiment_scores", ())
+    }
+    return {"scores": [{"name": name, "type": kind} for name, kind in sorted(names)]}
+
+
+def meets(store, record, field, operator, value):
+    """One filter of a search. Opik refuses any that it does not know."""
+    match field, operator:
+        case ("id" | "trace_id", "<"):
+            return record[field] < value
+        case ("id" | "trace_id", ">"):
+            return record[field] > value
+        case ("usage.total_tokens", ">"):
+            return record.get("usage", {}).get("total_tokens", 0) > float(value)
+        case ("total_estimated_cost", "="):
+            return record.get(field, 0) == float(value)
+        case ("error_info", "is_not_empty"):
+            return field in record
+    raise Refusal(400, f"Invalid operator '{operator}' for field '{field}'")
+
+
+def searched(store, request, records, render=lambda record: record, order=newest_first):
+    for one in json.loads(request.query.get("filters", "[]")):
+        field, operator, value = one["field"], one["operator"], one.get("value")
+        if (field, operator) == ("experiment_id", "=") or (
+            (field, operator) == ("experiment_ids", "in") and store.release >= "2.0.55"
+        ):
+            linked = {run["trace_id"] for id in value.split(",") for run in store.runs[id]}
+            records = [record for record in records if record["id"] in linked]
+        else:
+            records = [r for r in records if meets(store, r, field, operator, value)]
+    excluded = json.loads(request.query.get("exclude", "[]"))
+
+    def shown(record):
+        return {name: value for name, value in render(record).items() if name not in excluded}
+
+    return page(request, records, shown, order)
+
+
+@route("GET", "traces")
+def traces(store, request):
+    project = request.query.get("project_id") or store.project_id(request.query["project_name"])
+    own, costs = (
+        [t for t in store.traces.values() if t["project_id"] == project],
+        trace_costs(store),
     )
+    return searched(store, request, own, lambda trace: trace_record(store, trace, costs))
 
 
 def matching_spans(store, asked):
@@ -356,7 +444,12 @@ def matching_spans(store, asked):
 
 @route("GET", "spans")
 def spans(store, request):
-    return page(request, matching_spans(store, request.query))
+    def by_trace(spans):
+        """So a trace's root spans come last."""
+        key = lambda span: (span["trace_id"], span.get("parent_span_id", ""), span["id"])  # noqa: E731
+        return sorted(spans, key=key, reverse=True)
+
+    return searched(store, request, matching_spans(store, request.query), order=by_trace)
 
 
 @route("POST", "spans/search")

@@ -36,6 +36,9 @@ class Store:
     """Plain records in the shapes that the SDK writes. Tests may edit them."""
 
     def __init__(self):
+        self.release = "2.1.24"
+        self.interface = "version_2"  # None for a server that has only one
+        self.cached = {}  # experiment id -> its runs as they were when Opik cached them
         self.projects = {}  # name -> id
         self.suites = {}
         self.experiments = {}
@@ -159,7 +162,7 @@ class Suite:
             outcomes: For an item's position, a letter per run: `P` passed, `F` failed, `J` the
                 judge failed, `C` the task crashed. Items left out pass every run.
             task_ms: The task's time. The judge adds 500 ms to the trace.
-            task_cost: The task's cost. The judge adds 0.002.
+            task_cost: The task's cost, or None for a model without a price. The judge adds 0.002.
             judge_model: The model on the judge's spans.
             **record: Fields of the record, such as `metadata`, `status` or `type`.
         """
@@ -191,7 +194,8 @@ class Suite:
     def _add_trace(self, record, row, letter, task_ms, task_cost, judge_model):
         given = {**row["data"], "id": row["id"]}
         common = {"project_id": record["project_id"], "start_time": now()}
-        trace = {"id": new_id(), **common, "input": given, "duration": task_ms}
+        trace = {"id": new_id(), "name": "evaluation_task", **common}
+        trace.update(input=given, duration=task_ms)
         self.store.traces[trace["id"]] = trace
 
         def span(name, **fields):
@@ -200,11 +204,13 @@ class Suite:
             return id
 
         def model_call(parent, model, cost):
-            span("llm", parent_span_id=parent, type="llm", model=model, total_estimated_cost=cost)
+            priced = {"total_estimated_cost": cost} if cost else {}
+            used = {"usage": {"total_tokens": 120}} if cost != 0 else {}
+            span("llm", parent_span_id=parent, type="llm", model=model, **used, **priced)
 
         task = span("task", duration=task_ms)
         if letter == "C":
-            trace["error_info"] = {
+            trace["error_info"] = self.store.spans[task]["error_info"] = {
                 "exception_type": "TimeoutError",
                 "message": "The tool timed out.",
                 "traceback": "Traceback (most recent call last): ...",

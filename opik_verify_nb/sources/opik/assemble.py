@@ -39,7 +39,7 @@ def assemble(
     Raises:
         VerifyError: Runs contradict each other.
     """
-    rows, runs, checks = collected.rows, collected.runs, collected.checks
+    rows, runs, checks = collected.rows, collected.runs, _once(collected.checks)
     ids = pd.Series(text_array([row.id for row in rows]))
     content, data = item_content([row.data or {} for row in rows])
     items = content.assign(item_id=ids, **_policies(info.name, ids, rows, runs, plan))
@@ -63,7 +63,8 @@ def assemble(
     return build_experiment(
         replace(
             info,
-            subset=info.subset or plan.subset,
+            # A sample that was not run to its end is short, like any other experiment.
+            subset=info.subset or (plan.subset and len(rows) >= (plan.items_total or 0)),
             declared_checks=(*info.declared_checks, *(plan.assertions or ())),
         ),
         items=items,
@@ -80,6 +81,15 @@ def assemble(
             columns=["item_id", "check"],
         ),
     )
+
+
+def _once(checks: pd.DataFrame) -> pd.DataFrame:
+    """An assertion that was logged as a score as well counts once, as itself."""
+    as_score = checks["logged_as_score"]
+    if as_score.all() or not as_score.any():
+        return checks
+    asserted = (~as_score).groupby([checks["row"], checks["check"]], observed=True).transform("any")
+    return checks[~(as_score & asserted)]
 
 
 def _written_tags(row: Row) -> list[str | None]:
@@ -136,6 +146,10 @@ def _policies(
             planned = getattr(plan.policy, field, None) or None
             own = [getattr(row.execution_policy, field, None) or planned for row in rows]
             most[field] = most[field].fillna(pd.Series(own, dtype="Int64"))
+    if plan.trials_uncounted and (most["runs_per_item"].fillna(1) == 1).all():
+        trials = runs.groupby("item_id")["trace_id"].nunique().to_numpy(int).max(initial=0)
+        if trials > 1:
+            most.loc[:, :] = trials
     return dict(most.items())
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from opik_verify_nb.evidence.arrays import Ints
 from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.evidence.text import storable
 from opik_verify_nb.sources.http import decode
@@ -47,6 +48,7 @@ _CHECKS = pa.schema(
     {
         "row": pa.int64(),
         "check": pa.dictionary(pa.int32(), pa.string()),
+        "logged_as_score": pa.bool_(),
         "is_score": pa.bool_(),
         "passed": pa.bool_(),
         "value": pa.float64(),
@@ -87,6 +89,14 @@ def collect(rows: Sequence[Row], *, inputs_seen: bool = False) -> Collected:
     return replace(found, rows=list(collector.rows.values()), task_inputs=task_inputs)
 
 
+def with_scores(collected: Collected, scores: Sequence[Sequence[Score] | None]) -> Collected:
+    """The records with other feedback scores, which are given for each run in turn."""
+    checks = collected.checks
+    new = _frame([_score_table(np.arange(len(scores)), scores)])
+    kept = checks[~checks["logged_as_score"]]
+    return replace(collected, checks=pd.concat([kept, new], ignore_index=True))
+
+
 @dataclass
 class _Tables:
     """One experiment's runs so far."""
@@ -124,7 +134,9 @@ class Collector:
             is_own = [run.experiment_id == id for run in runs]
             own = list(compress(runs, is_own))
             tables.runs.append(_run_table(list(compress(items, is_own)), own))
-            tables.checks.extend(_check_tables(own, tables.count))
+            rows = np.arange(tables.count, tables.count + len(own))
+            tables.checks.append(_assertion_table(rows, [run.assertion_results for run in own]))
+            tables.checks.append(_score_table(rows, [run.feedback_scores for run in own]))
             tables.count += len(own)
         for row in page:
             row.experiment_items = ()
@@ -132,10 +144,7 @@ class Collector:
     def collected(self, experiment_id: str) -> Collected:
         """One experiment's runs, and the items that it ran."""
         tables = self._tables[experiment_id]
-        runs, checks = (
-            pa.concat_tables(pages).to_pandas(types_mapper={_STRING: TEXT}.get, use_threads=False)
-            for pages in (tables.runs, tables.checks)
-        )
+        runs, checks = _frame(tables.runs), _frame(tables.checks)
         rows = [self.rows[id] for id in runs["item_id"].unique().tolist()]
         return Collected(rows=rows, runs=runs, checks=checks, task_inputs=tables.task_inputs)
 
@@ -162,8 +171,7 @@ _trace_id = attrgetter("trace_id")
 
 
 def _table(schema: pa.Schema, *columns: Any) -> pa.Table:
-    arrays = [_array(values, kind) for values, kind in zip(columns, schema.types, strict=True)]
-    return pa.Table.from_arrays(arrays, schema=schema)
+    return pa.Table.from_arrays(list(map(_array, columns, schema.types)), schema=schema)
 
 
 def _array(values: Any, kind: pa.DataType) -> pa.Array:
@@ -171,6 +179,10 @@ def _array(values: Any, kind: pa.DataType) -> pa.Array:
         return pa.array(values, kind)
     except UnicodeEncodeError:
         return pa.array(storable(values), kind)
+
+
+def _frame(tables: list[pa.Table]) -> pd.DataFrame:
+    return pa.concat_tables(tables).to_pandas(types_mapper={_STRING: TEXT}.get, use_threads=False)
 
 
 def _run_table(items: list[str], runs: list[Run]) -> pa.Table:
@@ -199,47 +211,32 @@ def _run_table(items: list[str], runs: list[Run]) -> pa.Table:
     )
 
 
-def _check_tables(runs: list[Run], first_row: int) -> Iterable[pa.Table]:
-    for run in runs:
-        if run.feedback_scores:
-            _sort_out_scores(run, run.feedback_scores)
-    rows = np.arange(first_row, first_row + len(runs))
-
-    assertions = [run.assertion_results or () for run in runs]
-    if flat := [result for results in assertions for result in results]:
-        yield _table(
-            _CHECKS,
-            rows.repeat(list(map(len, assertions))),
-            [result.value for result in flat],
-            np.zeros(len(flat), bool),
-            [result.passed for result in flat],
-            np.full(len(flat), np.nan),
-            [result.reason for result in flat],
-        )
-    scores = [run.feedback_scores or () for run in runs]
-    if scored := [score for results in scores for score in results]:
-        yield _table(
-            _CHECKS,
-            rows.repeat(list(map(len, scores))),
-            [score.name for score in scored],
-            np.ones(len(scored), bool),
-            [None] * len(scored),
-            [score.value for score in scored],
-            [score.reason for score in scored],
-        )
+def _assertion_table(rows: Ints, results: Sequence[Sequence[AssertionResult] | None]) -> pa.Table:
+    flat = [result for own in results if own for result in own]
+    return _table(
+        _CHECKS,
+        rows.repeat([len(own or ()) for own in results]),
+        [result.value for result in flat],
+        np.zeros(len(flat), bool),
+        np.zeros(len(flat), bool),
+        [result.passed for result in flat],
+        np.full(len(flat), np.nan),
+        [result.reason for result in flat],
+    )
 
 
-def _sort_out_scores(run: Run, scores: tuple[Score, ...]) -> None:
-    """An assertion may be logged as a score, instead or as well. It counts once, as itself."""
-    results = list(run.assertion_results or ())
-    asserted = {result.value for result in results}
-    kept = []
-    for score in scores:
-        if score.name in asserted:
-            continue
-        if score.category_name == "suite_assertion":
-            passed = None if score.value is None else score.value >= 1
-            results.append(AssertionResult(score.name, passed, score.reason))
-        else:
-            kept.append(score)
-    run.assertion_results, run.feedback_scores = tuple(results), tuple(kept)
+def _score_table(rows: Ints, scores: Sequence[Sequence[Score] | None]) -> pa.Table:
+    """An assertion may be logged as a score, under a category of its own."""
+    flat = [score for own in scores if own for score in own]
+    values = np.array([score.value for score in flat], float)
+    asserted = np.array([score.category_name == "suite_assertion" for score in flat], bool)
+    return _table(
+        _CHECKS,
+        rows.repeat([len(own or ()) for own in scores]),
+        [score.name for score in flat],
+        np.ones(len(flat), bool),
+        ~asserted,
+        pa.array(values >= 1, mask=~asserted | np.isnan(values)),
+        np.where(asserted, np.nan, values),
+        [score.reason for score in flat],
+    )

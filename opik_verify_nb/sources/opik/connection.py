@@ -2,10 +2,10 @@
 
 import configparser
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,20 +14,23 @@ from urllib.parse import quote, urlsplit
 import httpx
 
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.sources.http import NotFound, decode, fetch, public_address
+from opik_verify_nb.sources.http import NotFound, Rejected, decode, fetch, public_address
 from opik_verify_nb.sources.opik.links import Links, pasted_place
-from opik_verify_nb.sources.opik.wire import Page, Record, Workspace
-from opik_verify_nb.sources.waiting import Background
+from opik_verify_nb.sources.opik.wire import Interface, Page, Record, Release, Workspace
+from opik_verify_nb.sources.waiting import Background, Pace
 
 THREADS = 8
 LIST_SIZE = 100
+# Before it, traces cannot be listed by experiment, nor spans by trace.
+OLDEST_RELEASE = (1, 9, 69)
+# What Opik allows a workspace, where its rate limits are on.
+SEARCHES_A_MINUTE = 30
 
 _CONFIGURE = "Run `opik configure`, or set OPIK_API_KEY (cloud) or OPIK_URL_OVERRIDE (self-hosted)."
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
 class Server:
     """One workspace of one server. Every request goes here, whatever address was pasted.
 
@@ -35,33 +38,72 @@ class Server:
         address: The API's address without credentials, fit for reports.
         project: The configured project.
         pool: For requests made side by side. Its tasks never wait for each other.
+        searches: Paces searches for spans and traces.
     """
 
-    address: str
-    workspace: str
-    project: str
-    has_key: bool
-    pool: Background
-    _url: str
-    _http: httpx.Client
+    def __init__(self, config: Any, http: httpx.Client, pool: Background):
+        self.address = public_address(config.url_override)
+        self.workspace: str = config.workspace
+        self.project: str = config.project_name
+        self.pool = pool
+        self.searches = Pace(SEARCHES_A_MINUTE, "Opik limits searches for spans and traces")
+        self._has_key = bool(config.api_key)
+        self._url, self._http = config.url_override.rstrip("/"), http
+        # On one machine, compressing the rows takes as long as finding them.
+        is_local = urlsplit(self.address).hostname in ("localhost", "127.0.0.1", "::1")
+        self._headers = {"Accept-Encoding": "identity"} if is_local else {}
+        self._release = pool.submit(self._read_release)
 
     def send(self, path: str, **request: Any) -> bytes:
-        return fetch(self._http, f"{self._url}/v1/private/{path}", product="Opik", **request)
+        url = f"{self._url}/v1/private/{path}"
+        return fetch(self._http, url, product="Opik", headers=self._headers, **request)
 
     def read(self, path: str, shape: type[T], **request: Any) -> T:
         return decode(self.send(path, **request), shape, product="Opik")
 
     def glance(self, path: str, shape: type[T], **request: Any) -> T | None:
-        """Like `read`, for what a verdict can do without: None on any fault."""
+        """Like `read`, for what has no bearing on a verdict: None on any fault."""
         with suppress(VerifyError):
             return self.read(path, shape, **request)
         return None
 
+    def look_up(self, path: str, shape: type[T], **request: Any) -> T:
+        """Like `read`, for the request that opens a read, and so is the first to sign in."""
+        try:
+            return self.read(path, shape, **request)
+        except Rejected as fault:
+            self.release()
+            if fault.status != 400 or not self._has_key:
+                raise
+            raise VerifyError(
+                "opik_refused",
+                f"Opik at {self.address} did not accept the key for the workspace "
+                f"{self.workspace!r} (HTTP 400).",
+                "Check OPIK_WORKSPACE and OPIK_API_KEY, or run `opik configure`.",
+            ) from None
+
+    def release(self) -> tuple[int, ...] | None:
+        """The server's version, if it gives one.
+
+        Raises:
+            VerifyError: It is too old.
+        """
+        release = self._release.result()
+        if release and release < OLDEST_RELEASE:
+            found, oldest = (".".join(map(str, each)) for each in (release, OLDEST_RELEASE))
+            raise VerifyError(
+                "opik_too_old",
+                f"Opik at {self.address} is version {found}, and the oldest that can be read "
+                f"is {oldest}.",
+                "Upgrade the server, or verify the results that the SDK returns.",
+            )
+        return release
+
     def listing(self, path: str, shape: type[Page[T]], **params: Any) -> Iterator[T]:
         """A paged list, newest first, fetched as far as it is consumed."""
-        seen = 0
+        seen, params = 0, {"size": LIST_SIZE, **params}
         for number in count(1):
-            page = self.read(path, shape, params={**params, "page": number, "size": LIST_SIZE})
+            page = self.read(path, shape, params={**params, "page": number})
             yield from page.content
             seen += len(page.content)
             if seen >= page.total:
@@ -72,15 +114,26 @@ class Server:
     def record(self, experiment_id: str, pasted: str = "") -> Record:
         """An experiment's record. `pasted` is where the id came from, to explain a miss."""
         try:
-            return self.read(f"experiments/{quote(experiment_id, safe='')}", Record)
+            return self.look_up(f"experiments/{quote(experiment_id, safe='')}", Record)
         except NotFound:
             raise self._missing(experiment_id, pasted) from None
 
     def links(self) -> Links:
         # In the cloud, `default` stands for the key's own workspace, and pages need its name.
-        aliased = self.workspace == "default" and self.has_key
+        aliased = self.workspace == "default" and self._has_key
         named = self.glance("auth/workspace", Workspace) if aliased else None
-        return Links(self.address, named.workspace_name if named else self.workspace)
+        # A 2.x server still shows the old UI to a workspace that was not migrated.
+        shown = self.glance("workspaces/versions", Interface)
+        is_old = shown.opik_version == "version_1" if shown else (self.release() or (2,))[0] < 2
+        return Links(self.address, named.workspace_name if named else self.workspace, is_old)
+
+    def _read_release(self) -> tuple[int, ...] | None:
+        with suppress(VerifyError):
+            body = fetch(self._http, f"{self._url}/is-alive/ver", product="Opik")
+            written = decode(body, Release, product="Opik").version
+            if numbers := re.match(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})", written):
+                return tuple(map(int, numbers.groups()))
+        return None
 
     def _missing(self, experiment_id: str, pasted: str) -> VerifyError:
         host, workspace = pasted_place(pasted) or (None, None)
@@ -115,15 +168,7 @@ def connect(client: Any = None) -> Iterator[Server]:
             stack.enter_context(http)
         if config.is_cloud_installation and not config.api_key:
             raise VerifyError("opik_not_configured", "Opik is not configured.", _CONFIGURE)
-        yield Server(
-            address=public_address(config.url_override),
-            workspace=config.workspace,
-            project=config.project_name,
-            has_key=bool(config.api_key),
-            pool=stack.enter_context(Background(THREADS)),
-            _url=config.url_override.rstrip("/"),
-            _http=http,
-        )
+        yield Server(config, http, stack.enter_context(Background(THREADS)))
 
 
 def _settings(client: Any) -> tuple[Any, httpx.Client]:

@@ -1,6 +1,5 @@
 """What a run's trace and spans show: why it crashed, who judged, and the task's own figures."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -32,6 +31,18 @@ class RunFacts(NamedTuple):
     judges: frozenset[str]
 
 
+class SpanFacts(NamedTuple):
+    """All that is kept of one trace's spans. The defaults are those of a trace without any."""
+
+    task_ms: float | None = None
+    task_cost: float | None = None
+    task_unpriced: bool = False
+    task_raised: bool = False
+    unpriced: bool = False
+    scored: bool = False
+    judges: frozenset[str] = frozenset()
+
+
 def run_facts(trace: Trace, spans: Sequence[Span], task_only: bool | None) -> RunFacts:
     """Read one trace.
 
@@ -41,24 +52,50 @@ def run_facts(trace: Trace, spans: Sequence[Span], task_only: bool | None) -> Ru
         task_only: True for the task's own figures, False for the whole trace's. With None, the
             whole trace's stand in where no scoring ran inside it.
     """
-    task, scoring = split_spans(spans)
-    roots = [span for span in task if span.parent_span_id is None]
-    scored_inside = bool(scoring) or trace.name == EVALUATION_TRACE
-    if task_only is False or not (task_only or scored_inside):
-        duration, cost, counted = trace.duration, trace.total_estimated_cost, spans
-    else:
-        durations = [span.duration for span in roots if span.duration is not None]
-        duration = sum(durations) if durations else None
-        cost, counted = sum(span.total_estimated_cost or 0 for span in task), task
-    # The SDK starts to score only once the task has returned.
-    returned = bool(scoring) and not any(span.error_info for span in roots)
-    return RunFacts(
-        duration_ms=duration,
-        cost=cost or None,
-        unpriced=any(map(is_unpriced, counted)),
-        crash=None if returned else crash_text(trace.error_info),
-        judges=judges_of(scoring),
+    return with_trace(span_facts(spans), trace, task_only)
+
+
+def span_facts(spans: Sequence[Span]) -> SpanFacts:
+    """Sum up one trace's spans. The task is all that is not below a scoring span."""
+    parents = {span.id: span.parent_span_id for span in spans}
+    scoring = {
+        span.id
+        for span in spans
+        if span.name == SCORING_SPAN or (span.tags and JUDGE_TAG in span.tags)
+    }
+    task_ms, task_cost, judges = None, 0.0, set()
+    task_unpriced = task_raised = unpriced = False
+    for span in spans:
+        cost = span.total_estimated_cost
+        lacks_price = not cost and span.usage is not None and bool(span.usage.total_tokens)
+        unpriced |= lacks_price
+        if span.id in scoring or _is_below(span.parent_span_id, scoring, parents):
+            # A call that failed and was retried has the name asked for, not the one that answered.
+            if span.model and not span.error_info:
+                judges.add(span.model)
+            continue
+        task_cost += cost or 0
+        task_unpriced |= lacks_price
+        if span.parent_span_id is None:
+            task_raised |= span.error_info is not None
+            if span.duration is not None:
+                task_ms = (task_ms or 0) + span.duration
+    return SpanFacts(
+        task_ms, task_cost, task_unpriced, task_raised, unpriced, bool(scoring), frozenset(judges)
     )
+
+
+def with_trace(spans: SpanFacts, trace: Trace, task_only: bool | None) -> RunFacts:
+    """As `run_facts`, for spans that are already summed up."""
+    scored_inside = spans.scored or trace.name == EVALUATION_TRACE
+    if task_only is False or not (task_only or scored_inside):
+        duration, cost, unpriced = trace.duration, trace.total_estimated_cost, spans.unpriced
+    else:
+        duration, cost, unpriced = spans.task_ms, spans.task_cost, spans.task_unpriced
+    # The SDK starts to score only once the task has returned.
+    returned = spans.scored and not spans.task_raised
+    crash = None if returned else crash_text(trace.error_info)
+    return RunFacts(duration, cost or None, unpriced, crash, spans.judges)
 
 
 def crash_text(error: ErrorInfo | None) -> str | None:
@@ -69,24 +106,9 @@ def crash_text(error: ErrorInfo | None) -> str | None:
     return ": ".join(filter(None, parts)) or "The task raised an exception."
 
 
-def is_unpriced(span: Span) -> bool:
-    return bool(span.usage and span.usage.total_tokens) and not span.total_estimated_cost
-
-
-def judges_of(scoring: Sequence[Span]) -> frozenset[str]:
-    # A call that failed and was retried has the name asked for, not the one that answered.
-    return frozenset(span.model for span in scoring if span.model and not span.error_info)
-
-
-def split_spans(spans: Sequence[Span]) -> tuple[list[Span], list[Span]]:
-    """Spans of any traces: those of the task, and those of scoring it."""
-    children = defaultdict(list)
-    for span in spans:
-        children[span.parent_span_id].append(span)
-    scoring = [
-        span for span in spans if JUDGE_TAG in (span.tags or ()) or span.name == SCORING_SPAN
-    ]
-    for span in scoring:  # grows as it is walked
-        scoring.extend(children.pop(span.id, ()))
-    ids = {span.id for span in scoring}
-    return [span for span in spans if span.id not in ids], scoring
+def _is_below(span_id: str | None, tops: set[str], parents: dict[str, str | None]) -> bool:
+    for _ in parents:  # bounded, as ids that a client chose could form a ring
+        if span_id is None or span_id in tops:
+            break
+        span_id = parents.get(span_id)
+    return span_id in tops

@@ -65,16 +65,26 @@ def pasted_place(text: str) -> tuple[str, str | None] | None:
 
 @dataclass(frozen=True)
 class Links:
-    """Makes the addresses of one workspace, from `server`, the address of its API."""
+    """Makes the addresses of one workspace.
+
+    Attributes:
+        server: The address of its API.
+        old_interface: Whether it is shown in the 1.x UI, whose experiments are in no project.
+    """
 
     server: str
     workspace: str
+    old_interface: bool = False
 
     def compare(self, project_id: str | None, suite_id: str, *ids: str) -> str:
         """The page of one or more experiments. Ids go in as they are, so placeholders survive."""
         listed = "%2C".join(f"%22{id}%22" for id in ids)
-        page = f"{self._home(project_id)}/experiments/{quote(suite_id, safe='')}/compare"
-        return f"{page}?experiments=%5B{listed}%5D"
+        home = self._home(None if self.old_interface else project_id)
+        return f"{home}/experiments/{quote(suite_id, safe='')}/compare?experiments=%5B{listed}%5D"
+
+    def item(self, project_id: str | None, suite_id: str) -> str:
+        """The compare page opened on one item, as `Info.item_url` has it."""
+        return self.compare(project_id, suite_id, "{baseline}", "{candidate}") + "&row={item}"
 
     def trace_prefix(self, project_id: str) -> str:
         """A trace's address, up to its id."""

@@ -1,35 +1,39 @@
 """Experiments read whole from an Opik server."""
 
-import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
-from opik_verify_nb.sources.opik import traces
+from opik_verify_nb.sources.http import Overloaded
 from opik_verify_nb.sources.opik.collect import Collector
 from opik_verify_nb.sources.opik.connection import Server, connect, short_read
+from opik_verify_nb.sources.opik.describe import bare_model, live_experiment
 from opik_verify_nb.sources.opik.links import Links, could_be_id, experiment_ids
-from opik_verify_nb.sources.opik.pages import Pages, still_running
-from opik_verify_nb.sources.opik.reading import Reading
-from opik_verify_nb.sources.opik.versions import plan_of, read_history
-from opik_verify_nb.sources.opik.wire import Record, Row
+from opik_verify_nb.sources.opik.pages import read_pages, still_running
+from opik_verify_nb.sources.opik.stored import StoredSuite
+from opik_verify_nb.sources.opik.traces import Traced, TraceReader
+from opik_verify_nb.sources.opik.versions import Plan, plan_of
+from opik_verify_nb.sources.opik.wire import Record
+from opik_verify_nb.sources.waiting import wait_until_settled
 
-JUDGE_SAMPLES = 2
+# Their ids go in a request's address, whose length proxies limit.
+EXPERIMENTS_AT_ONCE = 20
 
 
 def read_experiments(
-    references: Sequence[str], *, client: Any = None, task_only: bool = False
+    references: Sequence[str], *, client: Any = None, task_only: bool | None = None
 ) -> list[Experiment]:
     """Read experiments by id or URL. A compare URL gives all of its experiments, in order.
 
     Args:
         references: Ids or URLs. A URL only supplies ids; requests go to the configured server.
         client: An `opik.Opik`. Without it, Opik's own settings apply.
-        task_only: Take duration and cost from the task's spans, leaving out the judge.
+        task_only: None for the task's own duration and cost, with a whole trace's standing in
+            where no scoring ran inside it. True allows no stand-in; False takes whole traces.
 
     Raises:
         VerifyError: Any experiment could not be read completely.
@@ -44,35 +48,54 @@ def read_experiments(
 
 
 def read_records(
-    server: Server, records: Sequence[Record], *, task_only: bool = False
+    server: Server, records: Sequence[Record], *, task_only: bool | None = None
 ) -> list[Experiment]:
     """The experiments of these distinct records, in one pass for each version of a suite."""
+    server.release()
+    links, read = server.pool.submit(server.links), {}
+    for group in _groups(records):
+        read |= _read_group(server, group, links, task_only)
+    return [read[record.id] for record in records]
+
+
+def read_each(
+    server: Server, records: Sequence[Record], *, task_only: bool | None = None
+) -> list[Experiment | VerifyError]:
+    """As `read_records`, with the error in the place of an experiment that cannot be read.
+
+    Raises:
+        VerifyError: The server is down or refuses the key, so that none could be.
+    """
+    server.release()
     links = server.pool.submit(server.links)
-    # One comparison holds one copy of an item's data, which would hide an edit between versions.
-    groups = defaultdict(list)
-    for record in records:
-        groups[record.dataset_id, record.dataset_version_id].append(record)
-    read = {}
-    for group in groups.values():
-        read.update(_read_group(server, group, links, task_only))
+    read: dict[str, Experiment | VerifyError] = {}
+    groups = list(_groups(records))
+    while groups:
+        group = groups.pop()
+        try:
+            read |= _read_group(server, group, links, task_only)
+        except VerifyError as fault:
+            if fault.code.startswith("opik_") and not isinstance(fault, Overloaded):
+                raise
+            if len(group) == 1:
+                read[group[0].id] = fault
+            else:  # one pass cannot tell whose fault it is
+                groups += [group[: len(group) // 2], group[len(group) // 2 :]]
     return [read[record.id] for record in records]
 
 
 def align_judges(experiments: Sequence[Experiment]) -> list[Experiment]:
-    """Give a judge found in spans the name that another side's config has for the same model.
-
-    A config says `openai/gpt-5-nano` where a span says `gpt-5-nano-2025-08-07`.
-    """
+    """Give a judge found in spans the name that another side's config has for the same model."""
     configured = {
-        re.sub(r".*/", "", e.info.judge_model): e.info.judge_model
+        e.info.judge_model.rpartition("/")[2]: e.info.judge_model
         for e in experiments
         if e.info.judge_model and e.info.config.get("judge_model")
     }
 
     def aligned(experiment: Experiment) -> Experiment:
         info = experiment.info
-        model = re.sub(r".*/", "", info.judge_model or "")
-        name = configured.get(model) or configured.get(re.sub(r"-\d{4}-?\d\d-?\d\d$", "", model))
+        model = (info.judge_model or "").rpartition("/")[2]
+        name = configured.get(model) or configured.get(bare_model(model))
         if name is None or info.config.get("judge_model"):
             return experiment
         return replace(experiment, info=replace(info, judge_model=name))
@@ -91,61 +114,75 @@ def _ids(reference: str) -> tuple[str, ...]:
     return ids or (reference,)
 
 
-def _read_group(
-    server: Server, records: list[Record], links: Future[Links], task_only: bool
-) -> dict[str, Experiment]:
-    pages = Pages(server, records)
-    history = read_history(server, records[0])
-    plans = {record.id: plan_of(record, history) for record in records}
-    collector = Collector(plans, compare_inputs=not all(p.version_is_sure for p in plans.values()))
-    judges: dict[str, list[Future[set[str]]]] = {}
-    for page in pages:
-        for record in records:
-            if not judges.get(record.id):
-                judges[record.id] = _ask_for_judges(server, record, page)
-        collector.add(page)
+def _groups(records: Sequence[Record]) -> Iterator[list[Record]]:
+    """A comparison holds one copy of an item's data, which would hide an edit between versions."""
+    by_version = defaultdict(list)
+    for record in records:
+        by_version[record.dataset_id, record.dataset_version_id].append(record)
+    for group in by_version.values():
+        for start in range(0, len(group), EXPERIMENTS_AT_ONCE):
+            yield group[start : start + EXPERIMENTS_AT_ONCE]
 
-    # These answers arrive while the frames are built.
-    afterwards = [server.pool.submit(server.record, record.id) for record in records]
-    read = {
-        record.id: Reading(server, record, plans[record.id], links.result(), task_only).experiment(
-            collector.collected(record.id)
-        )
-        for record in records
-    }
-    for record, after in zip(records, afterwards, strict=True):
-        _check_totals(record, after.result(), read[record.id], collector.repeated)
-        models = {model for asked in judges.get(record.id, ()) for model in asked.result()}
-        if models:
-            info = replace(read[record.id].info, judge_model=", ".join(sorted(models)))
-            read[record.id] = replace(read[record.id], info=info)
+
+def _read_group(
+    server: Server, records: list[Record], links: Future[Links], task_only: bool | None
+) -> dict[str, Experiment]:
+    suite = StoredSuite(server, records[0])
+    plans = [plan_of(record, suite.history) for record in records]
+    names = " and ".join(record.label for record in records[:2])
+    (traced, _), awaited = wait_until_settled(
+        lambda: _read_runs(server, records, plans, suite, task_only),
+        lambda reading: f"Opik to add {reading[1]:,} new runs to {names}" if reading[1] else None,
+    )
+    if awaited:
+        raise still_running(records)
+    read = {}
+    for record, plan, own in zip(records, plans, traced, strict=True):
+        if task_only and own.unmeasured:
+            raise VerifyError(
+                "unreadable_source",
+                f"Opik has no task span for {own.unmeasured:,} of the runs of {record.label}, "
+                "so the task cannot be measured apart from its judge.",
+                "Read both experiments without `task_only`.",
+            )
+        read[record.id] = live_experiment(record, plan, suite, own, links.result(), task_only)
     return read
 
 
-def _ask_for_judges(server: Server, record: Record, page: list[Row]) -> list[Future[set[str]]]:
-    if record.settings.get("judge_model") or not record.project_id:
-        return []
-    asked = []
-    for row in page:
-        judged = [
-            run.trace_id
-            for run in row.experiment_items
-            if run.experiment_id == record.id and (run.assertion_results or run.feedback_scores)
-        ]
-        if judged:
-            asked.append(
-                server.pool.submit(traces.judge_models, server, record.project_id, min(judged))
-            )
-        if len(asked) == JUDGE_SAMPLES:
-            break
-    return asked
+def _read_runs(
+    server: Server,
+    records: list[Record],
+    plans: list[Plan],
+    suite: StoredSuite,
+    task_only: bool | None,
+) -> tuple[list[Traced], int]:
+    """Each experiment's runs, and how many traces there are that the rows do not show yet."""
+    traces = TraceReader(server, records, task_only)
+    sure = all(plan.version_is_sure for plan in plans)
+    collector, pages = Collector([record.id for record in records], compare_inputs=not sure), 0
+    for page in read_pages(
+        server, records, suite.history[0].items_total if suite.history else None
+    ):
+        collector.add(page)
+        pages += 1
+    # One page is one moment. Between two, a run may have been added to an earlier page.
+    again = [server.pool.submit(server.record, record.id) for record in records if pages > 1]
+    collected = [collector.collected(record.id) for record in records]
+    for record, found in zip(records, collected, strict=True):
+        _check_count(record, found.runs["trace_id"].nunique(), collector.repeated)
+    traced = traces.complete(collected)
+    for record, after in zip(records, again, strict=False):
+        if (after.result().trace_count, after.result().status) != (
+            record.trace_count,
+            record.status,
+        ):
+            raise still_running([record])
+    return traced, traces.unseen_by(collected)
 
 
-def _check_totals(before: Record, after: Record, read: Experiment, repeated: bool) -> None:
-    if (before.trace_count, before.status) != (after.trace_count, after.status):
-        raise still_running([before])
+def _check_count(record: Record, runs: int, repeated: bool) -> None:
     # A count below the runs read is only an aggregate that lags.
-    if len(read.runs) < (before.trace_count or 0):
-        raise short_read(f"{len(read.runs):,} of the {before.trace_count:,} runs of {read.name}")
-    if repeated and len(read.runs) != before.trace_count:
-        raise short_read(f"an item of {read.name} twice, perhaps in place of another")
+    if runs < (record.trace_count or 0):
+        raise short_read(f"{runs:,} of the {record.trace_count:,} runs of {record.label}")
+    if repeated and runs != record.trace_count:
+        raise short_read(f"an item of {record.label} twice, perhaps in place of another")

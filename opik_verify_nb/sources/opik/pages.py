@@ -2,79 +2,73 @@
 
 import json
 import math
-import sys
-from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any
 from urllib.parse import quote
 
-from tqdm import tqdm
-
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.sources.http import decode
+from opik_verify_nb.sources.http import Overloaded, decode
 from opik_verify_nb.sources.limits import MAX_ROWS, check_limit
 from opik_verify_nb.sources.opik.connection import Server, short_read
 from opik_verify_nb.sources.opik.wire import Answer, Page, Record, Row
+from opik_verify_nb.sources.waiting import progress
 
-PAGE_SIZE = 500
+# The server's time goes mostly on each request, not each row, so pages are large.
+PAGE_SIZE = 2560
+RUNS_PER_PAGE = 16_384
+# Pages go by number, so a smaller size must divide the larger.
+SHRINK = 8
 # Pages on their way while one is decoded. This bounds the memory that raw replies take.
-PAGES_AHEAD = 4
-PROGRESS_AFTER_SECONDS = 2
+PAGES_AHEAD = 2
 
 
-class Pages:
-    """The first pages are requested at once; iterating decodes them and requests the rest."""
+def read_pages(server: Server, records: Sequence[Record], items: int | None) -> Iterator[list[Row]]:
+    """Yield each page's rows. Where the server cannot manage a page, smaller ones follow.
 
-    def __init__(self, server: Server, records: Sequence[Record]):
-        self._server, self._records = server, records
-        self._requested = 0
-        self._waiting: deque[Future[bytes]] = deque()
-        runs = max(record.trace_count or 0 for record in records)
-        check_limit("An experiment", runs, MAX_ROWS, "runs")
-        # The number of items comes with the first page. Guessing at a second saves a round trip.
-        self._request(2 if runs > PAGE_SIZE else 1)
+    Args:
+        server: Where they are.
+        records: Experiments on one version of one suite.
+        items: How many items that version has, if known.
 
-    def __iter__(self) -> Iterator[list[Row]]:
-        """Yield each page's rows.
-
-        Raises:
-            VerifyError: The total changed between pages, or the rows do not add up to it.
-        """
-        page = self._next()
-        total, received = page.total, 0
-        check_limit("An experiment", total, MAX_ROWS, "items")
-        # A server or a proxy may allow a smaller page than was asked for.
-        last = math.ceil(total / len(page.content)) if page.content else 1
-        with _progress(total, last) as bar:
-            for number in range(1, max(last, 1) + 1):
-                self._request(min(last, number + PAGES_AHEAD))
-                page = self._next() if number > 1 else page
-                if page.total != total:
-                    raise still_running(self._records)
-                if not page.content:
-                    break
-                received += len(page.content)
-                bar.update(len(page.content))
-                yield page.content
-                page.content.clear()
-        if received != total:
-            raise short_read(f"{received:,} items where it counts {total:,}")
-
-    def _request(self, up_to: int) -> None:
-        path = f"datasets/{quote(self._records[0].dataset_id, safe='')}/items/experiments/items"
-        ids = json.dumps([record.id for record in self._records])
-        for number in range(self._requested + 1, up_to + 1):
-            params = {"experiment_ids": ids, "page": number, "size": PAGE_SIZE, "truncate": False}
-            self._waiting.append(self._server.pool.submit(self._server.send, path, params=params))
-            self._requested = number
-
-    def _next(self) -> Page[Row]:
-        body = self._waiting.popleft().result()
-        try:
-            return decode(body, Page[Row[Answer]], product="Opik")
-        except VerifyError:
-            return decode(body, Page[Row[Any]], product="Opik")
+    Raises:
+        VerifyError: The total changed between pages, or the rows do not add up to it.
+    """
+    runs = [record.trace_count or 0 for record in records]
+    check_limit("An experiment", max(runs), MAX_ROWS, "runs")
+    expected = max(min(items or max(runs), sum(runs)), 1)
+    fitting = RUNS_PER_PAGE * expected // max(sum(runs), expected)
+    size = min(PAGE_SIZE, max(fitting // SHRINK**2, 1) * SHRINK**2)
+    asked: dict[int, Future[bytes]] = {}
+    received, total = 0, None
+    with progress("Reading Opik", expected, "items") as bar:
+        while total is None or received < total:
+            number = received // size + 1
+            last = max(number, math.ceil((total or expected) / size))
+            for ahead in range(number, min(number + PAGES_AHEAD, last) + 1):
+                if ahead not in asked:
+                    asked[ahead] = _request(server, records, ahead, size)
+            try:
+                page = _decoded(asked.pop(number).result())
+            except Overloaded:
+                if not _can_shrink(size):
+                    raise
+                size, asked = size // SHRINK, {}
+                continue
+            if total not in (None, page.total):
+                raise still_running(records)
+            check_limit("An experiment", page.total, MAX_ROWS, "items")
+            total = bar.total = page.total
+            if not received and 0 < len(page.content) < min(size, total):
+                size, asked = len(page.content), {}  # a server or a proxy allows no more
+            if len(page.content) != min(size, total - received):
+                raise short_read(
+                    f"{received + len(page.content):,} items where it counts {total:,}"
+                )
+            received += len(page.content)
+            bar.update(len(page.content))
+            yield page.content
+            page.content.clear()
 
 
 def still_running(records: Sequence[Record]) -> VerifyError:
@@ -87,14 +81,19 @@ def still_running(records: Sequence[Record]) -> VerifyError:
     )
 
 
-def _progress(total: int, pages: int) -> tqdm:
-    # A line of text: a notebook bar would be a widget, and stay behind in the saved notebook.
-    watched = pages > 1 and ("ipykernel" in sys.modules or sys.stderr.isatty())
-    return tqdm(
-        total=total,
-        desc="Reading Opik",
-        unit=" items",
-        delay=PROGRESS_AFTER_SECONDS,
-        leave=False,
-        disable=not watched,
-    )
+def _can_shrink(size: int) -> bool:
+    return size >= SHRINK**2 and size % SHRINK == 0
+
+
+def _request(server: Server, records: Sequence[Record], number: int, size: int) -> Future[bytes]:
+    path = f"datasets/{quote(records[0].dataset_id, safe='')}/items/experiments/items"
+    ids = json.dumps([record.id for record in records])
+    params = {"experiment_ids": ids, "page": number, "size": size, "truncate": False}
+    return server.pool.submit(server.send, path, params=params, can_ask_less=_can_shrink(size))
+
+
+def _decoded(body: bytes) -> Page[Row]:
+    try:
+        return decode(body, Page[Row[Answer]], product="Opik")
+    except VerifyError:
+        return decode(body, Page[Row[Any]], product="Opik")

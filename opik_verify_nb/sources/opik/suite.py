@@ -1,8 +1,9 @@
-"""The two experiments to compare, from a suite's name."""
+"""A suite's experiments by its name: the two to compare, or all of them."""
 
 import difflib
 from collections.abc import Iterator
-from itertools import islice, takewhile
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from opik_verify_nb.evidence.arrays import truth
@@ -10,13 +11,72 @@ from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.sources.http import NotFound
 from opik_verify_nb.sources.opik.connection import LIST_SIZE, Server, connect
-from opik_verify_nb.sources.opik.links import tidy_id
-from opik_verify_nb.sources.opik.live import align_judges, read_records
+from opik_verify_nb.sources.opik.links import could_be_id, tidy_id
+from opik_verify_nb.sources.opik.live import align_judges, read_each, read_records
+from opik_verify_nb.sources.opik.record import recorded_status
 from opik_verify_nb.sources.opik.wire import Named, Page, Record
 from opik_verify_nb.sources.selection import Selection
 
 MAX_READS = 20
 MAX_TRIALS_NAMED = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuiteEntry:
+    """One experiment of a suite.
+
+    Attributes:
+        recorded: The status that `record()` stored with it.
+        experiment: None if it could not be read; `error` then says why.
+        unusable: Why it cannot stand for its code, such as a judge that failed.
+    """
+
+    experiment_id: str
+    name: str
+    created_at: str | None
+    recorded: str | None
+    experiment: Experiment | None
+    error: VerifyError | None
+    unusable: str | None
+
+
+def read_suite(
+    name: str,
+    *,
+    project: str | None = None,
+    last: int | None = None,
+    client: Any = None,
+    task_only: bool | None = None,
+) -> list[SuiteEntry]:
+    """A suite's experiments, oldest first and without optimizer trials, read in one pass.
+
+    Args:
+        name: The suite's or dataset's whole name.
+        project: Consider only this project's experiments.
+        last: Read only the newest so many.
+        client: An `opik.Opik`. Without it, Opik's own settings apply.
+        task_only: As in `read_experiments`.
+
+    Raises:
+        VerifyError: There is no such suite, or the server cannot be read at all.
+    """
+    with connect(client) as server:
+        regular = (record for record in _listed(server, name, project) if not _is_trial(record))
+        records = list(islice(regular, last))[::-1]
+        found = read_each(server, records, task_only=task_only)
+    aligned = iter(align_judges([each for each in found if isinstance(each, Experiment)]))
+    return [
+        SuiteEntry(
+            experiment_id=record.id,
+            name=record.label,
+            created_at=record.created_at,
+            recorded=recorded_status(record),
+            experiment=next(aligned) if isinstance(each, Experiment) else None,
+            error=None if isinstance(each, Experiment) else each,
+            unusable=_why_unusable(each) if isinstance(each, Experiment) else None,
+        )
+        for record, each in zip(records, found, strict=True)
+    ]
 
 
 def choose_pair(
@@ -25,50 +85,78 @@ def choose_pair(
     project: str | None = None,
     baseline_id: str | None = None,
     client: Any = None,
-    task_only: bool = False,
+    task_only: bool | None = None,
 ) -> Selection:
-    """A suite's newest usable experiment, and the usable one before it.
+    """A suite's newest usable experiment, and its baseline.
 
-    Optimizer trials, unfinished experiments and those whose judge failed are skipped and named.
+    The baseline is the pinned one; else the newest earlier one with a recorded `ship` on the same
+    version; else the usable one before it. Optimizer trials, unfinished experiments and those
+    whose judge failed are skipped and named.
 
     Args:
         name: The suite's or dataset's whole name.
         project: Consider only this project's experiments.
-        baseline_id: A pinned baseline, used instead. The candidate must then be newer than it.
+        baseline_id: The pinned baseline's id or name. The candidate must be newer than it.
         client: An `opik.Opik`. Without it, Opik's own settings apply.
-        task_only: Take duration and cost from the task's spans, leaving out the judge.
+        task_only: As in `read_experiments`.
 
     Raises:
         VerifyError: There is no such suite, it has no such pair, or a read failed.
     """
     with connect(client) as server:
-        suite = _find_suite(server, name, project)
-        pinned = [server.record(tidy_id(baseline_id.strip()))] if baseline_id else []
-        listed = server.listing("experiments", Page[Record], datasetId=suite.id)
-        search = _Search(server, task_only)
-        newer = takewhile(lambda record: not pinned or record.id != pinned[0].id, listed)
-        search.run((record for record in newer if _in_project(record, project)), pinned)
-    if len(search.chosen) < 2:
-        found = "no usable experiment newer than the pinned baseline"
-        found = found if pinned else "fewer than two usable experiments"
-        place = f" in the project {project!r}" if project else ""
-        raise VerifyError(
-            "too_few_experiments",
-            " ".join([f"The suite {name!r} has {found}{place}.", *search.notes()]),
-            "Run the suite to its end with a working judge, then verify again.",
-        )
-    candidate, baseline = align_judges(search.chosen)
-    how = "the pinned baseline" if pinned else "the one before it"
+        records = list(_listed(server, name, project))
+        pinned = _pinned(server, records, baseline_id.strip()) if baseline_id else None
+        search = _Search(server, records, pinned, task_only)
+        candidate, baseline = search.pair()
+        if candidate is None or baseline is None:
+            found = "no usable experiment newer than the pinned baseline"
+            found = found if pinned else "fewer than two usable experiments"
+            place = f" in the project {project!r}" if project else ""
+            raise VerifyError(
+                "too_few_experiments",
+                " ".join([f"The suite {name!r} has {found}{place}.", *search.notes(None)]),
+                "Run the suite to its end with a working judge, then verify again.",
+            )
+        is_approved = pinned or recorded_status(baseline) == "ship"
+        unapproved = None if is_approved else _unapproved(search, baseline, candidate)
+        before, after = align_judges([search.experiment(each) for each in (baseline, candidate)])
+    how = "the newest with a recorded `ship`" if is_approved else "the one before it"
     chosen = (
-        f"Chosen by date: {candidate.name} is the newest usable experiment of {name!r}, "
-        f"and {baseline.name} is {how}."
+        f"Chosen by date: {after.name} is the newest usable experiment of {name!r}, "
+        f"and {before.name} is {'the pinned baseline' if pinned else how}."
     )
+    newest = search.regular[0]
     return Selection(
-        baseline=baseline,
-        candidate=candidate,
-        notes=(chosen, *search.notes()),
-        unverified=search.unverified(),
+        baseline=before,
+        candidate=after,
+        notes=(chosen, *search.notes(baseline)),
+        unverified=None if newest is candidate else newest.label,
+        unapproved=unapproved,
     )
+
+
+def _unapproved(search: "_Search", baseline: Record, candidate: Record) -> tuple[str, str] | None:
+    """A held run that CI repeats would otherwise be its own baseline, and ship."""
+    if status := recorded_status(baseline):
+        why = f"was recorded as `{status}`"
+    elif search.has_usable_before(baseline):
+        why = "is only the run before: the suite has older ones, and no recorded `ship`"
+    else:
+        return None
+    return (
+        f"nobody has approved the baseline, as {baseline.label} {why}",
+        f'Verify against the run that is released, as in `ov.verify("ITS ID", "{candidate.id}")`, '
+        "and `record()` the verdict. Or accept `validity` and `record()`, or set "
+        "`baseline_run_id`.",
+    )
+
+
+def _listed(server: Server, name: str, project: str | None) -> Iterator[Record]:
+    """The suite's experiments, newest first."""
+    suite = _find_suite(server, name, project)
+    for record in server.listing("experiments", Page[Record], datasetId=suite.id):
+        if not project or (record.project_name or project).casefold() == project.casefold():
+            yield record
 
 
 def _find_suite(server: Server, name: str, project: str | None) -> Named:
@@ -76,7 +164,7 @@ def _find_suite(server: Server, name: str, project: str | None) -> Named:
     for scope in [{"project_name": project}] if project else [{"project_name": server.project}, {}]:
         try:
             asked = {"dataset_name": name, **scope}
-            return server.read("datasets/retrieve", Named, method="POST", json=asked)
+            return server.look_up("datasets/retrieve", Named, method="POST", json=asked)
         except NotFound:
             continue
     suites = server.glance("datasets", Page[Named], params={"size": LIST_SIZE})
@@ -92,94 +180,137 @@ def _find_suite(server: Server, name: str, project: str | None) -> Named:
     )
 
 
-def _in_project(record: Record, project: str | None) -> bool:
-    return not project or (record.project_name or project).casefold() == project.casefold()
+def _pinned(server: Server, records: list[Record], wanted: str) -> Record:
+    """The experiment with this id, else this name."""
+    found = [record for record in records if record.id == tidy_id(wanted)]
+    found = found or [record for record in records if record.name == wanted]
+    if len(found) == 1:
+        return found[0]
+    if not found and could_be_id(wanted):
+        return server.record(tidy_id(wanted))
+    raise VerifyError(
+        "unreviewed_baseline",
+        f"The policy pins the baseline {wanted}, and {len(found) or 'none'} of the suite's "
+        "experiments have that name.",
+        "Set `baseline_run_id` to the id of the baseline.",
+    )
+
+
+def _is_trial(record: Record) -> bool:
+    return record.type in ("trial", "mini-batch", "mutation")
 
 
 class _Search:
     """Walks experiments from the newest. Some faults show only in the runs, so it reads them."""
 
-    def __init__(self, server: Server, task_only: bool):
-        self._server, self._task_only = server, task_only
-        self.chosen: list[Experiment] = []
-        self._walked: list[Record] = []
-        self._skipped: dict[str, str] = {}
-        self._trials: list[str] = []
+    def __init__(
+        self, server: Server, records: list[Record], pinned: Record | None, task_only: bool | None
+    ):
+        self._server, self._pinned, self._task_only = server, pinned, task_only
+        self._records = records[: records.index(pinned)] if pinned in records else records
+        self.regular = [record for record in self._records if not _is_trial(record)]
+        self._read: dict[str, Experiment] = {}
+        self._skipped = {
+            record.id: f"it is unfinished (status {record.status})"
+            for record in self.regular
+            if record.status not in (None, "completed")
+        }
+        self._reads = 0
 
-    def run(self, records: Iterator[Record], pinned: list[Record]) -> None:
-        hopeful = islice(filter(self._worth_reading, records), MAX_READS)
-        read: dict[str, Experiment] = {}
-        while batch := list(islice(hopeful, 2 - len(pinned) - len(self.chosen))):
-            read |= self._read(batch, [record for record in pinned if record.id not in read])
-            for record in batch:
-                experiment = read.pop(record.id, None)
-                fault = _fault(experiment) if experiment else "its results are still arriving"
-                if fault:
-                    self._skipped[record.id] = fault
-                elif experiment:
-                    self.chosen.append(experiment)
-        if self.chosen:
-            self.chosen += [read[record.id] for record in pinned]
+    def pair(self) -> tuple[Record | None, Record | None]:
+        """The candidate and the baseline. Each guess at the two is read in one pass."""
+        while True:
+            hopeful = [record for record in self.regular if record.id not in self._skipped]
+            if not hopeful or self._reads >= MAX_READS:
+                return None, None
+            candidate, *earlier = hopeful
+            shipped = (
+                record
+                for record in earlier
+                if recorded_status(record) == "ship"
+                and record.dataset_version_id == candidate.dataset_version_id
+            )
+            # An approved baseline is never skipped: another in its place could be easier to beat.
+            approved = self._pinned or next(shipped, None)
+            baseline = approved or next(iter(earlier), None)
+            self._load([candidate, *filter(None, [baseline])], approved)
+            if not any(each and each.id in self._skipped for each in (candidate, baseline)):
+                return candidate, baseline
 
-    def notes(self) -> list[str]:
+    def experiment(self, record: Record) -> Experiment:
+        return self._read[record.id]
+
+    def has_usable_before(self, record: Record) -> bool:
+        """What cannot be read, or is past the limit on reads, may be usable."""
+        for older in self.regular[self.regular.index(record) + 1 :]:
+            if older.id in self._skipped:
+                continue
+            self._reads += 1
+            if self._reads > MAX_READS:
+                return True
+            (found,) = read_each(self._server, [older], task_only=False)
+            if isinstance(found, VerifyError) or not _why_unusable(found):
+                return True
+        return False
+
+    def notes(self, baseline: Record | None) -> list[str]:
+        """What was skipped on the way to the baseline."""
+        records = self._records
+        walked = records[: records.index(baseline)] if baseline in records else records
         notes = [
             f"Skipped {record.label}: {self._skipped[record.id]}."
-            for record in self._walked
+            for record in walked
             if record.id in self._skipped
-        ]
-        if self._trials:
-            more = len(self._trials) - MAX_TRIALS_NAMED
-            named = ", ".join(self._trials[:MAX_TRIALS_NAMED])
+        ][:MAX_READS]
+        if trials := [record.label for record in walked if _is_trial(record)]:
+            more = len(trials) - MAX_TRIALS_NAMED
+            named = ", ".join(trials[:MAX_TRIALS_NAMED])
             notes.append(f"Skipped optimizer trials: {named}{f' and {more:,} more' * (more > 0)}.")
         return notes
 
-    def unverified(self) -> str | None:
-        newest = self._walked[0]
-        return newest.label if newest.id in self._skipped else None
-
-    def _worth_reading(self, record: Record) -> bool:
-        if record.type in ("trial", "mini-batch", "mutation"):
-            self._trials.append(record.label)
-            return False
-        self._walked.append(record)
-        if record.status not in (None, "completed"):
-            self._skipped[record.id] = f"it is unfinished (status {record.status})"
-        return record.id not in self._skipped
-
-    def _read(self, batch: list[Record], pinned: list[Record]) -> dict[str, Experiment]:
-        """By id, leaving out those of the batch that are still being written."""
-        records = batch + pinned
+    def _load(self, records: list[Record], approved: Record | None) -> None:
+        unread = [record for record in records if record.id not in self._read]
+        self._reads += len(unread)
         try:
-            read = read_records(self._server, records, task_only=self._task_only)
+            found: list[Any] = read_records(self._server, unread, task_only=self._task_only)
         except VerifyError as fault:
-            if fault.code != "unfinished_experiment" or not batch:
+            if fault.code != "unfinished_experiment":
                 raise
-            if len(records) == 1:
-                return {}
-            # One pass cannot tell whose totals moved.
-            apart = self._read([], pinned)
-            for record in batch:
-                apart |= self._read([record], [])
-            return apart
-        return {record.id: e for record, e in zip(records, read, strict=True)}
+            found = read_each(self._server, unread, task_only=self._task_only)
+        for record, each in zip(unread, found, strict=True):
+            if isinstance(each, Experiment):
+                self._read[record.id] = each
+            elif each.code != "unfinished_experiment" or record is approved:
+                raise each
+        for record in records:
+            read = self._read.get(record.id)
+            why = _why_unusable(read) if read else "its results are still arriving"
+            if why and record is not approved:
+                self._skipped[record.id] = why
+                self._read.pop(record.id, None)
 
 
-def _fault(experiment: Experiment) -> str | None:
+def _why_unusable(experiment: Experiment) -> str | None:
     """Why an experiment cannot stand for its code. The SDK marks it `completed` from the start."""
-    items, runs, checks = experiment.items, experiment.runs, experiment.checks
-    total = experiment.info.items_total
+    items, runs, checks, info = (
+        experiment.items,
+        experiment.runs,
+        experiment.checks,
+        experiment.info,
+    )
+    counts = runs["item_id"].value_counts(sort=False).to_numpy()
+    ran = int((counts > 0).sum())
+    if info.status not in (None, "completed"):
+        return f"it is unfinished (status {info.status})"
     if runs.empty:
         return "it has no runs"
-    if total and len(items) < total:
-        return f"it is unfinished ({len(items):,} of {total:,} items were run)"
-    counts = runs["item_id"].value_counts(sort=False).to_numpy()
+    if ran < len(items):
+        return f"it is unfinished ({ran:,} of {len(items):,} items were run)"
     if short := truth(items["runs_per_item"] > counts).sum():
         return f"it is unfinished (runs are missing for {short:,} of {len(items):,} items)"
     decided = checks["passed"].notna().any()
     scored = (
-        experiment.declared.empty
-        and not experiment.info.declared_checks
-        and checks["value"].notna().any()
+        experiment.declared.empty and not info.declared_checks and checks["value"].notna().any()
     )
     if runs["output"].notna().any() and not (decided or scored):
         return "it has outputs but no results, so its judge failed"

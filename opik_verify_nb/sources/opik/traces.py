@@ -1,136 +1,210 @@
-"""What only traces and spans show: why a task crashed, who judged, and the task's own figures."""
+"""The rows of some experiments, completed from their traces and spans.
+
+Rows lack a crash's exception, the judge's model and the task's own figures. Opik also serves them
+from a cache that is up to a minute old, while traces are always current.
+"""
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from urllib.parse import quote
 
+import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.sources.http import decode
-from opik_verify_nb.sources.opik.connection import Server, short_read
-from opik_verify_nb.sources.opik.wire import Page, Span, Trace
+from opik_verify_nb.sources.http import NotFound
+from opik_verify_nb.sources.opik.collect import Collected, with_scores
+from opik_verify_nb.sources.opik.connection import Server
+from opik_verify_nb.sources.opik.facts import SpanFacts, with_trace
+from opik_verify_nb.sources.opik.search import RAISED, UNPRICED, find_spans, find_traces
+from opik_verify_nb.sources.opik.wire import ListedTrace, Record, ScoreNames, Trace
+from opik_verify_nb.sources.values import text_array
 
-JUDGE_TAG = "__opik_eval_internal__"
-SPANS_PER_REQUEST = 2000
-SCORING_SPAN = "metrics_calculation"
-_BULKY = ["input", "output", "metadata"]
-_MARGIN_SECONDS = 60
+# For whole traces' figures, only this many runs an experiment are read to find its judge.
+JUDGE_SAMPLES = 3
+# A trace that the project lacks may be in another. After this many that are nowhere, the rest are
+# taken to be deleted too.
+DELETED_LOOKUPS = 3
 
-
-def read_trace(server: Server, trace_id: str) -> Trace | None:
-    """A trace, if the server gives it at the first try."""
-    path = f"traces/{quote(trace_id, safe='')}"
-    return server.glance(path, Trace, params={"strip_attachments": True})
-
-
-def error_text(trace: Trace | None) -> str | None:
-    """The exception that ended a trace."""
-    if trace is None or trace.error_info is None:
-        return None
-    parts = (trace.error_info.exception_type, trace.error_info.message)
-    return ": ".join(filter(None, parts)) or "The task raised an exception."
+_NO_SPANS = SpanFacts()
 
 
-def judge_models(server: Server, project_id: str, trace_id: str) -> set[str]:
-    """The models that scored one trace; none if the server does not say."""
-    params = {
-        "project_id": project_id,
-        "trace_id": trace_id,
-        "size": 200,
-        "truncate": True,
-        "exclude": json.dumps(_BULKY),
-    }
-    page = server.glance("spans", Page[Span], params=params)
-    return judges_of(page.content if page else [])
+@dataclass(frozen=True, kw_only=True)
+class Traced:
+    """One experiment's records as they stand now.
 
-
-def judges_of(spans: Sequence[Span]) -> set[str]:
-    """The models that answered in one trace's scoring spans."""
-    _, judging = split_spans(spans)
-    # A call that failed and was retried has the name asked for, not the one that answered.
-    return {span.model for span in judging if span.model and not span.error_info}
-
-
-def split_spans(spans: Sequence[Span]) -> tuple[list[Span], list[Span]]:
-    """One trace's spans: those of the task, and those of scoring it."""
-    children = defaultdict(list)
-    for span in spans:
-        children[span.parent_span_id].append(span)
-    judging = [
-        span for span in spans if JUDGE_TAG in (span.tags or ()) or span.name == SCORING_SPAN
-    ]
-    for span in judging:  # grows as it is walked
-        judging.extend(children.pop(span.id, ()))
-    ids = {span.id for span in judging}
-    return [span for span in spans if span.id not in ids], judging
-
-
-def task_figures(spans: Sequence[Span]) -> tuple[float | None, float | None]:
-    """The duration in ms and the cost of one trace without its judge."""
-    task, _ = split_spans(spans)
-    durations = [s.duration for s in task if s.parent_span_id is None and s.duration is not None]
-    cost = sum(span.total_estimated_cost or 0 for span in task)
-    return sum(durations) if durations else None, cost or None
-
-
-def with_task_figures(
-    server: Server, name: str, project_id: str | None, runs: pd.DataFrame
-) -> pd.DataFrame:
-    """The runs, with the task's own `duration_ms` and `cost` in place of the trace's.
-
-    Raises:
-        VerifyError: A timed run has no task span. Going on would quietly weaken the latency gate.
+    Attributes:
+        projects: Each run's project id, by its trace id.
+        judges: The models that answered in its scoring spans.
+        unmeasured: How many runs were timed as a whole and lack the task's span.
     """
-    spans: dict[str | None, list[Span]] = {id: [] for id in runs["trace_id"]}
-    if project_id and spans:
-        for span in _spans_between(server, project_id, *_time_range(runs)):
-            if span.trace_id in spans:
-                spans[span.trace_id].append(span)
-    figures = pd.DataFrame(
-        [task_figures(spans[id]) for id in runs["trace_id"]],
-        columns=["duration_ms", "cost"],
-        index=runs.index,
-        dtype="float64",
-    )
-    if lost := (figures["duration_ms"].isna() & runs["duration_ms"].notna()).sum():
-        raise VerifyError(
-            "unreadable_source",
-            f"Opik has no task span for {lost:,} of the {len(runs):,} runs of {name}, "
-            "so the task cannot be measured apart from its judge.",
-            "Read both experiments without `task_only`.",
+
+    collected: Collected
+    projects: Mapping[str, str | None]
+    judges: frozenset[str]
+    unmeasured: int
+
+
+class TraceReader:
+    """Reads what some experiments' traces show. It starts while their rows are on their way."""
+
+    def __init__(self, server: Server, records: Sequence[Record], task_only: bool | None):
+        self._server, self._records, self._task_only = server, records, task_only
+        self._listed: set[str] = set()  # project ids
+        self._traces: dict[str, ListedTrace] = {}
+        self._started = server.pool.submit(self._list_if_scored)
+
+    def complete(self, collected: Sequence[Collected]) -> list[Traced]:
+        """For each record in turn, its rows with all that its traces add or correct."""
+        homes = {
+            id: record.project_id
+            for record, found in zip(self._records, collected, strict=True)
+            for id in found.runs["trace_id"][found.runs["has_trace"]].tolist()
+        }
+        whole = set(homes) if self._task_only is not False else self._samples(collected)
+        spans = self._spans(homes, whole)
+        # A long list of traces would add nothing to rows that have an output and no score, and
+        # whose spans show that the SDK ran and scored them there.
+        is_listed = self._started.result() or not (
+            all(spans.get(id, _NO_SPANS).scored for id in whole) and all(map(_is_plain, collected))
         )
-    return runs.assign(duration_ms=figures["duration_ms"], cost=figures["cost"])
+        if is_listed:
+            self._list_everywhere(homes)
+            projects = {id: trace.project_id for id, trace in self._traces.items()}
+            spans |= self._spans(
+                {id: at for id, at in projects.items() if at != homes.get(id)}, whole
+            )
+            if self._task_only is False:
+                raised = [id for id, trace in self._traces.items() if trace.error_info]
+                spans |= self._search({id: projects[id] for id in raised}, RAISED)
+            homes = projects
+        return [self._traced(found, spans, homes, is_listed) for found in collected]
+
+    def unseen_by(self, collected: Sequence[Collected]) -> int:
+        """How many of the listed traces the rows do not have yet."""
+        seen = {id for found in collected for id in found.runs["trace_id"].tolist()}
+        return len(self._traces.keys() - seen)
+
+    def _list_if_scored(self) -> bool:
+        ids = json.dumps([record.id for record in self._records])
+        path, params = "experiments/feedback-scores/names", {"experiment_ids": ids}
+        names = self._server.glance(path, ScoreNames, params=params)
+        if names and all(name.type == "experiment_scores" for name in names.scores):
+            return False
+        self._list_own_projects()
+        return True
+
+    def _list_own_projects(self) -> None:
+        for project_id in sorted({record.project_id or "" for record in self._records} - {""}):
+            self._list(project_id)
+
+    def _list(self, project_id: str) -> None:
+        if project_id not in self._listed:
+            self._listed.add(project_id)
+            found = find_traces(self._server, project_id, [record.id for record in self._records])
+            for trace in found.values():
+                trace.project_id = project_id
+            self._traces |= found
+
+    def _list_everywhere(self, trace_ids: Mapping[str, str | None]) -> None:
+        """A 1.x experiment is in no project, and any may link traces of another."""
+        self._list_own_projects()
+        deleted = 0
+        # From the newest, as a project's retention deletes the oldest.
+        for id in sorted(trace_ids.keys() - self._traces.keys(), reverse=True):
+            if id in self._traces:
+                continue
+            try:
+                path, params = f"traces/{quote(id, safe='')}", {"strip_attachments": True}
+                trace = self._server.read(path, ListedTrace, params=params)
+            except NotFound:
+                if (deleted := deleted + 1) == DELETED_LOOKUPS:
+                    return
+                continue
+            if trace.project_id in self._listed:
+                self._listed.remove(trace.project_id)  # it arrived after the list was read
+            self._list(trace.project_id or "")
+            if id not in self._traces:
+                raise VerifyError(
+                    "unreadable_source",
+                    f"Opik has the trace {id}, but does not list it with its experiment.",
+                    "Try again in a minute.",
+                )
+
+    def _samples(self, collected: Sequence[Collected]) -> set[str]:
+        samples: set[str] = set()
+        for found in collected:
+            judged = found.runs.iloc[found.checks["row"].unique()]
+            ids = judged["trace_id"][judged["has_trace"]].sort_values()
+            samples.update(ids[:JUDGE_SAMPLES].tolist())
+        return samples
+
+    def _spans(self, projects: Mapping[str, str | None], whole: set[str]) -> dict[str, SpanFacts]:
+        """All the spans of the traces in `whole`, and of the others only calls without a price."""
+        if self._task_only is not False:
+            return self._search(projects)
+        submit = self._server.pool.submit
+        asked = [submit(self._search, projects, UNPRICED)]
+        # One search for all would cover every trace between two experiments' samples.
+        samples = sorted(whole & projects.keys())
+        for start in range(0, len(samples), JUDGE_SAMPLES):
+            near = samples[start : start + JUDGE_SAMPLES]
+            asked.append(submit(self._search, {id: projects[id] for id in near}))
+        return {id: facts for one in asked for id, facts in one.result().items()}
+
+    def _search(
+        self, projects: Mapping[str, str | None], filters: Sequence[tuple[str, str, str]] = ()
+    ) -> dict[str, SpanFacts]:
+        ids = defaultdict(list)
+        for trace_id, project_id in projects.items():
+            ids[project_id].append(trace_id)
+        found: dict[str, SpanFacts] = {}
+        for project_id in filter(None, ids):
+            found |= find_spans(self._server, project_id, ids[project_id], filters)
+        return found
+
+    def _traced(
+        self,
+        collected: Collected,
+        spans: Mapping[str, SpanFacts],
+        projects: Mapping[str, str | None],
+        is_listed: bool,
+    ) -> Traced:
+        runs = collected.runs
+        ids = runs["trace_id"].tolist()
+        traces: Sequence[Trace | None]
+        if is_listed:
+            traces = listed = [self._traces.get(id) for id in ids]
+            collected = with_scores(collected, [t.feedback_scores if t else None for t in listed])
+            has_trace = np.array([trace is not None for trace in listed], bool)
+            runs = runs.assign(has_trace=has_trace, output=runs["output"].where(has_trace))
+        else:
+            figures = zip(runs["duration_ms"].tolist(), runs["cost"].tolist(), strict=True)
+            traces = [Trace(duration=ms, total_estimated_cost=cost) for ms, cost in figures]
+        facts = [
+            with_trace(
+                spans.get(id, _NO_SPANS) if trace else _NO_SPANS, trace or Trace(), self._task_only
+            )
+            for id, trace in zip(ids, traces, strict=True)
+        ]
+        runs = runs.assign(
+            duration_ms=np.array([run.duration_ms for run in facts], float),
+            cost=np.array([run.cost for run in facts], float),
+            unpriced=np.array([run.unpriced for run in facts], bool),
+            error=pd.Series(text_array([run.crash for run in facts])),
+        )
+        timed = np.array([bool(trace and trace.duration is not None) for trace in traces], bool)
+        return Traced(
+            collected=replace(collected, runs=runs),
+            projects=projects,
+            judges=frozenset().union(*{run.judges for run in facts}),
+            unmeasured=int((timed & runs["duration_ms"].isna()).sum()),
+        )
 
 
-def _time_range(runs: pd.DataFrame) -> Iterable[str | None]:
-    """From the first run's start to the last one's end, by the time that opens a UUIDv7."""
-    ids = runs["trace_id"]
-    if not ids.str.match(r"0[0-9a-f]{7}-[0-9a-f]{4}-7").all():
-        return None, None
-    first, last = (int(id[:8] + id[9:13], 16) / 1000 for id in (ids.min(), ids.max()))
-    longest = runs["duration_ms"].fillna(0).max() / 1000
-    limits = first - _MARGIN_SECONDS, last + longest + _MARGIN_SECONDS
-    return (datetime.fromtimestamp(t, UTC).strftime("%Y-%m-%dT%H:%M:%SZ") for t in limits)
-
-
-def _spans_between(
-    server: Server, project_id: str, start: str | None, end: str | None
-) -> Iterator[Span]:
-    """Spans cannot be asked for by experiment, and asking by trace is a request per run."""
-    asked = {"project_id": project_id, "limit": SPANS_PER_REQUEST, "exclude": _BULKY}
-    window = {"from_time": start, "to_time": end} if start else {}
-    last = ""
-    while True:
-        cursor = {"last_retrieved_id": last} if last else {}
-        body = server.send("spans/search", method="POST", json=asked | window | cursor)
-        spans = [decode(line, Span, product="Opik") for line in body.splitlines() if line]
-        # Only an empty reply proves the end: a short one may have been capped or cut.
-        if not spans:
-            return
-        if last and spans[-1].id >= last:
-            raise short_read("the same spans twice")
-        yield from spans
-        last = spans[-1].id
+def _is_plain(collected: Collected) -> bool:
+    runs = collected.runs
+    complete = runs["output"].notna() & runs["duration_ms"].notna()
+    return bool(complete.all()) and not collected.checks["logged_as_score"].any()

@@ -3,16 +3,12 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
 
 import msgspec
 
-from opik_verify_nb.sources.http import NotFound
-from opik_verify_nb.sources.opik.connection import Server
 from opik_verify_nb.sources.opik.wire import (
     TEST_SUITE,
     ExecutionPolicy,
-    Page,
     Record,
     Version,
     assertion_texts,
@@ -30,6 +26,8 @@ class Plan:
         assertions: The suite-level assertions; None where they could not be read.
         policy: For runs that carry no policy of their own.
         resumable: Whether `evaluate_resume` may have made up for runs that did not finish.
+        trials_uncounted: Whether `evaluate` ran it with no record of its `trial_count`, as SDK
+            1.10 does. All of an item's trials must pass there too.
         subset: Whether it records that it ran chosen items only.
         version_is_sure: False where the items may have read otherwise when they were run.
     """
@@ -38,6 +36,7 @@ class Plan:
     assertions: tuple[str, ...] | None = ()
     policy: ExecutionPolicy | None = None
     resumable: bool = False
+    trials_uncounted: bool = False
     subset: bool = False
     version_is_sure: bool = False
 
@@ -55,20 +54,8 @@ def config_of(record: Record) -> dict[str, Any]:
     return {k: v for k, v in record.settings.items() if k not in ("verdict", RESUME_KEY)}
 
 
-def read_history(server: Server, record: Record) -> list[Version]:
-    """The experiment's version of the suite, then every earlier one. Empty if they are gone."""
-    if record.dataset_version_id is None:
-        return []
-    with suppress(NotFound):
-        path = f"datasets/{quote(record.dataset_id, safe='')}/versions"
-        versions = list(server.listing(path, Page[Version]))
-        for position, version in enumerate(versions):
-            if version.id == record.dataset_version_id:
-                return versions[position:]
-    return []
-
-
 def plan_of(record: Record, history: list[Version]) -> Plan:
+    """`history` is the experiment's version of the suite, then every earlier one, if known."""
     version = history[0] if history else record.dataset_version_summary or Version()
     if record.evaluation_method == TEST_SUITE:
         return Plan(
@@ -86,6 +73,7 @@ def plan_of(record: Record, history: list[Version]) -> Plan:
         items_total=total and min(total, resume.nb_samples or total),
         policy=ExecutionPolicy(resume.default_runs_per_item, resume.default_runs_per_item),
         resumable=resume.resumable,
+        trials_uncounted=resume.default_runs_per_item is None,
         subset=bool(subset or resume.nb_samples),
         version_is_sure=record.dataset_version_id is not None,
     )

@@ -3,6 +3,7 @@
 These hold no cycles, so the many small ones are kept from the garbage collector's sight.
 """
 
+from datetime import datetime
 from typing import Annotated, Any, Generic, TypeVar
 
 from msgspec import Meta, Raw, Struct
@@ -27,6 +28,14 @@ class Named(Struct):
 
 class Workspace(Struct):
     workspace_name: str
+
+
+class Release(Struct):
+    version: str
+
+
+class Interface(Struct):
+    opik_version: str
 
 
 class ExecutionPolicy(Struct, gc=False, frozen=True):
@@ -61,10 +70,26 @@ def assertion_texts(evaluators: tuple[Evaluator, ...] | None) -> list[str]:
 class Version(Struct):
     id: str | None = None
     version_name: str | None = None
+    version_hash: str | None = None
     items_total: int | None = None
     items_modified: int | None = None
     evaluators: tuple[Evaluator, ...] | None = None
     execution_policy: ExecutionPolicy | None = None
+
+
+class Score(Struct, gc=False):
+    name: str
+    value: float | None = None
+    reason: str | None = None
+    category_name: str | None = None
+
+
+class ScoreName(Struct):
+    type: str | None = None
+
+
+class ScoreNames(Struct):
+    scores: tuple[ScoreName, ...]
 
 
 class Record(Struct):
@@ -84,6 +109,8 @@ class Record(Struct):
     dataset_version_id: str | None = None
     dataset_version_summary: Version | None = None
     trace_count: int | None = None
+    tags: tuple[str, ...] | None = None
+    experiment_scores: tuple[Score, ...] | None = None
 
     @property
     def label(self) -> str:
@@ -101,13 +128,6 @@ class AssertionResult(Struct, gc=False):
     value: str = "unnamed assertion"
     passed: bool | None = None
     reason: str | None = None
-
-
-class Score(Struct, gc=False):
-    name: str
-    value: float | None = None
-    reason: str | None = None
-    category_name: str | None = None
 
 
 class Answer(Struct, gc=False, forbid_unknown_fields=True):
@@ -144,6 +164,12 @@ class Row(Struct, Generic[T], gc=False):
     experiment_items: tuple[Run[T], ...] = ()
 
 
+class StoredItem(Row[Any], gc=False):
+    """An item as the suite lists it."""
+
+    created_at: datetime | None = None
+
+
 class ErrorInfo(Struct):
     exception_type: str | None = None
     message: str | None = None
@@ -155,6 +181,13 @@ class Trace(Struct):
     total_estimated_cost: float | None = None
     project_id: str | None = None
     error_info: ErrorInfo | None = None
+
+
+class ListedTrace(Trace, kw_only=True):
+    """A trace as the server has it now. Unlike the rows, it never comes from a cache."""
+
+    id: str
+    feedback_scores: tuple[Score, ...] | None = None
 
 
 class Usage(Struct, gc=False):

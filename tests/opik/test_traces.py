@@ -1,0 +1,201 @@
+"""What only traces and spans show, and what they correct in the rows."""
+
+import pytest
+
+import opik_verify_nb as ov
+from opik_verify_nb.sources import waiting
+from opik_verify_nb.sources.opik import search
+from tests.standins.opik_store import JUDGE_TAG, new_id
+
+EXACT = {"evaluators": [{"name": "exact", "threshold": 1, "direction": "higher"}]}
+
+
+def figures(experiment):
+    return experiment.runs[["duration_ms", "cost"]].drop_duplicates().to_numpy().tolist()
+
+
+def searches(server):
+    return [request for request in server.requests if request.path in ("spans", "traces")]
+
+
+def scored_pair(server):
+    ids = server.add_pair()
+    for trace in server.traces:
+        server.scores[trace] = [{"name": "exact", "value": 1.0}]
+    server.cache(*ids)
+    return ids
+
+
+def test_budgets_are_the_tasks_by_default(server, verify):
+    suite = server.add_suite()
+    ids = suite.add_experiment("a", task_ms=300), suite.add_experiment("b", task_ms=450)
+    verdict, whole = verify(*ids), verify(*ids, task_only=False)
+    assert (verdict.status, figures(verdict.candidate)) == ("hold", [[450, 0.001]])
+    assert (whole.status, figures(whole.candidate)) == ("ship", [[950, 0.003]])
+
+
+def test_a_plain_pair_takes_one_search(server, verify):
+    verify(*server.add_pair())
+    assert [request.path for request in searches(server)] == ["spans"]
+
+
+def test_a_trace_stands_in_only_if_no_scoring_ran_inside_it(server, verify):
+    ids = server.add_pair()
+    server.spans.clear()
+    assert "task_only=False" in verify(*ids).next_step
+    assert verify(*ids).status == "needs_review"
+    for trace in server.traces.values():
+        trace["name"] = "uploaded"
+    verdict = verify(*ids)
+    assert (verdict.status, set(verdict.runs["duration_ms"])) == ("ship", {800})
+    assert verify(*ids, task_only=True).status == "blocked"
+
+
+def test_a_slow_run_whose_task_span_is_lost_does_not_ship(server, verify):
+    ids = server.add_pair()
+    lost = next(id for id, span in reversed(server.spans.items()) if span["name"] == "task")
+    del server.spans[lost]
+    assert verify(*ids).status == "needs_review"
+
+
+@pytest.mark.parametrize("task_only", [None, False])
+def test_a_model_without_a_price_is_marked(server, task_only):
+    suite = server.add_suite()
+    priced, unpriced = suite.add_experiment("a"), suite.add_experiment("b", task_cost=None)
+    assert not ov.load(priced, task_only=task_only).runs["unpriced"].any()
+    assert ov.load(unpriced, task_only=task_only).runs["unpriced"].all()
+
+
+@pytest.mark.parametrize("task_only", [None, False])
+def test_scoring_that_raised_is_a_missing_result_whatever_the_exception(server, verify, task_only):
+    ids = server.add_pair(dict.fromkeys(range(40), "F"), dict.fromkeys(range(30), "J"), items=40)
+    error = {"exception_type": "KeyError"}
+    aborted = {trace["id"] for trace in server.traces_of(ids[0])[:30]}
+    for id in aborted:
+        server.traces[id] |= {"output": None, "error_info": error}
+    for span in server.spans.values():
+        if span["trace_id"] in aborted and JUDGE_TAG in span.get("tags", ()):
+            span["error_info"] = error
+    verdict = verify(*ids, task_only=task_only)
+    assert (verdict.runs["error"].count(), len(verdict.missing)) == (0, 30)
+
+
+@pytest.mark.parametrize("cached", ["before", "after", "never"])
+def test_deleted_traces_are_missing_results(server, verify, cached):
+    ids = scored_pair(server)
+    server.assertions.clear()
+    server.cache(*ids)
+    for trace in server.traces_of(ids[0])[:5]:
+        del server.traces[trace["id"]], server.scores[trace["id"]]
+    if cached == "after":
+        server.cache(*ids)
+    if cached == "never":
+        server.cached.clear()
+    read = ov.load(ids[0])
+    assert (read.runs["state_unknown"].sum(), read.runs["error"].count()) == (5, 0)
+    assert (read.checks["value"].count(), read.runs["duration_ms"].count()) == (7, 7)
+
+
+def test_deleting_every_trace_does_not_hide_another_judge(server, verify):
+    suite = server.add_suite()
+    ids = suite.add_experiment("a"), suite.add_experiment("b", judge_model="o3")
+    for trace in server.traces_of(ids[1]):
+        del server.traces[trace["id"]]
+    server.spans = {id: s for id, s in server.spans.items() if s["trace_id"] in server.traces}
+    off = {"latency_p90_max_increase": None, "cost_per_item_max_increase": None}
+    assert verify(*ids, policy=off).status != "ship"
+
+
+def test_scores_are_the_traces_and_not_the_cached_rows(server, verify):
+    ids = scored_pair(server)
+    lowered, removed, *_ = (trace["id"] for trace in server.traces_of(ids[1]))
+    server.scores[lowered] = [{"name": "exact", "value": 0.0}]
+    server.scores[removed] = []
+    verdict = verify(*ids, policy=EXACT)
+    assert (verdict.status, len(verdict.regressions), len(verdict.missing)) == ("hold", 1, 1)
+
+
+def test_a_first_score_behind_the_cache_is_seen(server):
+    id, _ = server.add_pair()
+    server.cache(id)
+    server.scores[server.runs[id][0]["trace_id"]] = [{"name": "tone", "value": 0.25}]
+    assert ov.load(id).checks["value"].dropna().tolist() == [0.25]
+
+
+def test_runs_that_the_cached_rows_lack_are_waited_for_within_a_bound(server, verify, monkeypatch):
+    ids = scored_pair(server)
+    server.cached[ids[1]].pop()
+    monkeypatch.setattr(waiting, "SETTLE_SECONDS", 0)
+    assert "still arriving" in repr(verify(*ids))
+    monkeypatch.setattr(waiting, "SETTLE_SECONDS", 60)
+    monkeypatch.setattr(waiting, "pause", lambda seconds, why: server.cache(*ids))
+    assert verify(*ids).status == "ship"
+
+
+@pytest.mark.parametrize("task_only", [None, False])
+def test_the_judge_is_found_in_traces_of_any_length(server, verify, monkeypatch, task_only):
+    monkeypatch.setattr(search, "SEARCH_SIZE", 700)
+    suite = server.add_suite(items=10)
+    ids = suite.add_experiment("a"), suite.add_experiment("b", judge_model="o3")
+    for task in [span for span in server.spans.values() if span["name"] == "task"]:
+        steps = (task | {"id": new_id(), "parent_span_id": task["id"]} for _ in range(220))
+        server.spans |= {step["id"]: step for step in steps}
+    assert "judge models" in repr(verify(*ids, task_only=task_only))
+
+
+def test_spans_logged_during_the_read_hide_none_of_ours(server, monkeypatch):
+    monkeypatch.setattr(search, "SEARCH_SIZE", 12)
+    id, _ = server.add_pair()
+    last = server.traces_of(id)[-1]
+
+    def log_another(request):
+        span = {"id": new_id(), "trace_id": last["id"], "project_id": last["project_id"]}
+        server.spans[span["id"]] = span
+
+    server.intercept = lambda request: log_another(request) if request.path == "spans" else None
+    assert figures(ov.load(id)) == [[300, 0.001]]
+
+
+def test_traffic_in_a_long_pause_is_not_asked_for(server):
+    id, _ = server.add_pair()
+    run = server.runs[id][0]
+    recent, old = run["trace_id"], f"019{run['trace_id'][3:]}"
+    run["trace_id"] = old
+    server.traces[old] = server.traces.pop(recent) | {"id": old}
+    for span in server.spans.values():
+        span["trace_id"] = span["trace_id"].replace(recent, old)
+    assert figures(ov.load(id)) == [[300, 0.001]]
+    assert len(searches(server)) == 2
+
+
+def test_at_most_thirty_searches_are_made_in_a_minute(server, monkeypatch):
+    monkeypatch.setattr(search, "SEARCH_SIZE", 6)
+    id, waits = server.add_suite(items=33).add_experiment("run"), []
+    monkeypatch.setattr(waiting, "pause", lambda seconds, why: waits.append(len(searches(server))))
+    ov.load(id)
+    assert waits[0] == 30
+
+
+@pytest.mark.parametrize("release", ["1.10.5", "2.1.24"])
+def test_traces_are_found_in_a_project_that_the_record_does_not_name(server, verify, release):
+    server.release, server.interface = release, None
+    suite = server.add_suite()
+    ids = suite.add_experiment("a"), suite.add_experiment("b", task_ms=450)
+    project = server.experiments[ids[0]].pop("project_id")
+    server.experiments[ids[1]]["project_id"] = server.project_id("another")
+    verdict = verify(*ids)
+    assert (verdict.status, figures(verdict.candidate)) == ("hold", [[450, 0.001]])
+    assert verdict.runs["trace_url"].str.contains(f"/projects/{project}/traces").all()
+
+
+@pytest.mark.parametrize(
+    ("release", "interface", "in_project"),
+    [("2.1.24", "version_2", True), ("2.1.24", "version_1", False), ("1.10.5", None, False)],
+)
+def test_links_fit_the_ui_and_open_an_item(server, release, interface, in_project):
+    server.release, server.interface = release, interface
+    info = ov.load(server.add_pair()[0]).info
+    home = f"{server.ui}/default" + f"/projects/{info.project_id}" * in_project
+    assert info.item_url.format(baseline="A", candidate="B", item="I") == (
+        f"{home}/experiments/{info.suite_id}/compare?experiments=%5B%22A%22%2C%22B%22%5D&row=I"
+    )
