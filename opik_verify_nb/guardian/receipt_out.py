@@ -3,6 +3,7 @@
 import hashlib
 import json
 from decimal import ROUND_HALF_EVEN, Context
+from itertools import islice
 from typing import Any
 
 import pandas as pd
@@ -76,7 +77,7 @@ def receipt_text(outcome: Outcome) -> str:
     """The policy and both experiments as a receipt: ids, hashes, states and scores alone."""
     audit = _audit(outcome)
     runs = {side: _run(audit, side) for side in SIDES}
-    return json.dumps({"schema_version": 1, "policy": audit.manifest.to_dict(), **runs}) + "\n"
+    return _json_object({"schema_version": 1, "policy": audit.manifest.to_dict()}, runs) + "\n"
 
 
 def _audit(outcome: Outcome) -> Audit:
@@ -96,7 +97,13 @@ def _hashes(texts: list[str]) -> dict[str, str]:
         raise VerifyError("unreadable-or-invalid-json", message, "Correct that id.") from None
 
 
-def _run(audit: Audit, side: str) -> dict[str, Any]:
+def _json_object(values: dict[str, Any], texts: dict[str, str]) -> str:
+    """An object of some `values`, and then of some that are JSON `texts` already."""
+    members = {key: json.dumps(value) for key, value in values.items()} | texts
+    return "{" + ", ".join(f'"{key}": {text}' for key, text in members.items()) + "}"
+
+
+def _run(audit: Audit, side: str) -> str:
     info, ran = audit.pair.experiments[SIDES.index(side)].info, cases_run(audit, side)
     scores = score_states(audit, ran[["item_id"]])
     worst = worst_scores(audit, side, scores)
@@ -116,19 +123,22 @@ def _run(audit: Audit, side: str) -> dict[str, Any]:
     facts |= {key: getattr(info, fact) for key, fact in IDENTITY_CODES.values()}
     facts |= {"application_ref": info.application_ref}
     versions = {original(n): original(v) for n, v in info.evaluator_versions.items()}
-    return {
+    heading = {
         **{key: text and original(text) for key, text in facts.items()},
         "export_complete": is_complete(info),
         "evaluator_versions": {name: v for name, v in versions.items() if name in values},
-        "cases": [
-            {
-                "case_id": original(case_id),
-                "content_sha256": digest,
-                "task_state": state,
-                "evaluations": [
-                    {"name": name, "value": value} for name, value in zip(values, row, strict=True)
-                ],
-            }
-            for case_id, digest, state, row in cases
-        ],
     }
+    rows = (
+        {
+            "case_id": original(case_id),
+            "content_sha256": digest,
+            "task_state": state,
+            "evaluations": [
+                {"name": name, "value": value} for name, value in zip(values, row, strict=True)
+            ],
+        }
+        for case_id, digest, state, row in cases
+    )
+    # A hundred rows at a time, so that a long receipt never exists as objects.
+    batches = iter(lambda: json.dumps(list(islice(rows, 100)))[1:-1], "")
+    return _json_object(heading, {"cases": f"[{', '.join(batches)}]"})

@@ -16,14 +16,20 @@ def worst_scores(comparison: Comparison, side: str, rows: pd.DataFrame) -> pd.Da
     results = evaluator_results(comparison, ["passed", "value", "exact"])
     results = results[(results["side"] == side) & results["passed"].notna()]
     results = of_items(results, count_by_item(rows) > 0)
+    # Only a case with repeats has a choice to make.
+    repeated = key_of(results, SCORE_KEYS).duplicated(keep=False)
+    worst = pd.concat([results[~repeated], _worst_of(results[repeated], comparison)])
+    worst = worst.assign(trace_url=lookup(comparison.runs, "trace_url", worst, RUN_KEYS))
+    found = worst[["exact", "value", "trace_url"]].set_axis(key_of(worst, SCORE_KEYS))
+    found = found.reindex(key_of(rows, SCORE_KEYS)).set_axis(rows.index)
+    exact, value = found["exact"], found["value"]
+    score = exact.astype(object).where(exact.notna(), value.astype(object))
+    return found[["trace_url"]].assign(score=score.where(value.notna(), None))
+
+
+def _worst_of(results: pd.DataFrame, comparison: Comparison) -> pd.DataFrame:
     lower = [e.name for e in comparison.scoring.evaluators if e.direction == "lower"]
     merit = results["value"].mask(results["evaluator"].isin(lower), -results["value"])
     # The outcome comes first: two decimals on either side of a threshold may be one float.
-    results = results.assign(merit=merit).sort_values(["passed", "merit"])
-    worst = results[~key_of(results, SCORE_KEYS).duplicated()]
-    worst = worst.assign(trace_url=lookup(comparison.runs, "trace_url", worst, RUN_KEYS))
-    exact, value, url = (
-        lookup(worst, name, rows, SCORE_KEYS) for name in ("exact", "value", "trace_url")
-    )
-    score = exact.astype(object).where(exact.notna(), value.astype(object))
-    return pd.DataFrame({"score": score.where(value.notna(), None), "trace_url": url})
+    ranked = results.assign(merit=merit).sort_values(["passed", "merit"]).drop(columns="merit")
+    return ranked[~key_of(ranked, SCORE_KEYS).duplicated()]
