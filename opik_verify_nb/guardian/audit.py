@@ -141,7 +141,8 @@ def evaluator_results(comparison: Comparison, columns: list[str]) -> pd.DataFram
     """Keys and `columns` of the results that an `evaluator` of the policy grades."""
     checks = comparison.checks[[*CHECK_KEYS, *columns]]
     evaluator = checks["check"].cat.set_categories(_evaluators(comparison).categories)
-    return checks.assign(evaluator=evaluator)[evaluator.notna()]
+    results = checks.assign(evaluator=evaluator)
+    return results[evaluator.notna()] if evaluator.hasnans else results
 
 
 def _evaluators(comparison: Comparison) -> pd.CategoricalDtype:

@@ -32,7 +32,8 @@ class Evidence:
     def __call__(self, audit: Audit) -> Criterion:
         if audit.comparable or (gaps := audit.gaps[audit.gaps["code"].isin(self.codes)]).empty:
             return _met(self.limit, "met")
-        meanings, notes, reviews, mentions = [], [], [], {}
+        meanings, notes, reviews = [], [], []
+        mentions: dict[str, pd.Series] = {}
         for (code, side), rows in gaps.groupby(["code", "side"], sort=False, dropna=False):
             meanings.append(words := Code(code).meaning.format(side=side))
             subjects, named = _subjects(rows, f"{side} {code}")

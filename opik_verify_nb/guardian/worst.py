@@ -3,7 +3,7 @@
 import pandas as pd
 
 from opik_verify_nb.evidence.comparison import Comparison
-from opik_verify_nb.evidence.keyed import count_by_item, key_of, lookup, of_items
+from opik_verify_nb.evidence.keyed import count_by_item, key_of, lookup, per_row
 from opik_verify_nb.evidence.schema import RUN_KEYS
 from opik_verify_nb.guardian.audit import SCORE_KEYS, evaluator_results
 
@@ -14,8 +14,8 @@ def worst_scores(comparison: Comparison, side: str, rows: pd.DataFrame) -> pd.Da
     A score is decimal text where a float would not be exact, and None where there is none.
     """
     results = evaluator_results(comparison, ["passed", "value", "exact"])
-    results = results[(results["side"] == side) & results["passed"].notna()]
-    results = of_items(results, count_by_item(rows) > 0)
+    wanted = per_row(count_by_item(rows) > 0, results) & (results["side"] == side)
+    results = results[wanted & results["passed"].notna()]
     # Only a case with repeats has a choice to make.
     repeated = key_of(results, SCORE_KEYS).duplicated(keep=False)
     worst = pd.concat([results[~repeated], _worst_of(results[repeated], comparison)])
