@@ -40,7 +40,13 @@ def open_file(path: Path, columns: Columns) -> Experiment | JsonFile | Sheet:
         from opik_verify_nb.sources.tables.workbook import workbook_sheet
 
         return workbook_sheet(content, path, columns)
-    content = content if content.isascii() else _as_utf8(content, path)
+    content = content if content.isascii() else _as_utf8(content)
+    if b"\0" in content[:20]:
+        raise VerifyError(
+            "unreadable_source",
+            f"{path.name} is not text, Parquet or a workbook.",
+            'Unpack it if it is compressed, or save it as UTF-8 ("CSV UTF-8" in Excel).',
+        )
     if content.startswith(b"```"):  # copied from a chat or a Markdown page
         content = content.partition(b"\n")[2].rstrip().removesuffix(b"```")
     if not content or content.isspace():
@@ -68,15 +74,9 @@ def _read_bytes(path: Path) -> bytes:
         ) from error
 
 
-def _as_utf8(content: bytes, path: Path) -> bytes:
+def _as_utf8(content: bytes) -> bytes:
     """Excel saves "CSV" as Windows-1252, and "Unicode text" as UTF-16."""
     from bs4.dammit import UnicodeDammit
 
-    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-    if "\0" in text[:20]:
-        raise VerifyError(
-            "unreadable_source",
-            f"{path.name} is not text, Parquet or a workbook.",
-            'Unpack it if it is compressed, or save it as UTF-8 ("CSV UTF-8" in Excel).',
-        )
-    return text.encode()
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    return (text or "").encode()

@@ -118,8 +118,8 @@ def test_check_rows_that_are_unclear_are_refused(read, text, cause):
         read(text)
 
 
-def test_a_crash_needs_no_check_name(read):
-    experiment = read("id,check,passed,error\na,x,1,\nb,,,Timeout\n")
+def test_a_crash_counts_on_any_row_of_its_run_and_needs_no_check_name(read):
+    experiment = read("id,check,passed,error\na,x,1,\nb,x,1,None\nb,,,Timeout\n")
     assert values(experiment.runs["error"]) == [None, "Timeout"]
 
 

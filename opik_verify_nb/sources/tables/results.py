@@ -81,7 +81,9 @@ def checks_by_row(
     Raises:
         VerifyError: A row names no check, or a run's rows disagree about the run.
     """
-    ours, frame = layout.ours, sheet.frame
+    ours = layout.ours
+    # Lest a word for no error on a run's first row hide a crash on its second.
+    frame = sheet.frame.assign(**{h: cells.errors(sheet, sheet.frame[h]) for h in layout.errors})
     names = cells.trimmed(frame[ours["check"]]).reset_index(drop=True)
     crashed = frame[list(layout.errors)].notna().any(axis=1).to_numpy()
     unnamed = names.isna().to_numpy()
