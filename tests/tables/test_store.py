@@ -140,3 +140,26 @@ def test_another_kind_of_file_is_not_overwritten(tmp_path):
 def test_turns_that_format_1_took_for_repeats_are_parts():
     experiment = load(FORMAT_1.with_name("format-1-turns.parquet"))
     assert values(experiment.items["repeats"]) == [False, True]
+
+
+def test_a_file_of_format_2_still_opens():
+    experiment = load(FORMAT_1.with_name("format-2.parquet"))
+    items, runs, checks = experiment.items, experiment.runs, experiment.checks
+    assert values(items["item_id"]) == ["007", "chat", "never-run"]
+    assert values(items["repeats"]) == [True, False, None]
+    assert tags_of(experiment) == [("007", "safety")]
+    assert values(experiment.data["level"].sort_values()) == ["low", "high", None]
+    assert values(experiment.data["asked"]) == [pd.Timestamp("2026-01-02"), None, None]
+    assert values(runs["run"]) == ["0/1", "1/1", "0/1", "0/2"]
+    assert values(runs["error"]) == [None, None, None, "Timeout"]
+    assert values(runs["duration"]) == [1.5, None, 0.25, None]
+    assert values(runs["cached"]) == [False, False, True, False]
+    assert values(runs["unpriced"]) == [False, True, False, False]
+    assert values(checks["passed"].dropna()) == [True, False, True]
+    assert values(checks["label"].dropna()) == ["good", "harmful"]
+    assert values(checks["exact"].dropna()) == ["0.79999999999999999"]
+    assert (experiment.info.duration_header, experiment.info.declared_checks) == (
+        "latency",
+        ("passed",),
+    )
+    assert "'latency' of table is infinite" in experiment.info.gaps[0].next_step

@@ -47,6 +47,7 @@ def refuse_swallowed_rows(sheet: Sheet, layout: Layout) -> None:
 
 
 def _has_several_lines(sheet: Sheet, header: str) -> bool:
+    """A look at the column's bytes, which is far quicker than one at each cell."""
     chunks = arrow(sheet.frame[header]).chunks
     texts = (np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in chunks)
     return any((text == ord("\n")).any() for text in texts)
