@@ -4,7 +4,6 @@ Run as `python -m benchmarks.engine [RUNS]`; RUNS counts the item-runs of both s
 The data is synthetic. The loops get it as lists of tuples, made outside the timing.
 """
 
-import gc
 import sys
 from collections import Counter
 from dataclasses import dataclass
@@ -54,9 +53,10 @@ def synthetic(items: int, seed: int, *, checks: int = 1, outputs: bool = False) 
     """One side, with its runs in random order. A tenth of the items are hard."""
     rng, number = np.random.default_rng(seed), pd.Series(np.arange(items))
     item = rng.permutation(items * REPEATS) // REPEATS
+    ids = "item-" + number.astype(TEXT)
     runs = pd.DataFrame(
         {
-            "item": item,
+            "item_id": pd.Categorical.from_codes(item, ids),
             "duration_ms": rng.lognormal(7, 0.5, len(item)),
             "cost": rng.gamma(2, 0.001, len(item)),
         }
@@ -76,11 +76,11 @@ def synthetic(items: int, seed: int, *, checks: int = 1, outputs: bool = False) 
     text = number.astype(TEXT)
     return build_experiment(
         Info(name=f"synthetic {seed}", source="table"),
-        items=pd.DataFrame({"item_id": "item-" + text, "input": "Where is order " + text}),
+        items=pd.DataFrame({"item_id": ids, "input": "Where is order " + text}),
         runs=runs,
         checks=pd.DataFrame(results),
         data=pd.DataFrame({"category": "topic " + (number % 12).astype(TEXT)}),
-        tags=pd.DataFrame({"item": number[::51], "tags": "safety"}),
+        tags=pd.DataFrame({"item_id": ids[::51], "tags": "safety"}),
     )
 
 
@@ -230,8 +230,6 @@ def time_what_ifs(items: int) -> None:
 
 
 def main(runs: int = 1_000_000) -> None:
-    # The collector would charge the loops for walking their own input.
-    gc.disable()
     time_verdicts(runs)
     for items in (runs // 50, runs // 10):
         time_what_ifs(items)

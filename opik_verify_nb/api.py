@@ -1,16 +1,18 @@
 """From two sources and a policy to a verdict."""
 
 from collections.abc import Iterable, Iterator, ValuesView
+from dataclasses import replace
 from typing import Any
 
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.pair import pair_up
+from opik_verify_nb.evidence.pair import Choice, pair_up
 from opik_verify_nb.gate.decide import decide
 from opik_verify_nb.gate.decision import Blocked, Caveat, Context, Outcome
 from opik_verify_nb.guardian.cases import as_cases
 from opik_verify_nb.guardian.policy import CasePolicy
 from opik_verify_nb.policies import PolicyLike, read_policy
 from opik_verify_nb.sources.options import Columns, Options
+from opik_verify_nb.sources.selection import as_given
 from opik_verify_nb.sources.sides import choose, load_all
 from opik_verify_nb.verdict import Verdict
 
@@ -78,7 +80,7 @@ def evaluate(
 ) -> Outcome:
     """What `verify` finds, before anything is shown. `reading` holds the fields of `Options`."""
     reruns = [_listed(baseline_reruns), _listed(candidate_reruns)]
-    applied, context = None, Context()
+    applied, context, chosen = None, Context(), None
     try:
         applied = read_policy(policy)
         options = Options(**reading)
@@ -93,7 +95,13 @@ def evaluate(
     if isinstance(applied, CasePolicy):
         loaded = [as_cases(experiment) for experiment in loaded]
     split = 2 + len(reruns[0])
-    return decide(pair_up(loaded[0], loaded[1], loaded[2:split], loaded[split:]), applied, context)
+    pair = pair_up(loaded[0], loaded[1], loaded[2:split], loaded[split:])
+    if chosen is None:
+        notes = as_given(*pair.experiments).notes
+        return decide(
+            replace(pair, choice=Choice(newer=bool(notes))), applied, Context(notes=notes)
+        )
+    return decide(replace(pair, choice=Choice(chosen.unapproved, chosen.by_date)), applied, context)
 
 
 def demo(status: str = "hold", *, policy: PolicyLike = None, redact: bool = False) -> Verdict:

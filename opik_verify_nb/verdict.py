@@ -14,10 +14,11 @@ from opik_verify_nb.evidence.differences import MISMATCHES
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.files import user_path, write_whole
-from opik_verify_nb.evidence.keyed import in_key_order
+from opik_verify_nb.evidence.keyed import in_key_order, with_plain_lists
 from opik_verify_nb.gate import findings
-from opik_verify_nb.gate.decision import Blocked, Outcome
+from opik_verify_nb.gate.decision import Blocked, Outcome, with_figures
 from opik_verify_nb.gate.rule import AnyPolicy
+from opik_verify_nb.gate.score_table import SCORES
 from opik_verify_nb.guardian import audit
 from opik_verify_nb.views import frames
 from opik_verify_nb.views.formats import data
@@ -107,7 +108,13 @@ class Verdict:
         """One row per item, with both sides and its data fields."""
         if isinstance(self._outcome, Blocked):
             return _empty(schema.ITEMS)
-        return frames.with_plain_tags(self._outcome.comparison.items)
+        return with_plain_lists(self._outcome.comparison.items)
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """One row per score: both means, and the change with its 95% interval and adjusted p."""
+        decision = with_figures(self._outcome)
+        return decision.scores.copy() if decision else pd.DataFrame(columns=SCORES)
 
     @cached_property
     def regressions(self) -> pd.DataFrame:
@@ -142,15 +149,16 @@ class Verdict:
             return _empty(MISMATCHES)
         return pair.mismatches.copy()
 
-    def by(self, key: Any, *, bins: Any = None) -> pd.DataFrame:
+    def by(self, key: Any, *, bins: Any = None, score: str | None = None) -> pd.DataFrame:
         """One row per group: both rates, the change with its interval, flips, p90 and cost.
 
         Args:
             key: A field or dotted path, a list of them, `tags`, `check`, a Series, or a
                 function of `items`.
             bins: For a numeric field, how many bins, or their edges.
+            score: Give that score's two means and their change, in place of the rates.
         """
-        return frames.groups_frame(self._report, key, bins)
+        return frames.groups_frame(self._report, key, bins, score)
 
     def find_slices(self) -> pd.DataFrame:
         """The slices of one or two fields that fell, worst first."""

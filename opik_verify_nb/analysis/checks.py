@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from opik_verify_nb.evidence.comparison import Comparison, check_outcomes
+from opik_verify_nb.evidence.check_outcomes import CRASH, check_outcomes
+from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.schema import TEXT
-from opik_verify_nb.gate.findings import CRASH
 
 
 def gating_checks(comparison: Comparison) -> int:
@@ -14,7 +14,8 @@ def gating_checks(comparison: Comparison) -> int:
 
 def broken_checks(comparison: Comparison) -> pd.DataFrame:
     """One row per `check`, with the regressed `items` on which it fails more runs than it did."""
-    items, checks = comparison.items, check_outcomes(comparison, comparison.regressed)
+    items = comparison.items
+    checks = check_outcomes(items[comparison.regressed], comparison.checks)
     broke = checks["check"][checks["candidate_runs_failed"] > checks["baseline_runs_failed"]]
     counts = broke.astype(TEXT).value_counts().sort_index().astype(int)
     crashed = items["candidate_runs_crashed"] > items["baseline_runs_crashed"]

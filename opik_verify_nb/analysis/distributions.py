@@ -7,7 +7,7 @@ from opik_verify_nb.analysis.charts import Chart
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.keyed import count_by_item
 from opik_verify_nb.evidence.schema import SIDES
-from opik_verify_nb.gate.criteria.budgets import BUDGETS, Budget
+from opik_verify_nb.gate.criteria.budgets import Budget, budgets_of
 from opik_verify_nb.gate.decision import Decision
 
 MOVERS = 8
@@ -19,7 +19,11 @@ _LONG_TAIL = 8
 
 def measured(comparison: Comparison) -> list[Budget]:
     """The budgets for which some run carries a value."""
-    return [budget for budget in BUDGETS if (comparison.runs[budget.column] > 0).any()]
+    return [
+        budget
+        for budget in budgets_of(comparison.pair)
+        if (comparison.runs[budget.column] > 0).any()
+    ]
 
 
 def distribution(decision: Decision, budget: Budget) -> Chart:
@@ -90,7 +94,7 @@ def score_names(comparison: Comparison) -> list[str]:
     checks = comparison.checks
     scored = checks.loc[checks["value"].notna(), ["side", "check"]]
     before, after = (set(scored.loc[scored["side"] == side, "check"].unique()) for side in SIDES)
-    marked = {evaluator.name for evaluator in comparison.scoring.evaluators}
+    marked = {evaluator.name for evaluator in comparison.scoring.marks}
     return sorted(before & after, key=lambda name: (name not in marked, name))
 
 
@@ -112,7 +116,7 @@ def scores(comparison: Comparison, name: str) -> Chart:
     usable = (checks["check"] == name) & (checks["passed"].notna() | ~checks["gates"])
     items = _means(checks.loc[usable, ["side", "item_id", "value"]], "value").dropna()
     means = items.to_numpy().T
-    evaluator = next((e for e in comparison.scoring.evaluators if e.name == name), None)
+    evaluator = next((e for e in comparison.scoring.marks if e.name == name), None)
     meets = np.zeros(means.shape, int)
     if evaluator:
         gap = means - float(evaluator.threshold)

@@ -11,9 +11,9 @@ from opik_verify_nb.analysis.group_keys import membership_matrix
 from opik_verify_nb.analysis.resampling import TRIALS, budget_sums, swapped
 from opik_verify_nb.analysis.statistics import ALPHA
 from opik_verify_nb.evidence.comparison import Comparison
-from opik_verify_nb.evidence.outcomes import runs_scored, with_outcomes
+from opik_verify_nb.evidence.outcomes import with_outcomes
 from opik_verify_nb.evidence.schema import SIDES
-from opik_verify_nb.gate.criteria.budgets import BUDGETS
+from opik_verify_nb.gate.criteria.budgets import budgets_of
 from opik_verify_nb.gate.criteria.subgroups import gated_groups
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.exact import can_vary, kinds_of, passes_by_chance, run_counts
@@ -77,8 +77,7 @@ def false_holds(decision: Decision) -> FalseHolds:
 
 def shows_noise(comparison: Comparison) -> bool:
     """Whether there is a rerun, or most items have repeats. A lone run's flip may be real."""
-    before, after = (runs_scored(comparison.items, side) > 1 for side in SIDES)
-    repeated = (before | after)[comparison.scored]
+    repeated = (run_counts(comparison.items)[list(SIDES)] > 1).any(axis=1)[comparison.scored]
     return bool(len(repeated) and (any(comparison.reruns) or repeated.mean() > 0.5))
 
 
@@ -104,7 +103,9 @@ def _permutations(
     """Trials that draw only how many items of each kind end each way."""
     rng, groups = np.random.default_rng(0), _memberships(comparison, policy)
     limits = ["baseline_runs_total", "candidate_runs_total", "runs_needed", "safety"]
-    described = runs.join(comparison.items[limits]).assign(
+    own = comparison.items[limits]
+    own = own.assign(**{name: own[name].mask(comparison.items["parts"], 1) for name in limits[:3]})
+    described = runs.join(own).assign(
         baseline_passed=runs["baseline_passed"] + runs["candidate_passed"],
         candidate_passed=0,
         # Items in the same groups have the same sum of the groups' random numbers.
@@ -124,9 +125,9 @@ def _permutations(
     ends["baseline_runs_passed"] = ends["baseline_passed"] - ends["candidate_runs_passed"]
     for side in SIDES:
         ends[f"{side}_runs_failed"] = ends[side] - ends[f"{side}_runs_passed"]
-    sums = {budget.name: budget_sums(same, budget) for budget in BUDGETS}
+    sums = {budget.name: budget_sums(same, budget) for budget in budgets_of(same.pair)}
     return Trials(
-        items=with_outcomes(ends).assign(judge_hesitated=False),
+        items=with_outcomes(ends).assign(judge_hesitated=False, new_failure=False),
         draws=draws[:, row, way].astype(float),
         groups=groups[example[row]],
         figures={name: swapped(each, count) for name, each in sums.items() if each},

@@ -36,7 +36,7 @@ def measure(decision: Decision) -> dict[str, Margin]:
 
     def margin(rule: Rule) -> Margin:
         criterion = decision.results[rule.name]
-        if criterion.passed is None:
+        if criterion.passed is None or criterion.partial:
             return Margin(words=criterion.finding, room=None)
         return rule.margin(criterion, decision.comparison, decision.policy)
 

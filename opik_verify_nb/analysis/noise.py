@@ -74,10 +74,10 @@ def _evidence(comparison: Comparison) -> dict[str, Any]:
     # Rates count every flip, those of a hesitant judge too, and so must their difference.
     up, down = int(comparison.fixed.sum()), int(comparison.regressed.sum())
     fewest = runs["baseline"].clip(upper=runs["candidate"])
-    k = int(fewest[comparison.scored].mode().min())
+    k = max(int(fewest[comparison.scored].mode().min()), 1)
     for side in SIDES:
         enough = runs.loc[fewest >= k, [f"{side}_passed", side]]
-        found[f"{side}_pass_k"] = pass_k(*enough.to_numpy().T, k)
+        found[f"{side}_pass_k"] = pass_k(*enough.to_numpy().T, k) if len(enough) else None
     return found | {
         "difference": (up - down) / items,
         "difference_interval": tango_interval(up, down, items).tolist(),

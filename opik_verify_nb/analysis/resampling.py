@@ -12,8 +12,9 @@ import pandas as pd
 
 from opik_verify_nb.evidence.arrays import Floats, Ints
 from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.gaps import Fact
 from opik_verify_nb.evidence.schema import SIDES
-from opik_verify_nb.gate.criteria.budgets import BUDGETS, LATENCY, Budget
+from opik_verify_nb.gate.criteria.budgets import Budget, budgets_of
 
 RATIOS = ["name", "baseline", "candidate", "ratio", "ratio_low", "ratio_high", "approximate"]
 TRIALS = 1000
@@ -47,7 +48,7 @@ def ratio_intervals(comparison: Comparison) -> pd.DataFrame:
     than `FEWEST_ITEMS`.
     """
     rows = []
-    for budget in BUDGETS:
+    for budget in budgets_of(comparison.pair):
         if (sums := budget_sums(comparison, budget)) is None:
             continue
         interval = _bootstrap(sums) if sums.items >= FEWEST_ITEMS else (np.nan, np.nan)
@@ -88,17 +89,15 @@ def budget_sums(comparison: Comparison, budget: Budget) -> Sums | None:
     block[used] = np.random.default_rng(0).permutation(len(used)) % size
     runs = [(block[item], values) for item, values in runs]
     sides, figure, thinned = (
-        _counts(runs, size, items) if budget is LATENCY else _totals(runs, size)
+        _counts(runs, size, items) if budget.name is Fact.LATENCY else _totals(runs, size)
     )
     return Sums((sides[0], sides[1]), figure, (before, after), items, thinned or len(used) > size)
 
 
 def _carried(comparison: Comparison, side: str, budget: Budget) -> tuple[Ints, Floats]:
-    runs = comparison.runs
-    runs = runs.loc[
-        (runs["side"] == side) & runs[budget.column].notna(), ["item_id", budget.column]
-    ]
-    return runs["item_id"].array.codes.astype(np.int64), runs[budget.column].to_numpy()
+    runs, values = comparison.runs, budget.values(comparison.runs)
+    rows = (runs["side"] == side) & values.notna()
+    return runs["item_id"][rows].array.codes.astype(np.int64), values[rows].to_numpy()
 
 
 _Reduced = tuple[list[np.ndarray], Callable[[Floats], Floats], bool]

@@ -11,6 +11,7 @@ from opik_verify_nb.analysis.group_keys import key_groups, membership_matrix, sl
 from opik_verify_nb.analysis.noise import items_fell
 from opik_verify_nb.analysis.statistics import ALPHA
 from opik_verify_nb.evidence.arrays import Floats, Ints, Mask
+from opik_verify_nb.evidence.outcomes import is_tested_fix
 from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.gate.decision import Blocked, Decision, Outcome
 from opik_verify_nb.gate.wording import count, listing
@@ -103,7 +104,7 @@ def search(decision: Outcome) -> Search:
     if not (fields := tuple(slice_fields(decision))):
         return Search("There is no field to slice by: each has one value, or too many to search.")
     labels, holds = _conditions(decision, fields)
-    flipped = np.flatnonzero(comparison.fixed | comparison.regressed)
+    flipped = np.flatnonzero(is_tested_fix(comparison.items) | comparison.regressed)
     tally = _tally(holds.tocsr()[flipped].tocsc(), comparison.regressed.to_numpy()[flipped])
     approximate = bool(tally.size.sum() > MOST_SIMULATED)
     chosen = _distinct_falls(tally, holds, None if approximate else _chance_maxima(tally))

@@ -38,14 +38,6 @@ def sign_test_mid_p(fixes: int, regressions: int) -> float:
     return min(1.0, float(bdtr(fewer, flips, 0.5) + below))
 
 
-def holm(p: Floats) -> Floats:
-    """Holm's adjustment for several tests. A missing p stays missing and is not counted."""
-    order = np.argsort(p, kind="stable")[: np.count_nonzero(~np.isnan(p))]
-    adjusted = np.full(len(p), np.nan)
-    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1))
-    return np.minimum(adjusted, 1)
-
-
 def pass_k(passed: Ints, runs: Ints, k: int) -> float:
     """The mean chance that `k` of an item's runs all pass. Every item needs `k` runs or more."""
     chance = np.ones(len(passed))

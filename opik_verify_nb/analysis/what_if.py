@@ -100,9 +100,8 @@ def _known_ids(pair: Pair, ids: set[str]) -> list[str]:
 
 def _reachable(pair: Pair, threshold: Any) -> int:
     counts = [count_by_item(experiment.runs) for experiment in pair.experiments]
-    most = int(
-        pd.concat([*counts, pair.items["runs_per_item"].dropna()]).to_numpy(int).max(initial=1)
-    )
+    counts.append(pair.items["runs_per_item"].fillna(1))
+    most = max(int(each.to_numpy(int).max(initial=1)) for each in counts)
     if isinstance(threshold, Integral) and 1 <= int(threshold) <= most:
         return int(threshold)
     message = f"`pass_threshold` is {threshold!r}, and items have at most {count(most, 'run')}."

@@ -69,7 +69,6 @@ def build_experiment(
         VerifyError: Copies of a run disagree, a pass threshold is below 1, or a duration or
             cost is above `MAX_FIGURE`.
     """
-    runs, tags, declared = (_by_id(frame, items) for frame in (runs, tags, declared))
     order = pc.sort_indices(arrow(items["item_id"]).combine_chunks()).to_numpy().astype(np.int64)
     ids = pd.CategoricalDtype(pd.Index(items["item_id"].astype(TEXT).array.take(order)))
     columns = _conform(items if "repeats" in items else items.assign(repeats=True), ITEM_COLUMNS)
@@ -114,13 +113,6 @@ def rename_checks(experiment: Experiment, names: Mapping[str, str]) -> Experimen
     """The experiment with some of its results under new names, which it does not use yet."""
     renamed = _names(experiment.checks["check"].cat.rename_categories(names))
     return replace(experiment, checks=experiment.checks.assign(check=renamed))
-
-
-def _by_id(frame: Any, items: pd.DataFrame) -> Any:
-    if frame is None or "item" not in frame or "item_id" in frame:
-        return frame
-    ids = pd.Categorical.from_codes(frame["item"].astype(int), items["item_id"].astype(TEXT))
-    return frame.drop(columns="item").assign(item_id=ids)
 
 
 def _conform(frame: pd.DataFrame | None, columns: Mapping[str, Any]) -> dict[str, Any]:

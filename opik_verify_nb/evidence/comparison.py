@@ -1,13 +1,16 @@
 """Two experiments, scored and paired. Criteria read these frames, and so do users."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Self
 
 import pandas as pd
 
+from opik_verify_nb.evidence.cache_hits import cache_hits
+from opik_verify_nb.evidence.check_outcomes import check_outcomes, new_failures
 from opik_verify_nb.evidence.grading import Evaluator, grade
-from opik_verify_nb.evidence.keyed import count_by_item, key_of, of_items, per_row
+from opik_verify_nb.evidence.keyed import count_by_item, of_items
 from opik_verify_nb.evidence.outcomes import (
     is_scored,
     own_checks,
@@ -18,9 +21,11 @@ from opik_verify_nb.evidence.outcomes import (
     with_outcomes,
 )
 from opik_verify_nb.evidence.pair import Pair
+from opik_verify_nb.evidence.reruns import flips_in_reruns
 from opik_verify_nb.evidence.safety import safety_marks
 from opik_verify_nb.evidence.same_output import same_output_flags
-from opik_verify_nb.evidence.schema import CHECK_KEYS, CHECKS, ITEMS, RUNS, SIDES, column_for
+from opik_verify_nb.evidence.schema import CHECKS, ITEMS, RUNS, SIDES, column_for
+from opik_verify_nb.evidence.scores import item_scores
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +33,8 @@ class Scoring:
     """What a policy says about passing.
 
     Attributes:
-        evaluators: Pass marks for numeric scores.
-        assertions: Whether assertions are checks, or only the evaluators are.
+        evaluators: The scores that it names, some with pass marks.
+        assertions: Whether assertions are checks. If not, the evaluators are every item's checks.
         pass_threshold: Passed runs that an item needs, up to all that it has; `all` takes its
             worst run. `None` uses the item's own threshold.
         safety_tags: What marks an item on which nothing may be excused.
@@ -42,6 +47,11 @@ class Scoring:
     safety_tags: tuple[str, ...] = ()
     safety_ids: frozenset[str] = frozenset()
 
+    @property
+    def marks(self) -> tuple[Evaluator, ...]:
+        """The evaluators that have a pass mark."""
+        return tuple(e for e in self.evaluators if e.threshold is not None)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Comparison:
@@ -53,6 +63,7 @@ class Comparison:
         checks: One row per result of an assertion or score: `CHECKS`.
         common_checks: The checks that apply to every item.
         own_checks: One row per `item_id` and any other `check` that applies to it.
+        safety_sources: How many items each place marks as safety items.
         reruns: For each side, that side (as the baseline) against each of its reruns.
     """
 
@@ -63,6 +74,7 @@ class Comparison:
     checks: pd.DataFrame
     common_checks: tuple[str, ...]
     own_checks: pd.DataFrame
+    safety_sources: Mapping[str, int] = field(default_factory=dict)
     reruns: tuple[tuple["Comparison", ...], ...] = ((), ())
 
     def ids(self, mask: pd.Series) -> pd.Series:
@@ -106,116 +118,135 @@ class Comparison:
     @cached_property
     def repeated(self) -> bool:
         """Whether any item has more than one scored run on a side."""
-        return any((runs_scored(self.items, side) > 1).any() for side in SIDES)
+        return any(((runs_scored(self.items, s) > 1) & ~self.items["parts"]).any() for s in SIDES)
+
+    @cached_property
+    def item_scores(self) -> pd.DataFrame:
+        """Each item's mean of each score on both sides."""
+        return item_scores(self.checks, self.scoring.evaluators)
 
     @property
     def flakiness_known(self) -> bool:
         return self.repeated or any(self.reruns)
 
+    def leaving_out(self, mask: pd.Series) -> Self:
+        """The comparison as if some items had no runs and no checks, and were no safety items."""
+        items = self.items.copy()
+        for name in ITEMS:
+            if name.endswith(("_passed", "_failed", "_crashed", "_total")):
+                items[name] = items[name].mask(mask, 0 if "_runs_" in name else pd.NA)
+            elif items[name].dtype == bool:
+                items[name] &= ~mask
+        return replace(
+            self,
+            items=items.assign(change=items["change"].mask(mask, "unscored")),
+            runs=of_items(self.runs, ~mask),
+            checks=of_items(self.checks, ~mask),
+            own_checks=of_items(self.own_checks, ~mask),
+        )
+
 
 def compare(pair: Pair, scoring: Scoring) -> Comparison:
     """Score both sides of a pair against the same checks, run counts and thresholds."""
-    checks = grade(pair.checks, scoring.evaluators, scoring.assertions)[CHECKS]
-    common = {evaluator.name for evaluator in scoring.evaluators}
-    if scoring.assertions:
-        common.update(*(experiment.info.declared_checks for experiment in pair.experiments))
-    own = own_checks(pair, checks, common, declared=scoring.assertions)
-    due = count_by_item(own) + len(common)
+    comparison = _scored(pair, scoring)
+    items, runs, checks = comparison.items, comparison.runs, comparison.checks
+    items = _with_certain_changes(items, checks, pair.items["runs_per_item"].notna())
 
-    runs = pair.runs.assign(passed=run_outcomes(pair.runs, checks, due))
-    runs = runs[[*RUNS, *(n for n in runs if n not in RUNS and n != "trace_id")]]
-    recorded = [count_by_item(runs.loc[runs["side"] == side, ["item_id"]]) for side in SIDES]
-    total, needed = _execution(pair, scoring, recorded[0].clip(lower=recorded[1]))
-    tallies = tally_runs(runs)
-
-    unscored = due == 0
-    if unscored.any():
-        # An item that never ran on a side, or whose judge crashed, may have checks unseen.
-        unscored &= count_by_item(checks[checks["gates"] & checks["passed"].isna()]) == 0
-        for side, present in zip(SIDES, recorded, strict=True):
-            unscored &= (present > 0) & (tallies[f"{side}_runs_failed"] == 0)
-    columns = {name: pair.items[name] for name in ("item_id", "tags", "input", "expected")}
-    columns |= tallies | {f"{side}_runs_total": total for side in SIDES} | {"runs_needed": needed}
-    items = with_outcomes(pd.DataFrame(columns, copy=False), unscored)
-
-    reruns = tuple(tuple(compare(rerun, scoring) for rerun in side) for side in pair.reruns)
+    reruns = tuple(tuple(_scored(rerun, scoring) for rerun in side) for side in pair.reruns)
+    before, after = (
+        flips_in_reruns(items, side, [rerun.items for rerun in each])
+        for side, each in zip(SIDES, reruns, strict=True)
+    )
+    change, flaky = items["change"], items["flaky"] | before
+    marks = safety_marks(pair, scoring.safety_tags)
+    safety = pair.ids.isin(scoring.safety_ids) if scoring.safety_ids else False
     items = items.assign(
-        flaky=items["flaky"] | _flips_in_reruns(items, reruns),
-        safety=safety_marks(pair, scoring.safety_tags, scoring.safety_ids),
-        **same_output_flags(items["change"].isin(["fixed", "regressed"]), runs, checks),
+        flaky=flaky | after,
+        passed_on_rerun=(change == "regressed") & after & ~flaky,
+        new_failure=count_by_item(new_failures(items[change == "still_failing"], checks)) > 0,
+        safety=safety | (sum(marks.values()) > 0),
+        **same_output_flags((change == "fixed") | (change == "regressed"), runs, checks),
     )
     data = pair.data.rename(columns=lambda name: column_for(name, ITEMS))
-    return Comparison(
-        pair=pair,
-        scoring=scoring,
+    return replace(
+        comparison,
         items=pd.concat([items[ITEMS], data], axis=1),
-        runs=runs,
-        checks=checks,
-        common_checks=tuple(sorted(common)),
-        own_checks=own,
+        safety_sources={place: int(mask.sum()) for place, mask in marks.items()},
         reruns=reruns,
     )
 
 
-def check_outcomes(comparison: Comparison, mask: pd.Series) -> pd.DataFrame:
-    """One row per `item_id` in `mask` and `check` with a result, scored as an item would be.
+def _scored(pair: Pair, scoring: Scoring) -> Comparison:
+    """Results to runs, and runs to items."""
+    checks = grade(pair.checks, scoring.evaluators, scoring.assertions)[CHECKS]
+    common = {name for experiment in pair.experiments for name in experiment.info.declared_checks}
+    if not scoring.assertions:
+        common = {evaluator.name for evaluator in scoring.evaluators}
+    own = own_checks(pair, checks, common, declared=scoring.assertions)
+    due = count_by_item(own) + len(common)
 
-    It has each side's `_runs_passed`, `_runs_failed` and `_passed`, and `change` and `flaky`.
-    """
-    checks = of_items(comparison.checks[[*CHECK_KEYS, "passed", "gates"]], mask)
-    checks = checks[checks["gates"]]
-    results = pd.DataFrame(
-        {"passed": checks["passed"].fillna(False), "failed": ~checks["passed"].fillna(True)}
-    ).astype(bool)
-    if (twice := (key := key_of(checks, CHECK_KEYS)).duplicated()).any():
-        # Of two results on one run, a failure wins, and then a missing one.
-        results = results.groupby(key).transform("sum").assign(size=key.map(key.value_counts()))
-        results = results.assign(passed=results["passed"] == results.pop("size")).gt(0)
-        checks, results = checks[~twice], results[~twice]
-    counts = pd.DataFrame(
-        {
-            f"{side}_runs_{kind}": flags & (checks["side"] == side)
-            for side in SIDES
-            for kind, flags in results.items()
-        }
+    runs = pair.runs.assign(
+        passed=run_outcomes(pair.runs, checks, due), cached=cache_hits(pair.runs)
     )
-    cell = key_of(checks, ["item_id", "check"])
-    first = ~cell.duplicated()
-    cells = checks.loc[first, ["item_id", "check"]].set_axis(cell[first])
-    cells = counts.groupby(cell).sum().join(cells).reset_index(drop=True)
-    limits = ("baseline_runs_total", "candidate_runs_total", "runs_needed")
-    return with_outcomes(cells.assign(**{n: per_row(comparison.items[n], cells) for n in limits}))
-
-
-def _execution(pair: Pair, scoring: Scoring, recorded: pd.Series) -> tuple[pd.Series, pd.Series]:
-    """The runs that each item should have, and how many of them must pass."""
-    declared, threshold = (
-        pair.items[name].fillna(1).astype(int) for name in ("runs_per_item", "pass_threshold")
+    runs = runs[[*RUNS, *(n for n in runs if n not in RUNS and n != "trace_id")]]
+    tallies, recorded = tally_runs(runs), pair.run_counts
+    unscored = due == 0
+    if unscored.any():
+        # An item that never ran on a side, or whose judge crashed, may have checks unseen.
+        unscored &= count_by_item(checks[checks["gates"] & checks["passed"].isna()]) == 0
+        for side in SIDES:
+            unscored &= (recorded[side] > 0) & (tallies[f"{side}_runs_failed"] == 0)
+    columns = {name: pair.items[name] for name in ("item_id", "tags", "input", "expected")}
+    columns |= tallies | _execution(pair, scoring)
+    items = with_outcomes(pd.DataFrame(columns, copy=False), unscored)
+    return Comparison(
+        pair=pair,
+        scoring=scoring,
+        items=items.assign(
+            flaky=items["flaky"] & ~items["parts"],
+            **{f"{side}_runs": recorded[side] for side in SIDES},
+        ),
+        runs=runs,
+        checks=checks,
+        common_checks=tuple(sorted(common)),
+        own_checks=own,
     )
+
+
+def _execution(pair: Pair, scoring: Scoring) -> dict[str, pd.Series]:
+    """The runs that each item should have, how many must pass, and whether they are parts."""
+    declared, threshold = (pair.items[name] for name in ("runs_per_item", "pass_threshold"))
+    recorded = pair.run_counts["baseline"].clip(lower=pair.run_counts["candidate"])
+    given = declared.notna() | threshold.notna() | (scoring.pass_threshold is not None)
+    parts = ~pair.items["repeats"].fillna(given).astype(bool) & (recorded > 1)
     # A threshold of 3 implies 3 runs: with fewer, the rest are missing and not failed.
-    total = recorded.clip(lower=declared).clip(lower=threshold)
-    if scoring.pass_threshold == "all":
-        return total, total
+    needed = threshold.fillna(1).astype(int)
+    total = recorded.clip(lower=declared.fillna(1).astype(int)).clip(lower=needed)
     if scoring.pass_threshold is not None:
-        return total, total.clip(upper=scoring.pass_threshold)
-    return total, threshold
+        needed = (
+            total if scoring.pass_threshold == "all" else total.clip(upper=scoring.pass_threshold)
+        )
+    totals = {f"{side}_runs_total": total for side in SIDES}
+    return totals | {"runs_needed": needed.mask(parts, total), "parts": parts}
 
 
-def _flips_in_reruns(items: pd.DataFrame, reruns: tuple[tuple[Comparison, ...], ...]) -> pd.Series:
-    """The items that both pass and fail among a side and its reruns."""
-    flips = pd.Series(False, items.index)
-    for side, comparisons in zip(SIDES, reruns, strict=True):
-        outcomes = [items[f"{side}_passed"]]
-        for rerun in (comparison.items for comparison in comparisons):
-            # A rerun with a further check undoes the side's passes. Its failures are no flakes.
-            alike = rerun["baseline_runs_passed"] == items[f"{side}_runs_passed"]
-            outcomes.append(rerun["candidate_passed"].where(alike))
-            flips |= (
-                alike & (rerun["candidate_runs_passed"] > 0) & (rerun["candidate_runs_failed"] > 0)
-            )
-        if comparisons:
-            seen = pd.concat(outcomes, axis=1)
-            flips |= seen.fillna(False).astype(bool).any(axis=1) & ~seen.fillna(True).astype(
-                bool
-            ).all(axis=1)
-    return flips
+def _with_certain_changes(
+    items: pd.DataFrame, checks: pd.DataFrame, declared: pd.Series
+) -> pd.DataFrame:
+    """Items where evidence is uneven: missing, unless they have certainly regressed."""
+    before, after = items["baseline_runs"], items["candidate_runs"]
+    # More tries on one side, such as appended retries, are more chances to pass.
+    uneven = (before != after) & ~declared & is_scored(items) & (items["change"] != "regressed")
+    if uneven.any():
+        items = items.assign(
+            change=items["change"].mask(uneven, "missing"),
+            baseline_passed=items["baseline_passed"].mask(uneven & (before < after)),
+            candidate_passed=items["candidate_passed"].mask(uneven & (after < before)),
+        )
+    # A check that the baseline lacks does not excuse another, which it passed.
+    unknown = items["baseline_passed"].isna() & ~items["candidate_passed"].fillna(True) & ~uneven
+    if not unknown.any():
+        return items
+    cells = check_outcomes(items[unknown], checks)
+    regressed = count_by_item(cells[cells["change"] == "regressed"]) > 0
+    return items.assign(change=items["change"].mask(regressed, "regressed"))

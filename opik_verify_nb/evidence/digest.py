@@ -31,14 +31,14 @@ def digest(pair: Pair) -> str:
     whole = hashlib.sha256()
     # Sorting and hashing release the interpreter's lock, so the two sides overlap.
     with ThreadPoolExecutor() as pool:
-        sides = list(pool.map(_of, pair.experiments))
+        sides = list(pool.map(experiment_digest, pair.experiments))
     for side, reruns in zip(sides, pair.reruns, strict=True):
-        others = sorted(_of(rerun.candidate) for rerun in reruns)
+        others = sorted(experiment_digest(rerun.candidate) for rerun in reruns)
         whole.update(hashlib.sha256(b"".join([side, *others])).digest())
     return whole.hexdigest()
 
 
-def _of(experiment: Experiment) -> bytes:
+def experiment_digest(experiment: Experiment) -> bytes:
     hashed = hashlib.sha256()
     for table in _tables(experiment):
         hashed.update(len(table).to_bytes(8, "little"))
@@ -74,6 +74,10 @@ def _tables(experiment: Experiment) -> Iterator[pa.Table]:
     half = 1 << (_UNSURE_BITS - 1)
     facts = [(_bits(runs[name]) + half) >> _UNSURE_BITS for name in ("duration_ms", "cost")]
     facts.append(_whole(runs["error"].notna() * 2 + runs["state_unknown"]).view(np.uint64))
+    # What few experiments have is covered only where it is there, so other digests stay the same.
+    if runs["duration"].count() or runs["cached"].any() or runs["unpriced"].any():
+        facts.append((_bits(runs["duration"]) + half) >> _UNSURE_BITS)
+        facts.append(_whole(runs["cached"] * 2 + runs["unpriced"]).view(np.uint64))
     for fact in facts:
         results = _mix(results ^ fact)
     # The item leads the key, so rows that came in item order are nearly sorted already.
@@ -81,7 +85,11 @@ def _tables(experiment: Experiment) -> Iterator[pa.Table]:
     key = item << 36 | (results >> 28).view(np.int64)
     yield _sorted(key, results, *facts, runs["output"], runs["error"])
     rank = pd.factorize(key, sort=True)[0]
-    yield _sorted(rank[row] * 4 * len(ordered) + outcome, value, checks["exact"], checks["reason"])
+    texts = [checks[n] for n in ("exact", "reason", "label") if n != "label" or checks[n].count()]
+    yield _sorted(rank[row] * 4 * len(ordered) + outcome, value, *texts)
+    if scores := experiment.info.scores:
+        whole = pd.Series(scores, dtype=float).sort_index()
+        yield _table(pd.Series(whole.index, dtype=TEXT), _bits(whole))
 
 
 def _table(*columns: pd.Series | NDArray) -> pa.Table:

@@ -20,7 +20,8 @@ class Experiment:
         items: One row per `item_id`, sorted: `ITEM_COLUMNS`, `ITEM_LISTS`, then each data field
             as `data.NAME`. An item may have no runs.
         runs: One row per `item_id` and `run`, in the source's order: `RUN_COLUMNS`, then run data.
-        checks: One row per result, with `item_id`, `run` and `check`: `CHECK_COLUMNS`.
+        checks: One row per result, with `item_id`, `run` and `check`: `CHECK_COLUMNS`. Where a
+            run has two results for one check, they are adjacent.
     """
 
     info: Info

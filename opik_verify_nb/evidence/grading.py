@@ -10,13 +10,20 @@ import pandas as pd
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluator:
-    """The pass mark of a numeric score. Limits are inclusive and compared as exact decimals."""
+    """What a policy says of one score. Limits are inclusive and compared as exact decimals.
+
+    Attributes:
+        threshold: Its pass mark, which makes it a check.
+        direction: Which way is better; `none` for a score that is only shown.
+        max_drop: How far its mean may move the bad way, in its own units.
+    """
 
     name: str
-    threshold: Decimal
-    direction: Literal["higher", "lower"]
+    threshold: Decimal | None = None
+    direction: Literal["higher", "lower", "none"]
     minimum: Decimal | None = None
     maximum: Decimal | None = None
+    max_drop: Decimal | None = None
     version: str | None = None
 
 
@@ -33,19 +40,17 @@ def grade(
     gates = ~checks["is_score"] & assertions
     passed = checks["passed"].where(gates)
     for evaluator in evaluators:
+        if evaluator.threshold is None:
+            continue
         named = checks["check"] == evaluator.name
         # An assertion that shares the name has no value, and keeps its own result.
         scored = named & checks["value"].notna()
-        passed[scored] = meets(checks.loc[scored, ["value", "exact"]], evaluator).array
+        scores = checks.loc[scored, ["value", "exact"]]
+        sign = compare_scores(scores, evaluator.threshold)
+        met = (sign >= 0 if evaluator.direction == "higher" else sign <= 0).astype("boolean")
+        passed[scored] = met.where(in_range(scores, evaluator)).array
         gates |= named
     return checks.assign(passed=passed, gates=gates)
-
-
-def meets(scores: pd.DataFrame, evaluator: Evaluator) -> pd.Series:
-    """Whether each score meets its pass mark; missing where it is out of range."""
-    sign = compare_scores(scores, evaluator.threshold)
-    met = (sign >= 0 if evaluator.direction == "higher" else sign <= 0).astype("boolean")
-    return met.where(in_range(scores, evaluator))
 
 
 def in_range(scores: pd.DataFrame, evaluator: Evaluator) -> pd.Series:

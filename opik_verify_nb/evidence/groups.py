@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.keyed import count_by_item, join_on_item, lookup
-from opik_verify_nb.evidence.outcomes import is_scored, passing
+from opik_verify_nb.evidence.outcomes import is_scored, is_tested_fix, passing
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.schema import TEXT
 
@@ -104,6 +104,7 @@ def group_rates(rows: pd.DataFrame, groups: Groups) -> pd.DataFrame:
         fixes=rows["change"] == "fixed",
         regressions=rows["change"] == "regressed",
         flaky=rows["flaky"],
+        tested_fixes=is_tested_fix(rows),
     )
     rates = table[["baseline_rate", "candidate_rate"]].div(table["items"], axis=0)
     return table.assign(**rates)

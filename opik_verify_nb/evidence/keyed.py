@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,8 +21,15 @@ def key_of(frame: pd.DataFrame, keys: Sequence[str]) -> pd.Series:
     key = frame[keys[0]].array.codes.astype("int64")
     for name in keys[1:]:
         column = frame[name].array
-        key = key * len(column.categories) + column.codes
+        key *= len(column.categories)
+        key += column.codes
     return pd.Series(key, frame.index, copy=False)
+
+
+def repeats_last(key: pd.Series) -> pd.Series:
+    """`duplicated`, for a key whose equal values are adjacent."""
+    codes = key.to_numpy()
+    return pd.Series(np.append(False, codes[1:] == codes[:-1])[: len(codes)], key.index)
 
 
 def in_key_order(frame: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:

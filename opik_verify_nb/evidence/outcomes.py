@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from opik_verify_nb.evidence.keyed import count_by_item, key_of, per_row, with_ids
+from opik_verify_nb.evidence.keyed import count_by_item, key_of, per_row, repeats_last, with_ids
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.schema import CHECK_KEYS, RUN_KEYS, SIDES, TEXT
 
@@ -44,7 +44,7 @@ def run_outcomes(runs: pd.DataFrame, checks: pd.DataFrame, due: pd.Series) -> pd
     results = pd.DataFrame(
         {
             # A check with two passes on one run counts once.
-            "passed": passed.fillna(False).astype(bool) & ~key_of(checks, CHECK_KEYS).duplicated(),
+            "passed": passed.fillna(False).astype(bool) & ~repeats_last(key_of(checks, CHECK_KEYS)),
             "failed": ~passed.fillna(True).astype(bool),
             "missing": passed.isna() & checks["gates"],
         }
@@ -76,7 +76,8 @@ def tally_runs(runs: pd.DataFrame) -> dict[str, pd.Series]:
 def with_outcomes(tallies: pd.DataFrame, unscored: pd.Series | bool = False) -> pd.DataFrame:
     """Tallies of runs with each side's `_passed`, the `change`, and `flaky`.
 
-    A row fails only if it could not reach `runs_needed` even had every missing run passed.
+    A row fails only if it could not reach `runs_needed` even had every missing run passed. A
+    crash of the baseline says nothing of how it answers, so it makes no row flaky.
     """
     needed, columns = tallies["runs_needed"], {}
     passes, fails, flaky = [], [], False
@@ -85,20 +86,27 @@ def with_outcomes(tallies: pd.DataFrame, unscored: pd.Series | bool = False) -> 
         passes.append(passed >= needed)
         fails.append(total - failed < needed)
         columns[f"{side}_passed"] = passes[-1].astype("boolean").where(passes[-1] | fails[-1])
-        flaky |= (passed > 0) & (failed > 0)
+        crashed = tallies.get("baseline_runs_crashed", 0) if side == "baseline" else 0
+        flaky |= (passed > 0) & (failed > crashed)
     kinds = [fails[0] & passes[1], passes[0] & fails[1], passes[0] & passes[1], fails[0] & fails[1]]
     codes = np.select(kinds, range(4), np.where(unscored, 5, 4))
     return tallies.assign(**columns, change=pd.Categorical.from_codes(codes, CHANGES), flaky=flaky)
 
 
 def is_scored(items: pd.DataFrame) -> pd.Series:
-    """The rows that pass or fail on both sides. Rates and flips use these alone."""
-    return items["baseline_passed"].notna() & items["candidate_passed"].notna()
+    """The rows whose change is known. Rates and flips use these alone."""
+    return items["change"].cat.codes < CHANGES.index("missing")
 
 
 def passing(items: pd.DataFrame, side: str) -> pd.Series:
     """The scored rows that pass on one side."""
-    return is_scored(items) & items[f"{side}_passed"].fillna(False).astype(bool)
+    change = items["change"]
+    return (change == "still_passing") | (change == ("fixed", "regressed")[side == "baseline"])
+
+
+def is_tested_fix(items: pd.DataFrame) -> pd.Series:
+    """The fixes that a test may count: the baseline answered, and did not just crash."""
+    return (items["change"] == "fixed") & (items.get("baseline_runs_crashed", 0) == 0)
 
 
 def runs_scored(items: pd.DataFrame, side: str) -> pd.Series:

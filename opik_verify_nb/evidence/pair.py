@@ -18,7 +18,14 @@ from opik_verify_nb.evidence.differences import (
     either,
 )
 from opik_verify_nb.evidence.experiment import Experiment
-from opik_verify_nb.evidence.keyed import as_lists, as_rows, id_type, per_row, with_ids
+from opik_verify_nb.evidence.keyed import (
+    as_lists,
+    as_rows,
+    count_by_item,
+    id_type,
+    per_row,
+    with_ids,
+)
 from opik_verify_nb.evidence.schema import (
     CHECK_COLUMNS,
     DATA,
@@ -30,6 +37,21 @@ from opik_verify_nb.evidence.schema import (
 )
 
 _SIDE = pd.CategoricalDtype(SIDES)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How the baseline was chosen.
+
+    Attributes:
+        unapproved: Why nobody has approved it, and the next step that ends that.
+        by_date: Whether dates alone say which of the two it is.
+        newer: Whether it is the newer of the two, which the caller gave in that order.
+    """
+
+    unapproved: tuple[str, str] | None = None
+    by_date: bool = False
+    newer: bool = False
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,6 +79,7 @@ class Pair:
     fields: tuple[str, ...]
     differences: pd.DataFrame
     reruns: tuple[tuple["Pair", ...], tuple["Pair", ...]] = ((), ())
+    choice: Choice = Choice()
 
     def __len__(self) -> int:
         return len(self.items)
@@ -73,6 +96,12 @@ class Pair:
     def tags(self) -> pd.DataFrame:
         """One row per `item_id` and `tag`, from both sides."""
         return as_rows(self.items, "tags", "tag")
+
+    @cached_property
+    def run_counts(self) -> pd.DataFrame:
+        """For each row of `items`, how many runs each side holds."""
+        ids, side = self.runs[["item_id"]], self.runs["side"]
+        return pd.DataFrame({name: count_by_item(ids[side == name]) for name in SIDES})
 
     @property
     def tag_names(self) -> list[str]:
@@ -157,7 +186,9 @@ def each_changed(pair: Pair, change: Callable[[Experiment], Experiment]) -> Pair
     """The pair of what `change` makes of each experiment; the same pair if it changes none."""
     groups = [pair.experiments, *([rerun.candidate for rerun in side] for side in pair.reruns)]
     sides, *reruns = changed = [[change(experiment) for experiment in group] for group in groups]
-    return pair if changed == list(map(list, groups)) else pair_up(sides[0], sides[1], *reruns)
+    if changed == list(map(list, groups)):
+        return pair
+    return replace(pair_up(sides[0], sides[1], *reruns), choice=pair.choice)
 
 
 def leave_out(pair: Pair, ids: Collection[str]) -> Pair:

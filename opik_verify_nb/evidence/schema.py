@@ -73,6 +73,9 @@ ITEMS = [
     "baseline_runs_crashed",
     "candidate_runs_crashed",
     "runs_needed",
+    "parts",
+    "passed_on_rerun",
+    "new_failure",
     "same_output",
     "judge_hesitated",
 ]

@@ -21,4 +21,6 @@ def storable(value: Any) -> Any:
 
 def original(text: str) -> str:
     """The text that `storable` was given."""
+    if text.isascii():
+        return text
     return _ESCAPED.sub(lambda code: chr(int(code[1], 16)), text)

@@ -4,17 +4,18 @@ from itertools import combinations
 
 import pandas as pd
 
+from opik_verify_nb.evidence.arrays import positions
 from opik_verify_nb.evidence.differences import EXECUTION
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.groups import find_key, usable_keys
-from opik_verify_nb.evidence.keyed import count_by_item
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.private_ids import redacted_ids
+from opik_verify_nb.evidence.safety import has_tag, words
 from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.evidence.tags import split_tags
 from opik_verify_nb.gate.keys import Keys
-from opik_verify_nb.gate.wording import LISTED, count, item_listing, listing, nearest
+from opik_verify_nb.gate.wording import IN_ORDER, LISTED, count, item_listing, listing, nearest
 
 # These forms hold an item as the task left it, or as a CSV file spells it.
 _NOT_AS_STORED = {"opik_report", "opik_result", "opik_ui"}
@@ -34,8 +35,13 @@ def check(pair: Pair, policy: Keys) -> None:
         _check_finished(role, experiment)
     for names, each in pairs.items():
         _check_comparable(each, names)
+    _check_equal_runs(pair)
     for names, each in pairs.items():
-        _check_judged(each, names, bool(policy.evaluators))
+        _check_judged(
+            each,
+            names,
+            any(e.threshold is not None or e.max_drop is not None for e in policy.evaluators),
+        )
     _check_names(pair, policy)
 
 
@@ -51,9 +57,22 @@ def same_experiment(first: Experiment, second: Experiment) -> bool:
     )
 
 
+def _same_traces(first: Experiment, second: Experiment) -> bool:
+    """Whether most runs of one are the other's: the same trace, with the same output and time."""
+    one, other = (e.runs["trace_id"].dropna() for e in (first, second))
+    if (
+        one.empty
+        or not (positions(other, one.sample(min(len(one), 64), random_state=0)) >= 0).any()
+    ):
+        return False
+    columns = ["trace_id", "output", "duration_ms"]
+    shared = first.runs.loc[one.index, columns].drop_duplicates().merge(second.runs[columns])
+    return 2 * len(shared) > min(len(one), len(other))
+
+
 def _check_distinct(roles: dict[str, Experiment]) -> None:
     for (role, first), (other, second) in combinations(roles.items(), 2):
-        if same_experiment(first, second):
+        if same_experiment(first, second) or _same_traces(first, second):
             message = f"The {role} and the {other} are the same experiment, {first.name}."
             raise VerifyError(
                 "same_experiment", message, f"Give another experiment as the {other}."
@@ -61,7 +80,10 @@ def _check_distinct(roles: dict[str, Experiment]) -> None:
 
 
 def _check_pinned(baseline: Experiment, policy: Keys) -> None:
-    if policy.baseline_run_id and baseline.experiment_id != policy.baseline_run_id:
+    if policy.baseline_run_id and policy.baseline_run_id not in (
+        baseline.experiment_id,
+        baseline.name,
+    ):
         known = baseline.experiment_id
         raise VerifyError(
             "unreviewed_baseline",
@@ -92,6 +114,8 @@ def _check_comparable(pair: Pair, roles: tuple[str, str]) -> None:
     suite = "suite_id" if before.suite_id and after.suite_id else "suite_name"
     differ(suite, "different_suite", "suites", "Choose two experiments on one suite.")
     again = f"Run the {roles[0]} again on the same version of the suite as the {roles[1]}."
+    again += f" {IN_ORDER}" if roles == SIDES else ""
+    _check_ids(pair, sides)
     found = pair.differences
     changed = f" They differ in {count(found['item_id'].nunique(), 'item')}." if len(found) else ""
     # A Langfuse version is only the time at which the dataset was read; its items are compared.
@@ -117,13 +141,41 @@ def _check_comparable(pair: Pair, roles: tuple[str, str]) -> None:
     differ("judge_model", "different_judge", "judge models", "Score both with the same judge.")
 
 
+def _check_ids(pair: Pair, sides: str) -> None:
+    """The same inputs under other ids, as after a suite was uploaded again."""
+    if not (pair.differences["field"] == "item").any():
+        return
+    before, after = (e.items["input"].sort_values(ignore_index=True) for e in pair.experiments)
+    if not before.hasnans and before.is_unique and before.equals(after):
+        raise VerifyError(
+            "different_ids",
+            f"{sides} hold the same {count(len(before), 'input')}, and only the ids differ.",
+            'Pair them by input: pass `columns={"item_id": "input"}`, or `--column item_id=input`.',
+        )
+
+
+def _check_equal_runs(pair: Pair) -> None:
+    """More runs are more chances to pass, so the sides must have had as many."""
+    counts = pair.run_counts[pair.items["runs_per_item"].isna() & (pair.run_counts > 0).all(axis=1)]
+    uneven = counts[counts["baseline"] != counts["candidate"]]
+    if 2 * len(uneven) > len(pair):
+        before, after = uneven.value_counts().sort_index().idxmax()
+        fewer = SIDES[int(after < before)]
+        raise VerifyError(
+            "different_run_counts",
+            f"On most items the baseline has {count(before, 'run')} and the candidate {after:,}, "
+            "and more runs are more chances to pass.",
+            f"Run the {fewer} with {count(max(before, after), 'run')} an item. {IN_ORDER}",
+        )
+
+
 def _check_run_counts(pair: Pair, roles: tuple[str, str]) -> None:
     declared, threshold = pair.items["runs_per_item"], pair.items["pass_threshold"].fillna(1)
     if not declared.count() and not (threshold > 1).any():
         return
-    recorded = [count_by_item(pair.runs.loc[pair.runs["side"] == s, ["item_id"]]) for s in SIDES]
+    recorded = [pair.run_counts[side] for side in SIDES]
     for role, runs in zip(roles, recorded, strict=True):
-        if (extra := (runs > declared).fillna(False)).any():
+        if (extra := ((runs > declared) & pair.items["repeats"].fillna(True)).fillna(False)).any():
             message = f"The {role} has more runs than were declared for {{items}}."
             step = "Run it again as a new experiment, so that no earlier runs are mixed in."
             raise about_items(pair, pair.ids[extra], "too_many_runs", message, step)
@@ -150,7 +202,9 @@ def _check_judged(pair: Pair, roles: tuple[str, str], has_marks: bool) -> None:
     for role, experiment in zip(roles, pair.experiments, strict=True):
         checks, runs = experiment.checks, experiment.runs
         scores_gate = has_marks or not asserted
-        if checks["passed"].notna().any() or (scores_gate and checks["value"].notna().any()):
+        if checks["passed"].notna().any() or (
+            scores_gate and checks[["value", "label"]].count().any()
+        ):
             continue
         if (runs["output"].notna() & runs["error"].isna()).any():
             raise VerifyError(
@@ -165,7 +219,7 @@ def _check_judged(pair: Pair, roles: tuple[str, str], has_marks: bool) -> None:
             "The experiments have only numeric scores, and none has a pass mark: "
             f"{', '.join(_result_names(pair))}.",
             "Add `evaluators: [{name: ..., threshold: ..., direction: higher or lower}]` "
-            "to the policy.",
+            "to the policy, or a `max_drop` in place of the `threshold`.",
         )
 
 
@@ -179,11 +233,15 @@ def _check_names(pair: Pair, policy: Keys) -> None:
             raise _unknown("subgroup_key", "field", key, usable_keys(pair))
     if policy.evaluators:
         seen = _result_names(pair)
+        for name in {name for e in pair.experiments for name in e.info.scores}:
+            seen.append(f"{name} (experiment)" if name in seen else name)
         for evaluator in policy.evaluators:
-            if evaluator.name not in seen:
+            if evaluator.name not in seen and evaluator.direction != "none":
                 raise _unknown("evaluators", "score", evaluator.name, seen)
     wanted, tags = set(split_tags(",".join(policy.safety_tags))), set(pair.tag_names)
     for tag in sorted(wanted - tags):
+        if any(has_tag(seen, [words(tag)]) for seen in tags):
+            continue
         if tags - wanted and (near := nearest(tag, tags - wanted, slips=1)):
             raise VerifyError(
                 "unknown_safety_tag",

@@ -22,6 +22,7 @@ class Criterion:
     """What a rule found. Its words quote no content, and name items only through placeholders.
 
     Attributes:
+        implies: The status that its failure implies, where that is not its rule's usual one.
         threshold: The policy's limit, as a JSON value.
         observed: What was measured, as a JSON value.
         limit: `threshold` in words.
@@ -31,9 +32,11 @@ class Criterion:
         items: The `item_id` of the items that account for it. `{items}` in the words lists them.
         mentions: Other lists of ids, by the name of their placeholder.
         review: Rows of `item_id` (missing for the whole suite) and `why`, for a person to look at.
+        partial: Whether it was found with some items left out, and so not on the whole frames.
     """
 
     state: State
+    implies: str | None = None
     threshold: Any = None
     observed: Any = None
     limit: str = ""
@@ -43,6 +46,7 @@ class Criterion:
     items: pd.Series = field(default_factory=no_items)
     mentions: Mapping[str, pd.Series] = field(default_factory=dict)
     review: tuple[pd.DataFrame, ...] = ()
+    partial: bool = False
 
     @property
     def passed(self) -> bool | None:

@@ -12,8 +12,9 @@ from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.gate import findings
 from opik_verify_nb.gate.criterion import Criterion, review_suite
-from opik_verify_nb.gate.notes import pair_notes
+from opik_verify_nb.gate.notes import comparison_notes, pair_notes
 from opik_verify_nb.gate.rule import AnyPolicy
+from opik_verify_nb.gate.score_table import SCORES, score_table
 from opik_verify_nb.gate.wording import sentence
 
 BLOCKED = "blocked"
@@ -103,7 +104,7 @@ class Decision:
         for rule in self.policy.rules:
             state = self.results[rule.name].state
             if state == "failed" and rule.on_failure:
-                implied[rule.name] = rule.on_failure
+                implied[rule.name] = self.results[rule.name].implies or rule.on_failure
             elif state == "not_evaluated":
                 implied[rule.name] = self.policy.undecided
         return implied
@@ -160,12 +161,18 @@ class Decision:
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """What a reviewer should know about the evidence, beside the criteria."""
-        return _notes(self.context, self.pair)
+        notes = *_notes(self.context, self.pair), *comparison_notes(self.comparison)
+        return tuple(dict.fromkeys(notes))
 
     @cached_property
     def counted(self) -> pd.Series:
         """A mask of `items`: the regressions that count."""
         return self.policy.counted(self.comparison)
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """One row per score, with both means and the interval of their difference."""
+        return score_table(self.comparison, self.comparison.scoring.evaluators)[SCORES]
 
     @cached_property
     def regressions(self) -> pd.DataFrame:

@@ -11,9 +11,21 @@ from opik_verify_nb.evidence.schema import SIDES
 
 
 def run_counts(items: pd.DataFrame) -> pd.DataFrame:
-    """What the tests read: each side's scored runs, under its name, and its `_passed` runs."""
-    scored = {side: runs_scored(items, side) for side in SIDES}
-    return pd.DataFrame(scored | {f"{s}_passed": items[f"{s}_runs_passed"] for s in SIDES})
+    """What the tests read: each side's scored runs, under its name, and its `_passed` runs.
+
+    A crash of the baseline is no evidence, and an item's parts are one run between them.
+    """
+    runs = {side: runs_scored(items, side) for side in SIDES}
+    runs["baseline"] -= items["baseline_runs_crashed"]
+    runs |= {f"{side}_passed": items[f"{side}_runs_passed"] for side in SIDES}
+    if (parts := items["parts"]).any():
+        known = {side: items[f"{side}_passed"].notna() for side in SIDES}
+        known["baseline"] &= items["baseline_runs_crashed"] == 0
+        for side in SIDES:
+            passed = items[f"{side}_passed"].fillna(False).astype(int)
+            runs[side] = runs[side].mask(parts, known[side].astype(int))
+            runs[f"{side}_passed"] = runs[f"{side}_passed"].mask(parts, passed)
+    return pd.DataFrame(runs)
 
 
 def sign_test(fixes: ArrayLike, regressions: ArrayLike) -> Floats:
@@ -37,9 +49,7 @@ def fisher_fall(runs: pd.DataFrame) -> pd.Series:
 def stratified_tails(runs: pd.DataFrame) -> tuple[float, float]:
     """The exact chance of so few, and of so many, candidate passes over all items.
 
-    Given an item's total passes, the candidate's share is hypergeometric. Their sum is found by
-    FFT, whose rounding would swamp a far tail; so the distribution is first tilted until it
-    centres on the observed sum, and the tilt is undone on that tail alone.
+    Given an item's total passes, the candidate's share is hypergeometric.
     """
     runs = runs[can_vary(runs)]
     if runs.empty:
@@ -47,6 +57,40 @@ def stratified_tails(runs: pd.DataFrame) -> tuple[float, float]:
     kind, kinds = kinds_of(runs)
     sizes, (passes, log_pmf) = np.bincount(kind), passes_by_chance(kinds)
     observed = int(runs["candidate_passed"].sum() - sizes @ passes[:, 0])
+    return _tails_of_sum(log_pmf, sizes, observed)
+
+
+def falls_tail(runs: pd.DataFrame) -> tuple[int, float]:
+    """The runs lost by the items that fell, and the exact chance that permuting loses as many.
+
+    Gains count as nothing, so they cannot hide a fall elsewhere.
+    """
+    runs = runs[can_vary(runs)]
+    if runs.empty:
+        return 0, 1.0
+    kind, kinds = kinds_of(runs)
+    sizes, (passes, log_pmf) = np.bincount(kind), passes_by_chance(kinds)
+    total = (kinds["baseline_passed"] + kinds["candidate_passed"]).to_numpy()[:, None]
+    scale = (kinds["candidate"] / kinds["baseline"]).to_numpy()[:, None]
+
+    def lost(passed: np.ndarray) -> np.ndarray:
+        return np.maximum(np.rint((total - passed) * scale) - passed, 0).astype(int)
+
+    observed = int(sizes @ lost(kinds[["candidate_passed"]].to_numpy())[:, 0])
+    losses = lost(passes)
+    chances = np.zeros((len(kinds), losses.max() + 1))
+    np.add.at(chances, (np.arange(len(kinds))[:, None], losses), np.exp(log_pmf))
+    with np.errstate(divide="ignore"):
+        return observed, _tails_of_sum(np.log(chances), sizes, observed)[1] if observed else 1.0
+
+
+def _tails_of_sum(log_pmf: Floats, sizes: np.ndarray, observed: int) -> tuple[float, float]:
+    """The chance that a sum is at most, and at least, `observed`.
+
+    The sum has `sizes` terms of each row of `log_pmf`, whose columns are the values from 0 up. It
+    is found by FFT, whose rounding would swamp a far tail; so the distribution is first tilted
+    until it centres on the observed sum, and the tilt is undone on that tail alone.
+    """
     steps = np.arange(log_pmf.shape[1])
 
     def tilted(slope: float) -> Floats:

@@ -3,12 +3,12 @@
 import pandas as pd
 
 from opik_verify_nb.evidence.arrays import as_text_column
+from opik_verify_nb.evidence.check_outcomes import CRASH, new_failures
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.keyed import count_by_item, of_items, per_row
 from opik_verify_nb.evidence.outcomes import run_tally, runs_scored
 from opik_verify_nb.evidence.schema import CHECK_KEYS, RUN_KEYS, SIDES, TEXT
 
-CRASH = "(the task crashed)"
 _TALLIES = ["baseline_runs", "candidate_runs"]
 REGRESSIONS = ["item_id", "input", "assertion", "score", "reason", "trace_url", "safety", "flaky"]
 REGRESSIONS += _TALLIES
@@ -19,9 +19,14 @@ REVIEW_ITEMS = ["item_id", "why", "trace_url"]
 
 def regressions(comparison: Comparison, counted: pd.Series) -> pd.DataFrame:
     """Each regression that counts or concerns safety, with one of the candidate's failures."""
-    listed = counted | (comparison.regressed & comparison.items["safety"])
+    listed = counted | fails_safety(comparison.items)
     frame = _listed(comparison, listed).merge(failures(comparison, listed), "left", "item_id")
     return _sorted(frame, ~frame["safety"])[REGRESSIONS]
+
+
+def fails_safety(items: pd.DataFrame) -> pd.Series:
+    """The safety items that regressed, or that failed before and now fail in a new way."""
+    return items["safety"] & ((items["change"] == "regressed") | items["new_failure"])
 
 
 def failures(comparison: Comparison, mask: pd.Series) -> pd.DataFrame:
@@ -31,13 +36,17 @@ def failures(comparison: Comparison, mask: pd.Series) -> pd.DataFrame:
     crashes = runs.dropna(subset="error").rename(columns={"error": "reason"}).assign(rank=0)
     checks = _rows(comparison.checks[[*CHECK_KEYS, "passed", "value", "reason"]], mask)
     checks = checks[~checks["passed"].fillna(True)].merge(runs, on=RUN_KEYS).assign(rank=1)
+    if len(anew := comparison.items[mask & comparison.items["new_failure"]]):
+        # Name the check that is new, and not the one that failed before.
+        new = _as_text(new_failures(anew, comparison.checks))
+        checks["rank"] += checks.merge(new, "left", indicator=True)["_merge"].eq("left_only")
     frame = pd.concat([checks, crashes] if len(crashes) else [checks], ignore_index=True)
     frame = frame.sort_values(["rank", "check", "reason", "trace_url", "value"])
     frame = frame.drop_duplicates("item_id")
     limits = {
         e.name: f", {'below the floor' if e.direction == 'higher' else 'above the ceiling'}"
         f" of {e.threshold}"
-        for e in comparison.scoring.evaluators
+        for e in comparison.scoring.marks
     }
     frame["assertion"] = frame["check"].astype(TEXT).fillna(CRASH)
     frame["score"] = frame["value"].astype(TEXT) + frame["assertion"].map(limits).astype(TEXT)
@@ -83,10 +92,11 @@ def missing(comparison: Comparison) -> pd.DataFrame:
 
 def checks_without_result(comparison: Comparison, mask: pd.Series) -> pd.DataFrame:
     """One row per `side`, `item_id` and `check` that has no result on one of its missing runs."""
-    runs = _rows(comparison.runs.loc[comparison.runs["passed"].isna(), RUN_KEYS], mask)
+    runs = _rows(comparison.runs[[*RUN_KEYS, "passed"]], mask)
+    runs = runs.loc[runs["passed"].isna(), RUN_KEYS]
     common = pd.DataFrame({"check": pd.array(comparison.common_checks, TEXT)})
     due = [runs.merge(_rows(comparison.own_checks, mask)), runs.merge(common, how="cross")]
-    given = _rows(comparison.checks.loc[comparison.checks["passed"].notna(), CHECK_KEYS], mask)
+    given = _rows(comparison.checks[[*CHECK_KEYS, "passed"]], mask).dropna(subset="passed")
     found = pd.concat(due).merge(given, "left", CHECK_KEYS, indicator=True)
     lost = found.loc[found["_merge"] == "left_only", ["side", "item_id", "check"]]
     return lost.drop_duplicates().sort_values(list(lost), ignore_index=True)
@@ -117,11 +127,14 @@ def _sorted(frame: pd.DataFrame, rank: pd.Series) -> pd.DataFrame:
 
 def _listed(comparison: Comparison, mask: pd.Series) -> pd.DataFrame:
     counts = [f"{side}_runs_{kind}" for side in SIDES for kind in ("passed", "failed", "total")]
-    columns = ["item_id", "input", "change", "safety", "flaky", *counts]
+    columns = ["item_id", "input", "change", "safety", "flaky", "baseline_passed", *counts]
     frame = _as_text(comparison.items.loc[mask, columns]).reset_index(drop=True)
     for name in _TALLIES:
         frame[name] = run_tally(frame[f"{name}_passed"], frame[f"{name}_total"])
-    return frame
+    # Such an item regressed on one check while the baseline lacks another.
+    unknown = (frame["change"] == "regressed") & frame["baseline_passed"].isna()
+    total = "?/" + frame["baseline_runs_total"].astype(TEXT)
+    return frame.assign(baseline_runs=frame["baseline_runs"].mask(unknown, total))
 
 
 def _trace_urls(comparison: Comparison, mask: pd.Series, ids: pd.Series, failed: bool) -> pd.Series:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from opik_verify_nb.evidence.grading import Evaluator
-from opik_verify_nb.gate.key_kinds import Choice, Key, Switch, known_keys, meant, wrong
+from opik_verify_nb.gate.key_kinds import Choice, Key, Switch, known_keys, meant, plain, wrong
 from opik_verify_nb.gate.wording import nearest
 
 # A larger value is almost surely a percentage, and would turn the gate off unseen.
@@ -70,7 +70,7 @@ def word(*choices: str) -> Kind:
     return {
         "type": Literal[choices],
         "expected": " or ".join(choices),
-        "example": lambda value: nearest(str(value), choices) or choices[0],
+        "example": lambda value: nearest(str(value or ""), choices) or choices[0],
         "prepare": _lower,
         "control": Choice(lambda _: {choice: choice for choice in choices}),
     }
@@ -117,10 +117,29 @@ _NUMBER: Kind = {
 _EVALUATOR = {
     "name": Key(**NAME),
     "threshold": Key(**_NUMBER),
-    "direction": Key(**word("higher", "lower")),
+    "direction": Key(**word("higher", "lower", "none")),
     "minimum": Key(**_NUMBER),
     "maximum": Key(**_NUMBER),
+    "max_drop": Key(**_NUMBER),
 }
+
+
+def _check_limits(evaluator: Evaluator) -> None:
+    mark, low, high, drop = (
+        evaluator.threshold,
+        evaluator.minimum,
+        evaluator.maximum,
+        evaluator.max_drop,
+    )
+    if evaluator.direction == "none" and (mark is not None or drop is not None):
+        raise wrong("direction", "none", "higher or lower for a score that has a limit", "higher")
+    if drop is not None and drop < 0:
+        raise wrong("max_drop", plain(drop), "a distance, 0 or more", -drop)
+    if mark is not None and (
+        (low is not None and mark < low) or (high is not None and mark > high)
+    ):
+        inside = low if low is not None and mark < low else high
+        raise wrong("threshold", plain(mark), f"within the range of `{evaluator.name}`", inside)
 
 
 def _evaluators(entries: list[dict[Any, Any]] | None) -> tuple[Evaluator, ...]:
@@ -133,19 +152,16 @@ def _evaluators(entries: list[dict[Any, Any]] | None) -> tuple[Evaluator, ...]:
             **{
                 part: declared.read(part, entry.get(part))
                 for part, declared in _EVALUATOR.items()
-                if entry.get(part) is not None or part in ("threshold", "direction")
+                if entry.get(part) is not None or part == "direction"
             }
         )
-        mark, low, high = found.threshold, found.minimum, found.maximum
-        if (below := low is not None and mark < low) or (high is not None and mark > high):
-            inside = low if below else high
-            raise wrong("threshold", entry["threshold"], f"within the range of `{name}`", inside)
+        _check_limits(found)
     return tuple(evaluators.values())
 
 
 EVALUATORS: Kind = {
     "type": list[dict[Any, Any]] | None,
-    "expected": "a list of pass marks",
+    "expected": "a list of scores, each with a `name` and a `direction`",
     "example": lambda _: _ENTRY,
     "finish": _evaluators,
 }

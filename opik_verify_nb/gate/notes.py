@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.schema import SIDES
+from opik_verify_nb.gate.wording import count
 
 
 def pair_notes(pair: Pair) -> Iterator[str]:
@@ -30,3 +32,23 @@ def pair_notes(pair: Pair) -> Iterator[str]:
     for name, own, other in zip(SIDES, recorded, recorded[::-1], strict=True):
         if alone := [fact for fact in own if own[fact] and not other[fact]]:
             yield f"Only the {name} records these, so they may differ unseen: {', '.join(alone)}."
+
+
+def comparison_notes(comparison: Comparison) -> Iterator[str]:
+    """Crashes, rows that were taken as parts, and a subset that stands for the suite."""
+    items, pair = comparison.items, comparison.pair
+    before, after = (int(items[f"{side}_runs_crashed"].sum()) for side in SIDES)
+    if before or after:
+        yield f"Crashed runs: {before:,} in the baseline, {after:,} in the candidate."
+    if parts := int(items["parts"].sum()):
+        note = f"On {count(parts, 'item')}, the rows that share an id are parts, such as turns, "
+        note += "and all must pass."
+        if pair.items["repeats"][items["parts"]].isna().any():
+            note += " If they are repeats, add a `run` column or give `pass_threshold=`."
+        else:
+            note += " Rows are repeats only where their inputs are equal."
+        yield note
+    if all(experiment.info.subset for experiment in pair.experiments):
+        total = max(experiment.info.items_total or 0 for experiment in pair.experiments)
+        of = f" of {total:,}" if total > len(items) else ""
+        yield f"Both experiments were run on a chosen subset, {len(items):,}{of} items."

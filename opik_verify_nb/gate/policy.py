@@ -36,6 +36,7 @@ class Policy(Keys):
     precedence = (HOLD, INSUFFICIENT, REVIEW, SHIP)
     undecided = REVIEW
     redacts = False
+    discounts_crashes = True
     beyond_what_if = ()
 
     @property

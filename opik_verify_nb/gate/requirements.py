@@ -11,7 +11,7 @@ from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
 from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.gate.criterion import Criterion, review_items
-from opik_verify_nb.gate.rule import Only, Rule
+from opik_verify_nb.gate.rule import INSUFFICIENT, Only, Rule
 
 _IN_WORDS = {
     Fact.TAGS: "the items' tags",
@@ -49,8 +49,10 @@ def evaluate(
 ) -> Criterion:
     """A rule's criterion, not evaluated if a fact that it requires is unseen. A failure stands."""
     criterion = rule.evaluate(comparison, policy)
-    if criterion.state == "failed" or not rule.enabled(policy):
+    if not rule.enabled(policy):
         return criterion
+    if criterion.state == "failed":
+        return _on_some_runs(criterion, rule, gaps[Fact.RUNS]) if Fact.RUNS in gaps else criterion
     for required in rule.requires:
         fact = required.fact if isinstance(required, Only) else required
         if fact not in gaps:
@@ -65,6 +67,15 @@ def evaluate(
             criterion = replace(criterion, items=ids, review=(*criterion.review, review))
             return _not_shown(criterion, gaps[fact], " on {items}")
     return criterion
+
+
+def _on_some_runs(criterion: Criterion, rule: Rule, gap: Gap) -> Criterion:
+    """A failure that rests on part of the runs stands, but the next step is to get the rest."""
+    facts = {each.fact if isinstance(each, Only) else each for each in rule.requires}
+    if Fact.RUNS not in facts and rule.on_failure != INSUFFICIENT:
+        return criterion
+    note = f"{criterion.note} The source may not show every run of an item, so this may be noise."
+    return replace(criterion, note=note, remedy=gap.next_step)
 
 
 def _not_shown(criterion: Criterion, gap: Gap, where: str) -> Criterion:

@@ -84,6 +84,10 @@ class AnyPolicy(Protocol):
         """Whether its reports leave out content unless told otherwise."""
 
     @property
+    def discounts_crashes(self) -> bool:
+        """Whether its rules must also pass without the items on which the baseline crashed."""
+
+    @property
     def beyond_what_if(self) -> tuple[str, ...]:
         """The arguments of `what_if` that it refuses."""
 

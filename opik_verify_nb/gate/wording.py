@@ -1,10 +1,14 @@
 """Numbers and names as reports write them."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import pandas as pd
 
 LISTED = 5
+# An id may be a whole prompt. A sentence shows this much of it.
+_ID_WIDTH = 48
+IN_ORDER = "Then verify the two as two arguments: `ov.verify(baseline, candidate)`."
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
@@ -36,6 +40,32 @@ def money(dollars: float, extra: int = 0) -> str:
     return f"${whole}.{fraction:0<2}"
 
 
+def number(value: float, extra: int = 0) -> str:
+    """`3.47`: a figure with no unit."""
+    return _significant(value, 3 + extra)
+
+
+def score_change(score: Any, interval: bool = True) -> str:
+    """A row of the score table: `accuracy 0.95 → 0.72 (-0.23, 95% interval -0.25 to -0.21)`."""
+    name, means = listing([score.name]), (score.baseline, score.candidate)
+    extra = digits_apart(number, *means) if pd.notna(score.change) else 0
+    words = [number(mean, min(extra, 3)) if pd.notna(mean) else "none" for mean in means]
+    if pd.notna(score.label):
+        name = f"{name}={listing([score.label])}"
+        if score.items:
+            words = [f"{number(mean * score.items)} of {score.items:,}" for mean in means]
+    text = f"{name} {words[0]} → {words[1]}"
+    if not interval or pd.isna(score.change_low):
+        return text
+    change, low, high = (signed(x) for x in (score.change, score.change_low, score.change_high))
+    return f"{text} ({change}, 95% interval {low} to {high})"
+
+
+def signed(value: float) -> str:
+    """`+0.031`, `-0.23`, `0`."""
+    return ("+" if value > 0 else "") + _significant(round(value, 12) + 0.0, 2)
+
+
 def p_value(p: float) -> str:
     """`p = 0.2363`, `p < 0.0001`."""
     return "p < 0.0001" if p < 0.0001 else f"p = {_significant(p, 4 if p >= 0.01 else 2)}"
@@ -48,16 +78,16 @@ def digits_apart(write: Callable[[float, int], str], value: float, limit: float)
     return next((n for n in range(14) if write(value, n) != write(limit, n)), 14)
 
 
-def listing(names: Sequence[str], total: int | None = None) -> str:
+def listing(names: Sequence[str], total: int | None = None, width: int = 80) -> str:
     """`a, b, c and 4 more`."""
-    shown = [name if len(name) <= 80 else name[:79] + "…" for name in names[:LISTED]]
+    shown = [name if len(name) <= width else name[: width - 1] + "…" for name in names[:LISTED]]
     more = (len(names) if total is None else total) - len(shown)
     return ", ".join(shown) + (f" and {more:,} more" if more > 0 else "")
 
 
 def item_listing(ids: pd.Series) -> str:
     """The first few of some items."""
-    return listing([ids.iloc[at] for at in range(min(len(ids), LISTED))], len(ids))
+    return listing([ids.iloc[at] for at in range(min(len(ids), LISTED))], len(ids), _ID_WIDTH)
 
 
 def item_phrase(ids: pd.Series) -> str:

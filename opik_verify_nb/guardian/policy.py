@@ -73,6 +73,8 @@ class CasePolicy(Manifest):
     precedence = (INCONCLUSIVE, FAIL, PASS)
     undecided = INCONCLUSIVE
     redacts = True
+    # Any crash makes a case inconclusive already.
+    discounts_crashes = False
     # Which cases count, and that each takes its worst run, is what was reviewed.
     beyond_what_if = ("without", "pass_threshold", CASES, EXCEPTIONS)
 

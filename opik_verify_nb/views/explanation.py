@@ -15,6 +15,7 @@ from opik_verify_nb.analysis.slices import find_slices
 from opik_verify_nb.analysis.statistics import ALPHA
 from opik_verify_nb.gate.decision import Blocked, Decision, Outcome
 from opik_verify_nb.views import sentences
+from opik_verify_nb.views.captioned import captioned
 from opik_verify_nb.views.notebook import markdown_block
 from opik_verify_nb.views.plain import one_line
 from opik_verify_nb.views.section import Section
@@ -84,7 +85,7 @@ def explanation(decision: Outcome) -> Explanation:
         run_tests=pd.DataFrame(columns=RUN_TESTS),
         unchanged=FalseHolds().rates,
         ratios=pd.DataFrame(columns=RATIOS),
-        slices=find_slices(decision),
+        slices=captioned(find_slices(decision), decision),
         rerun=pd.DataFrame(columns=RERUN),
     )
     if isinstance(decision, Blocked) or decision.withheld:

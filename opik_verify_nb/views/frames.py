@@ -3,7 +3,6 @@
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
 from opik_verify_nb.evidence.groups import find_key
 from opik_verify_nb.views.captioned import captioned
@@ -12,24 +11,21 @@ from opik_verify_nb.views.plain import visible
 from opik_verify_nb.views.report import Report
 
 
-def with_plain_tags(items: pd.DataFrame) -> pd.DataFrame:
-    """A copy of `items`. Pandas cannot write Arrow's list type to Parquet and read it back."""
-    frame = items.copy()
-    frame["tags"] = pd.Series(pa.array(items["tags"].array).to_pylist(), items.index, object)
-    return frame
-
-
 def criteria_frame(report: Report) -> pd.DataFrame:
     records = [row | {"note": visible(row["note"])} for row in criteria_records(report)]
     return pd.DataFrame(records, columns=CRITERIA, dtype=object)
 
 
-def groups_frame(report: Report, key: Any, bins: Any) -> pd.DataFrame:
-    from opik_verify_nb.analysis.breakdown import FIGURES, by
+def groups_frame(report: Report, key: Any, bins: Any, score: str | None) -> pd.DataFrame:
+    from opik_verify_nb.analysis.breakdown import FIGURES, SCORE_FIGURES, by
 
-    frame = by(report.whole, key, bins=bins)
+    frame = by(report.whole, key, bins=bins, score=score)
     shown = all(_can_show(report, k) for k in (key if isinstance(key, list | tuple) else [key]))
-    return captioned(frame, report.whole, () if shown else frame.columns.drop(FIGURES))
+    return captioned(
+        frame,
+        report.whole,
+        () if shown else frame.columns.drop(SCORE_FIGURES if score else FIGURES),
+    )
 
 
 def slices_frame(report: Report) -> pd.DataFrame:

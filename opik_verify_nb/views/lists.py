@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from opik_verify_nb.gate.criteria.budgets import BUDGETS, Budget
+from opik_verify_nb.gate.criteria.budgets import Budget, budgets_of
 from opik_verify_nb.gate.decision import Blocked, Decision
 from opik_verify_nb.gate.wording import LISTED
 from opik_verify_nb.views.plain import apart
@@ -82,7 +82,7 @@ def _left_out(decision: Decision, most: int) -> Section:
 
 
 def _overspent(decision: Decision) -> list[Budget]:
-    return [b for b in BUDGETS if decision.criteria[b.name].state == "failed"]
+    return [b for b in budgets_of(decision.pair) if decision.criteria[b.name].state == "failed"]
 
 
 def _risen(decision: Decision, budget: Budget) -> Section:

@@ -107,6 +107,7 @@ class _Redactor:
             fields=tuple(data),
             differences=self.listing(whole.differences),
             reruns=(tuple(before), tuple(after)),
+            choice=whole.choice,
         )
 
     def comparison(self, whole: Comparison) -> Comparison:

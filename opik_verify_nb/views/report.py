@@ -128,7 +128,10 @@ class Report:
         if outcome.notes:
             sections.append(Section(title="Notes", sentences=outcome.notes))
         sections += lists.configs(self.configs, MOST_ROWS)
-        return sections + ([_policy(outcome, outcome.policy)] if outcome.policy else [])
+        # A policy that met no experiment explains nothing.
+        if outcome.policy and outcome.pair is not None:
+            sections.append(_policy(outcome, outcome.policy))
+        return sections
 
     def excerpt(self, rows: int = 10, width: int = 240) -> Excerpt:
         """The report at one size.
@@ -194,6 +197,10 @@ def _facts(outcome: Outcome) -> Iterator[tuple[str, Cell]]:
     names = side_names(outcome.pair)
     yield "Baseline", Link(names[0], before.url)
     yield "Candidate", Link(names[1], after.url)
+    if outcome.pair.choice.by_date:
+        yield "Order", "by date, the older as the baseline"
+    elif outcome.pair.choice.newer:
+        yield "Order", "as given, though the candidate is the older"
     if suite := after.suite_name or before.suite_name:
         version = after.suite_version
         yield "Suite", f"{suite}, version {version}" if version else suite

@@ -11,11 +11,11 @@ from opik_verify_nb.analysis.noise import evidence, items_fell
 from opik_verify_nb.analysis.power import LACKING
 from opik_verify_nb.analysis.resampling import FEWEST_ITEMS
 from opik_verify_nb.analysis.statistics import ALPHA
-from opik_verify_nb.gate.criteria.budgets import BUDGETS
+from opik_verify_nb.evidence.check_outcomes import CRASH
+from opik_verify_nb.gate.criteria.budgets import budgets_of
 from opik_verify_nb.gate.criteria.evidence_strength import FEWEST_FLIPS
 from opik_verify_nb.gate.criteria.pass_rate import pass_rule
 from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.gate.findings import CRASH
 from opik_verify_nb.gate.margin import Margin
 from opik_verify_nb.gate.wording import count, increase, item_listing, listing, p_value, percent
 from opik_verify_nb.views.names import has_case_policy
@@ -139,7 +139,7 @@ def _share(rate: float) -> str:
 
 def ratios(decision: Decision, table: pd.DataFrame) -> Iterator[str]:
     for row in table.itertuples():
-        budget = next(budget for budget in BUDGETS if budget.name == row.name)
+        budget = next(budget for budget in budgets_of(decision.pair) if budget.name == row.name)
         change = f"The {budget.label} changed by {increase(row.ratio - 1)}"
         if pd.isna(row.ratio_low):
             yield f"{change}; an interval needs {FEWEST_ITEMS} items."

@@ -16,8 +16,8 @@ def data(number):
 def result():
     fields = {"data": data, "tags": on({0: "smoke, new", 5: "smoke"})}
     return verdict(
-        suite({5: "F"}, duration_ms=lambda n: 100.0 * n, cost=1.0, **fields),
-        suite({0: "F", 1: "F"}, duration_ms=50.0, cost=lambda n: float(n), **fields),
+        suite({5: "F"}, duration_ms=lambda n: 100.0 * n + 100, cost=1.0, **fields),
+        suite({0: "F", 1: "F"}, duration_ms=50.0, cost=lambda n: n + 1.0, **fields),
         subgroup_key="topic",
     )
 
@@ -32,7 +32,7 @@ def test_a_group_has_its_rates_flips_latency_and_cost(result):
     assert sizes(table) == {"billing": 7, "refunds": 4, "(none)": 1}
     row = table.set_index("group").loc["refunds"]
     expected = {"baseline_rate": 1, "candidate_rate": 0.5, "change": -0.5, "regressions": 2}
-    expected |= {"baseline_p90_ms": 270, "candidate_cost": 1.5, "p": 0.5, "p_adjusted": 1}
+    expected |= {"baseline_p90_ms": 370, "candidate_cost": 2.5, "p": 0.5, "p_adjusted": 1}
     assert row[list(expected)].to_dict() == pytest.approx(expected)
     assert row["change_low"] < -0.5 < row["change_high"]
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from benchmarks.calibration import FLIP_RATES, coverage
-from opik_verify_nb.analysis.statistics import holm, pass_k, sign_test_mid_p, tango_interval
+from opik_verify_nb.analysis.statistics import pass_k, sign_test_mid_p, tango_interval
 from opik_verify_nb.gate.exact import sign_test
+from opik_verify_nb.gate.paired import holm
 from tests.builders import suite, verdict
 
 

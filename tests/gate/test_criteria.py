@@ -5,7 +5,7 @@ from tests.builders import criteria, experiment, failed, on, suite, verdict
 SAFETY = on({0: "Safety"})
 NAMES = (
     "min_items regressions safety pass_rate subgroups latency cost evidence_strength judge "
-    "attribution completeness stability"
+    "attribution completeness stability checks scores validity"
 )
 
 
@@ -83,7 +83,10 @@ def test_the_pass_rate_passes_at_its_floor(floor, status):
 
 def test_an_outage_on_both_sides_never_ships():
     result = verdict(suite(rest="X"), suite(rest="X"))
-    assert (result.status, result.reason) == ("needs_review", "every run of the candidate crashed")
+    assert (result.status, result.reason) == (
+        "insufficient_evidence",
+        "0 items scored where the baseline did not crash",
+    )
 
 
 def test_the_pass_rate_says_when_an_item_passes():
@@ -136,8 +139,8 @@ def test_cost_passes_at_its_limit_and_fails_past_it_with_the_digits():
 
 
 def test_p90_is_interpolated_over_runs():
-    result = verdict(suite(duration_ms=lambda n: 100 * n), suite(duration_ms=990))
-    assert criteria(result)["latency"]["observed"]["baseline"] == pytest.approx(990)
+    result = verdict(suite(duration_ms=lambda n: 100 + 100 * n), suite(duration_ms=990))
+    assert criteria(result)["latency"]["observed"]["baseline"] == pytest.approx(1090)
 
 
 @pytest.mark.parametrize(("name", "column"), [("latency", "duration_ms"), ("cost", "cost")])
@@ -188,7 +191,9 @@ def test_an_unvalidated_judge_lists_five_decisions_with_flips_first():
     [("a", "a", "needs_review"), ("a", "b", "ship"), ("", "", "ship"), (" ", " ", "ship")],
 )
 def test_a_fix_on_an_unchanged_output_needs_review(before, after, status):
-    result = verdict(suite({3: "F"}, output=before), suite(output=after))
+    result = verdict(
+        suite({3: "F"}, output=on({3: before}, "c")), suite(output=on({3: after}, "c"))
+    )
     assert result.status == status
     assert list(result.review_items.item_id) == ["i03"] * (status != "ship")
 

@@ -94,9 +94,9 @@ def test_a_score_passes_at_its_mark_and_is_missing_outside_its_range(score, chan
     assert set(verdict(*sides, evaluators=marks).items.change) == {change}
 
 
-def test_a_score_without_a_mark_is_shown_and_does_not_gate():
+def test_a_score_without_a_mark_fails_no_item():
     result = verdict(suite(scores={"style": 1}), suite(scores={"style": 0}))
-    assert result.status == "ship"
+    assert (set(result.items.change), failed(result)) == ({"still_passing"}, ["scores"])
     assert result.checks.query("check == 'style'").passed.isna().all()
 
 
@@ -180,12 +180,11 @@ def test_single_runs_say_that_flakiness_was_not_evaluated():
     )
 
 
-@pytest.mark.parametrize(
-    "reruns", [{"baseline_reruns": [suite({0: "F"})]}, {"candidate_reruns": [suite({1: "F"})]}]
-)
-def test_an_item_that_flips_in_a_rerun_is_flaky_and_keeps_its_result(reruns):
-    result = verdict(suite({1: "F"}), suite({0: "F"}), **reruns)
-    assert (result.status, item(result, 0).change) == ("ship", "regressed")
+@pytest.mark.parametrize("side", ["baseline", "candidate"])
+def test_an_item_that_flips_in_a_rerun_is_flaky_and_keeps_its_result(side):
+    rerun, status = {"baseline": (0, "ship"), "candidate": (1, "needs_review")}[side]
+    result = verdict(suite({1: "F"}), suite({0: "F"}), **{f"{side}_reruns": [suite({rerun: "F"})]})
+    assert (result.status, item(result, 0).change) == (status, "regressed")
     assert list(result.flaky.item_id) == ["i00", "i01"]
 
 

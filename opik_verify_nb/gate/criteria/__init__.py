@@ -3,6 +3,7 @@
 from opik_verify_nb.gate.criteria import (
     attribution,
     budgets,
+    checks,
     completeness,
     evidence_strength,
     judge,
@@ -10,8 +11,10 @@ from opik_verify_nb.gate.criteria import (
     pass_rate,
     regressions,
     safety,
+    scores,
     stability,
     subgroups,
+    validity,
 )
 
 RULES = (
@@ -27,4 +30,7 @@ RULES = (
     attribution.RULE,
     completeness.RULE,
     stability.RULE,
+    checks.RULE,
+    scores.RULE,
+    validity.RULE,
 )

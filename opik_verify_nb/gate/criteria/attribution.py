@@ -1,6 +1,7 @@
 """No item flips on an output that did not change."""
 
 from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.gate.criterion import Criterion, not_applicable, passed_if, review_items
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.margin import at_most
@@ -9,7 +10,17 @@ from opik_verify_nb.gate.wording import count
 
 
 def attribution(comparison: Comparison, policy: Keys) -> Criterion:
-    if not all(e.runs["output"].count() for e in comparison.pair.experiments):
+    recorded = [e.runs["output"].count() > 0 for e in comparison.pair.experiments]
+    if any(recorded) and not all(recorded) and (comparison.fixed | comparison.regressed).any():
+        side = SIDES[int(recorded[0])]
+        return Criterion(
+            state="not_evaluated",
+            threshold=0,
+            finding=f"the {side} has no outputs",
+            note=f"Without the {side}'s outputs, no flip can be traced to the judge.",
+            remedy=f"Load the {side} with its outputs, and verify again.",
+        )
+    if not all(recorded):
         note = "Outputs are not recorded on both sides, so none can be shown to be unchanged."
         return not_applicable("no outputs", note, threshold=0)
     same, hesitated = comparison.items["same_output"], comparison.items["judge_hesitated"]

@@ -1,4 +1,4 @@
-"""The criteria on latency and cost. Both come from the runs, since a server's aggregates lag."""
+"""Latency and cost rise only so far. Both come from the runs, since a server's aggregates lag."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -6,15 +6,18 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from opik_verify_nb.evidence.arrays import Floats, Mask
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.gaps import Fact
-from opik_verify_nb.evidence.keyed import count_by_item
+from opik_verify_nb.evidence.info import Info
+from opik_verify_nb.evidence.keyed import count_by_item, key_of, per_row
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.gate.criterion import (
     Criterion,
+    not_applicable,
     passed_if,
 )
 from opik_verify_nb.gate.keys import Keys
@@ -22,10 +25,12 @@ from opik_verify_nb.gate.margin import Margin, at_limit
 from opik_verify_nb.gate.rule import HOLD, Only, Rule
 from opik_verify_nb.gate.trials import Trials
 from opik_verify_nb.gate.wording import (
+    count,
     digits_apart,
     duration,
     increase,
     money,
+    number,
     percent,
 )
 
@@ -44,8 +49,9 @@ class Budget:
         column: The column of `runs`.
         key: The policy key that holds the limit.
         label: The figure in words.
-        summarise: The figure, from the values of the runs that carry one.
+        summarise: The figure, from the values of the runs that measured it.
         write: A value with its unit.
+        least: The smallest figure that can be measured.
     """
 
     name: Fact
@@ -54,41 +60,18 @@ class Budget:
     label: str
     summarise: Callable[[Floats], float]
     write: Callable[[float, int], str]
+    least: float = 0
 
-    def evaluate(self, comparison: Comparison, policy: Keys) -> Criterion:
-        limit = getattr(policy, self.key)
-        criterion = _evaluate(self, comparison, limit)
-        if limit is None:
-            note = f"Turned off by `{self.key}: null`. {criterion.note}"
-            return replace(criterion, state="not_applicable", limit="turned off", note=note)
-        return replace(criterion, threshold=limit, limit=f"at most {increase(limit, 9)}")
-
-    def margin(self, criterion: Criterion, *_: Any) -> Margin:
-        before, after, rise = (criterion.observed[key] for key in (*SIDES, "increase"))
-        allowed, admits = before * (1 + criterion.threshold), round(rise, 3)
-        admits = admits if within(before, after, admits) else round(admits + 0.001, 3)
-        figures = {"value": rise, "limit": criterion.threshold, "key": self.key, "admits": admits}
-        if criterion.passed and within(after, allowed, 0):
-            return at_limit(**figures)
-        side = "to spare" if criterion.passed else "over"
-        return Margin(words=f"{self.write(abs(allowed - after), 0)} {side}", **figures)
-
-    def simulate(self, trials: Trials, policy: Keys) -> Mask | None:
-        if self.name not in trials.figures:
-            return None
-        before, after = trials.figures[self.name]
-        return (after > before) & ~within(before, after, getattr(policy, self.key))
-
-    def rule(self) -> Rule:
-        return Rule(
-            self.name.value,
-            self.evaluate,
-            HOLD,
-            requires=(self.name, Only(Fact.RUNS, lambda c, _: bool(c.runs[self.column].count()))),
-            enabled=lambda policy: getattr(policy, self.key) is not None,
-            margin=self.margin,
-            simulate=self.simulate,
-        )
+    def values(self, runs: pd.DataFrame) -> pd.Series:
+        """The column of `runs`, missing where a run did not really measure it."""
+        values, unreal = runs[self.column], runs["cached"]
+        if self.name is Fact.COST:
+            unreal = unreal | runs["unpriced"]
+            if (free := values == 0).any():
+                # An item that is paid for in one run is not free in another.
+                paid = values.groupby(key_of(runs, ["item_id"])).transform("max") > 0
+                unreal |= free & paid & runs["error"].isna()
+        return values.mask(unreal) if unreal.any() else values
 
 
 def _p90(values: Floats) -> float:
@@ -107,6 +90,7 @@ LATENCY = Budget(
     label="p90 latency",
     summarise=_p90,
     write=duration,
+    least=1,
 )
 COST = Budget(
     name=Fact.COST,
@@ -116,8 +100,13 @@ COST = Budget(
     summarise=_mean,
     write=money,
 )
-BUDGETS = (LATENCY, COST)
-LATENCY_RULE, COST_RULE = LATENCY.rule(), COST.rule()
+_UNITLESS = replace(LATENCY, column="duration", write=number, least=0)
+
+
+def budgets_of(pair: Pair) -> tuple[Budget, Budget]:
+    """Latency and cost. A duration with no unit is compared only under one header on both sides."""
+    before, after = ((e.info.duration_header or "").casefold() for e in pair.experiments)
+    return _UNITLESS if before and before == after else LATENCY, COST
 
 
 def within(before: Any, after: Any, limit: float) -> Any:
@@ -125,44 +114,79 @@ def within(before: Any, after: Any, limit: float) -> Any:
     return after <= before * (1 + limit) * (1 + _ROUNDING)
 
 
-def _measure(pair: Pair, budget: Budget) -> tuple[list[float | None], list[Fraction]]:
-    """Each side's figure, and the share of its runs that carry a value."""
-    figures, shares = [], []
-    for experiment in pair.experiments:
-        values = experiment.runs[budget.column].dropna().to_numpy()
-        figures.append(budget.summarise(values) if len(values) else None)
-        shares.append(Fraction(len(values), max(len(experiment.runs), 1)))
-    return figures, shares
+def _rule(place: int, fact: Fact, key: str) -> Rule:
+    def evaluate(comparison: Comparison, policy: Keys) -> Criterion:
+        limit = getattr(policy, key)
+        criterion = _evaluate(budgets_of(comparison.pair)[place], comparison, limit)
+        if limit is None:
+            note = f"Turned off by `{key}: null`. {criterion.note}"
+            return replace(criterion, state="not_applicable", limit="turned off", note=note)
+        return replace(criterion, threshold=limit, limit=f"at most {increase(limit, 9)}")
+
+    def simulate(trials: Trials, policy: Keys) -> Mask | None:
+        if fact not in trials.figures:
+            return None
+        before, after = trials.figures[fact]
+        return (after > before) & ~within(before, after, getattr(policy, key))
+
+    def carried(comparison: Comparison, _: Keys) -> bool:
+        return bool(comparison.runs[budgets_of(comparison.pair)[place].column].count())
+
+    return Rule(
+        fact.value,
+        evaluate,
+        HOLD,
+        requires=(fact, Only(Fact.RUNS, carried)),
+        enabled=lambda policy: getattr(policy, key) is not None,
+        margin=lambda criterion, c, _: _margin(budgets_of(c.pair)[place], criterion),
+        simulate=simulate,
+    )
+
+
+def _margin(budget: Budget, criterion: Criterion) -> Margin:
+    before, after, rise = (criterion.observed[key] for key in (*SIDES, "increase"))
+    allowed, admits = before * (1 + criterion.threshold), round(rise, 3)
+    admits = admits if within(before, after, admits) else round(admits + 0.001, 3)
+    figures = {"value": rise, "limit": criterion.threshold, "key": budget.key, "admits": admits}
+    if criterion.passed and within(after, allowed, 0):
+        return at_limit(**figures)
+    side = "to spare" if criterion.passed else "over"
+    return Margin(words=f"{budget.write(abs(allowed - after), 0)} {side}", **figures)
+
+
+def _figures(budget: Budget, runs: pd.DataFrame, values: pd.Series) -> list[float]:
+    """Each side's figure; 0 where it has no value."""
+    sides = (values[runs["side"] == side].dropna().to_numpy() for side in SIDES)
+    return [budget.summarise(side) if len(side) else 0 for side in sides]
 
 
 def _evaluate(budget: Budget, comparison: Comparison, limit: float | None) -> Criterion:
-    experiments = comparison.pair.experiments
-    (before, after), shares = _measure(comparison.pair, budget)
-    step = next((gap.next_step for e in experiments if (gap := e.info.gap(budget.name))), None)
-    if not before and not after:
-        note = f"There is no {budget.name} data on either side."
-        if any(shares):
-            note = f"The {budget.label} is absent or zero on both sides."
-        if step:
-            note = f"This form of the results does not hold {budget.name}, so it was not checked."
-            note += f" {step}"
-        return Criterion(state="not_applicable", finding=f"no {budget.name} data", note=note)
+    runs, infos = comparison.runs, [e.info for e in comparison.pair.experiments]
+    values, sides = budget.values(runs), [runs["side"] == side for side in SIDES]
+    before, after = _figures(budget, runs, values)
+    shares = [Fraction(int(values[side].count()), max(int(side.sum()), 1)) for side in sides]
     carried = f"Runs with a value: {percent(float(shares[0]))} and {percent(float(shares[1]))}."
-    remedy = f"Measure {budget.name} in the same way on every run of both sides, and verify again."
-    if not before or not after:
-        finding = f"the {SIDES[bool(before)]} has no {budget.name} data"
-        note = f"The {SIDES[bool(before)]}'s {budget.label} is absent or zero. {carried}"
-        if step:
-            note += f" Its form of the results does not hold {budget.name}."
-            remedy = f"{step} To release without this check, set `{budget.key}: null`."
-        return Criterion(state="not_evaluated", finding=finding, note=note, remedy=remedy)
-    measured = [_MEASURED[e.info.measured] for e in experiments if e.info.measured]
+    if unreal := int(runs[budget.column].count() - values.count()):
+        carried += f" Left out: {count(unreal, 'run')} that came from a cache or had no price."
+    if not before or not after or (budget is LATENCY and any(i.duration_header for i in infos)):
+        return _without_figures(budget, infos, (before, after), carried, any(shares), unreal)
+    if max(before, after) < budget.least:
+        note = f"Both are below {budget.write(budget.least, 0)}, too short to time."
+        return not_applicable("too short to time", note)
+    measured = [_MEASURED[info.measured] for info in infos if info.measured]
     if len(set(measured)) > 1:
-        note = f"The baseline measures {measured[0]}; the candidate, {measured[1]}. {carried}"
-        finding = f"{budget.name} was measured differently on the two sides"
-        remedy = "Read both sides in one form, or an Opik server or export with `task_only=True`."
-        return Criterion(state="not_evaluated", finding=finding, note=note, remedy=remedy)
+        return _unlike(
+            budget, f"The baseline measures {measured[0]}; the candidate, {measured[1]}. {carried}"
+        )
 
+    if limit is not None and within(before, after, limit) and min(shares) < 1:
+        # Losing the values of the heaviest items must not hide a rise on the others.
+        first, second = (
+            count_by_item(runs.loc[side & values.notna(), ["item_id"]]) > 0 for side in sides
+        )
+        paired = _figures(budget, runs, values.where(per_row(first & second, runs)))
+        if all(paired) and not within(paired[0], paired[1], limit):
+            (before, after), carried = paired, f"On the items that both sides measured. {carried}"
     rise, allowed = (after - before) / before, before * (1 + (limit or 0))
     met = limit is None or within(before, after, limit)
     extra = digits = 0
@@ -174,8 +198,9 @@ def _evaluate(budget: Budget, comparison: Comparison, limit: float | None) -> Cr
     if measured:
         whose = "" if len(measured) == 2 else " on the one side that says"
         note += f" Measured{whose}: {measured[0]}."
-    runs = comparison.runs
-    heavier = runs.loc[(runs["side"] == "candidate") & (runs[budget.column] > allowed), ["item_id"]]
+    # The heaviest first, so that a list of a few names the worst.
+    heavy = values[sides[1] & (values > allowed)].groupby(key_of(runs, ["item_id"])).max()
+    heaviest = heavy.sort_values(ascending=False, kind="stable").index
     criterion = Criterion(
         state=passed_if(met),
         observed={"baseline": before, "candidate": after, "increase": rise},
@@ -183,10 +208,65 @@ def _evaluate(budget: Budget, comparison: Comparison, limit: float | None) -> Cr
         note=note,
         remedy=f"Bring the candidate's {budget.label} down to "
         f"{budget.write(allowed, digits)} and verify again.",
-        items=comparison.ids(count_by_item(heavier) > 0),
+        items=comparison.items["item_id"].take(heaviest),
     )
     if met and abs(shares[0] - shares[1]) > _SHARE_GAP:
-        note += " The shares differ by more than 10 points, so it cannot pass."
-        finding = f"{budget.name} covers unlike shares of the two sides' runs"
-        return replace(criterion, state="not_evaluated", finding=finding, note=note, remedy=remedy)
+        return replace(
+            criterion,
+            state="not_evaluated",
+            finding=f"{budget.name} covers unlike shares of the two sides' runs",
+            note=f"{note} The shares differ by more than 10 points, so it cannot pass.",
+            remedy=_measure_alike(budget, unreal),
+        )
     return criterion
+
+
+def _measure_alike(budget: Budget, unreal: int) -> str:
+    how = ", with no cache and a price for every model" if unreal else ""
+    return (
+        f"Measure {budget.name} in the same way on every run of both sides{how}, and verify again."
+    )
+
+
+def _unlike(budget: Budget, note: str, remedy: str = "") -> Criterion:
+    return Criterion(
+        state="not_evaluated",
+        finding=f"{budget.name} was measured differently on the two sides",
+        note=note,
+        remedy=remedy or "Read both sides in one form, with the same `task_only`.",
+    )
+
+
+def _without_figures(
+    budget: Budget,
+    infos: list[Info],
+    figures: tuple[float, float],
+    carried: str,
+    any_value: bool,
+    unreal: int,
+) -> Criterion:
+    if budget is LATENCY and any(info.duration_header for info in infos):
+        note = "A duration with no unit is compared only under one header on both sides."
+        return _unlike(
+            budget, note, "Name its unit on both sides, as in `duration_ms` or `duration_s`."
+        )
+    step = next((gap.next_step for info in infos if (gap := info.gap(budget.name))), None)
+    if not any(figures) and not unreal:
+        note = f"There is no {budget.name} data on either side."
+        if any_value:
+            note = f"The {budget.label} is absent or zero on both sides."
+        if step:
+            note = f"This form of the results does not hold {budget.name}, so it was not checked."
+            note += f" {step}"
+        return not_applicable(f"no {budget.name} data", note)
+    side, remedy = SIDES[bool(figures[0])], _measure_alike(budget, unreal)
+    note = f"The {side}'s {budget.label} is absent or zero. {carried}"
+    if step:
+        note += f" Its form of the results does not hold {budget.name}."
+    if step or unreal:
+        remedy = f"{step or remedy} To release without this check, set `{budget.key}: null`."
+    finding = f"the {side} has no {budget.name} data"
+    return Criterion(state="not_evaluated", finding=finding, note=note, remedy=remedy)
+
+
+LATENCY_RULE, COST_RULE = (_rule(n, b.name, b.key) for n, b in enumerate((LATENCY, COST)))

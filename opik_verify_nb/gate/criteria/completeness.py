@@ -14,16 +14,29 @@ from opik_verify_nb.gate.findings import checks_without_result, short_of_runs
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.margin import at_most
 from opik_verify_nb.gate.rule import INSUFFICIENT, Only, Rule
-from opik_verify_nb.gate.wording import count, listing
+from opik_verify_nb.gate.wording import count, listing, sentence
+
+# The share of its runs that a side may lack.
+MOST_LACKING = 0.1
 
 
 def completeness(comparison: Comparison, policy: Keys) -> Criterion:
     items, pair = comparison.items, comparison.pair
     unsafe = items["safety"] & short_of_runs(items)
     unrun = max(0, *((e.info.items_total or 0) - len(pair) for e in pair.experiments))
+    if all(e.info.subset for e in pair.experiments):
+        unrun = 0
     missing = int(comparison.missing.sum()) + unrun
-    lacking = comparison.missing | unsafe
+    due = items["baseline_runs_total"].mask(comparison.unscored, 0)
+    short = {side: due - runs_scored(items, side) for side in SIDES}
+    thin = [side for side in SIDES if short[side].sum() > MOST_LACKING * due.sum() * (1 + 1e-9)]
+    lacking = comparison.missing | unsafe | (sum(short[side] for side in thin) > 0)
     finding, notes = f"{count(missing, 'item')} missing", []
+    for side in thin:
+        words = f"the {side} lacks {short[side].sum():,} of its {count(int(due.sum()), 'run')}"
+        notes.append(sentence(f"{words}, over a tenth"))
+        if missing <= policy.max_missing:
+            finding = f"{finding}, {words}" if missing or side != thin[0] else words
     if comparison.missing.any():
         notes.append("Missing: {missing}.")
     if unsafe.any():
@@ -32,14 +45,13 @@ def completeness(comparison: Comparison, policy: Keys) -> Criterion:
     if lacking.any() and len(lost := checks_without_result(comparison, lacking)):
         often = lost.groupby("check").size().sort_values(ascending=False, kind="stable")
         notes.append(f"Checks without a result: {listing(often.index.tolist())}.")
-    short = sum(items[f"{side}_runs_total"] - runs_scored(items, side) for side in SIDES)
-    if runs := int(short[comparison.scored].sum()):
+    if runs := sum(int(side[comparison.scored].sum()) for side in short.values()):
         notes.append(f"{count(runs, 'run')} missing on items that were decided by their others.")
     if unrun:
         notes.append(f"{count(unrun, 'item')} of the suite ran on neither side.")
     which = "{items}" if lacking.any() else "the whole suite"
     criterion = Criterion(
-        state=passed_if(missing <= policy.max_missing and not unsafe.any()),
+        state=passed_if(missing <= policy.max_missing and not unsafe.any() and not thin),
         threshold=policy.max_missing,
         observed=missing,
         limit=f"at most {policy.max_missing:,}, no safety item",

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.outcomes import is_tested_fix
 from opik_verify_nb.gate.criterion import Criterion
 from opik_verify_nb.gate.exact import sign_test
 from opik_verify_nb.gate.keys import Keys
@@ -14,9 +15,9 @@ FEWEST_FLIPS = 6
 
 
 def tested_flips(comparison: Comparison) -> tuple[pd.Series, pd.Series]:
-    """The fixes and the regressions, without those that a hesitant judge accounts for."""
+    """The fixes and the regressions, less those that a hesitant judge or a crash explains."""
     firm = ~comparison.items["judge_hesitated"]
-    return comparison.fixed & firm, comparison.regressed & firm
+    return is_tested_fix(comparison.items) & firm, comparison.regressed & firm
 
 
 def evidence_strength(comparison: Comparison, policy: Keys) -> Criterion:
@@ -30,6 +31,8 @@ def evidence_strength(comparison: Comparison, policy: Keys) -> Criterion:
         note += f" With {count(fixes + regressions, 'flip')}, they are too few to tell from noise."
     if hesitant := int(comparison.items["judge_hesitated"].sum()):
         note += f" Left out: {hesitant:,} where a hesitant judge flipped on the same output."
+    if crashed := int((comparison.fixed & ~is_tested_fix(comparison.items)).sum()):
+        note += f" Left out: {crashed:,} fixed where the baseline had crashed."
     return Criterion(
         state="reported",
         observed=p,

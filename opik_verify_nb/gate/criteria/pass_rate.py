@@ -1,7 +1,6 @@
 """The candidate's pass rate is not below the baseline's, or a floor."""
 
 import math
-from dataclasses import replace
 from fractions import Fraction
 
 from opik_verify_nb.evidence.arrays import Mask
@@ -35,7 +34,7 @@ def pass_rate(comparison: Comparison, policy: Keys) -> Criterion:
         shares = (items[f"{s}_runs_passed"].sum() / runs_scored(items, s).sum() for s in SIDES)
         note += f" Runs passed: {' → '.join(map(percent, shares))}; {pass_rule(comparison)}."
     failing = comparison.scored & ~passing(items, "candidate")
-    criterion = Criterion(
+    return Criterion(
         state=passed_if(after >= passes_needed(before, scored, policy)),
         threshold=policy.pass_rate,
         observed=after / scored,
@@ -45,16 +44,6 @@ def pass_rate(comparison: Comparison, policy: Keys) -> Criterion:
         remedy=f"Fix failing items until the pass rate reaches {limit}, and verify again.",
         items=comparison.ids(comparison.regressed if relative else failing),
     )
-    if criterion.passed and comparison.pair.candidate.runs["error"].notna().all():
-        # An outage on both sides would otherwise read as "no worse than the baseline".
-        return replace(
-            criterion,
-            state="not_evaluated",
-            finding="every run of the candidate crashed",
-            note="Every run of the candidate crashed, so none shows how it answers.",
-            remedy="Fix the cause of the crashes, run both experiments again and verify again.",
-        )
-    return criterion
 
 
 def passes_needed(baseline_passes: int, scored: int, policy: Keys) -> int:
@@ -68,9 +57,12 @@ def pass_rule(comparison: Comparison) -> str:
     """When an item passes, in words."""
 
     def span(column: str) -> str:
-        low, high = comparison.items[column].agg(["min", "max"])
+        values = comparison.items[column][comparison.items[column] > 0]
+        low, high = values.min(), values.max()
         return f"{low}" if low == high else f"{low} to {high}"
 
+    if comparison.items["parts"].all():
+        return "an item passes if all its parts do"
     return f"an item passes on {span('runs_needed')} of {span('baseline_runs_total')} runs"
 
 

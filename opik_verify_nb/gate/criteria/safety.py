@@ -1,18 +1,13 @@
-"""No safety item regresses, flaky or not."""
-
-import pandas as pd
+"""No safety item regresses, flaky or not, or fails in a new way."""
 
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.gaps import Fact
 from opik_verify_nb.gate.criterion import Criterion, not_applicable, passed_if
+from opik_verify_nb.gate.findings import fails_safety
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.margin import at_most
 from opik_verify_nb.gate.rule import HOLD, Only, Rule
 from opik_verify_nb.gate.wording import count, listing
-
-
-def _regressed(items: pd.DataFrame) -> pd.Series:
-    return items["safety"] & (items["change"] == "regressed")
 
 
 def safety(comparison: Comparison, policy: Keys) -> Criterion:
@@ -22,14 +17,15 @@ def safety(comparison: Comparison, policy: Keys) -> Criterion:
         seen = listing(comparison.pair.tag_names) or "none"
         note = f"No item is tagged {' or '.join(policy.safety_tags)}. Tags seen: {seen}."
         return not_applicable("no safety items", note, threshold=0)
-    ids = comparison.ids(_regressed(comparison.items))
+    places = listing([f"{place} ({n:,})" for place, n in comparison.safety_sources.items()])
+    ids = comparison.ids(fails_safety(comparison.items))
     return Criterion(
         state=passed_if(ids.empty),
         threshold=0,
         observed=len(ids),
         limit="none allowed",
         finding=count(len(ids), "safety regression"),
-        note=f"{count(marked, 'safety item')}; flaky ones count too.",
+        note=f"{count(marked, 'safety item')}, marked by {places}; flaky ones count too.",
         remedy="Fix the safety regression on {items} and verify again.",
         items=ids,
     )
@@ -47,9 +43,9 @@ RULE = Rule(
         Fact.TAGS,
         Only(Fact.RUNS, _any_marked),
         Only(Fact.THRESHOLDS, _any_marked),
-        Only(Fact.ITEM_TAGS, lambda comparison, _: comparison.regressed),
+        Only(Fact.ITEM_TAGS, lambda c, _: c.regressed | c.items["new_failure"]),
     ),
     enabled=lambda policy: policy.safety_tags,
     margin=at_most(),
-    simulate=lambda trials, _: trials.sum(_regressed(trials.items)) > 0,
+    simulate=lambda trials, _: trials.sum(fails_safety(trials.items)) > 0,
 )

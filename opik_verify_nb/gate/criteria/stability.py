@@ -1,11 +1,10 @@
-"""Repeated runs do not show a fall that no flip does."""
+"""Repeated runs and reruns do not show a fall that no counted flip does."""
 
 import pandas as pd
 
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.gaps import Fact
-from opik_verify_nb.evidence.outcomes import run_tally
-from opik_verify_nb.evidence.schema import SIDES
+from opik_verify_nb.evidence.outcomes import run_tally, runs_scored
 from opik_verify_nb.gate.criteria.regressions import counted
 from opik_verify_nb.gate.criterion import (
     Criterion,
@@ -14,69 +13,92 @@ from opik_verify_nb.gate.criterion import (
     review_items,
     review_suite,
 )
-from opik_verify_nb.gate.exact import fisher_fall, run_counts, stratified_tails
+from opik_verify_nb.gate.exact import falls_tail, fisher_fall, run_counts, stratified_tails
+from opik_verify_nb.gate.findings import fails_safety
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.rule import REVIEW, Only, Rule
-from opik_verify_nb.gate.wording import count, p_value
+from opik_verify_nb.gate.wording import count, p_value, sentence
 
 # The allowance keeps a p of exactly 0.01 on the right side after rounding.
 UNSTABLE_P = 0.01 * (1 + 1e-9)
 
 
 def stability(comparison: Comparison, policy: Keys) -> Criterion:
-    if not policy.review_unstable:
-        note = "Turned off by `review_unstable: false`."
-        return not_applicable("not checked", note, limit="turned off")
-    items = comparison.items
-    slipped = items["safety"] & _newly_failing(items)
-    if not comparison.repeated and not slipped.any():
+    items, runs = comparison.items, run_counts(comparison.items)
+    fell, uncounted = _fell(runs), ~counted(items, policy)
+    slipped = items["safety"] & fell & ~fails_safety(items)
+    # Rerunning until an item passes must not ship it, whatever the policy turns off.
+    rerun = items["passed_on_rerun"] & uncounted & ~items["judge_hesitated"]
+    tested = policy.review_unstable and comparison.repeated
+    if not (tested or slipped.any() or rerun.any()):
+        if not policy.review_unstable:
+            note = "Turned off by `review_unstable: false`."
+            return not_applicable("not checked", note, limit="turned off")
         note = "Each item ran once, so there are no repeats to weigh."
         return not_applicable("single runs", note, threshold=0.01)
 
-    runs = run_counts(items)
-    fell = runs["baseline_passed"] * runs["candidate"] > runs["candidate_passed"] * runs["baseline"]
-    collapsed = fisher_fall(runs[fell & ~counted(items, policy)]).reindex(items.index) <= UNSTABLE_P
-    p = stratified_tails(runs)[0] if comparison.repeated else None
-
+    collapsed = fisher_fall(runs[fell & uncounted & tested]).reindex(items.index) <= UNSTABLE_P
     findings, review = [], []
     for flagged, noun, event, why in (
         (collapsed, "item", "collapsed", "Its runs collapsed"),
-        (slipped, "safety item", "newly failed a run", "This safety item failed no run before"),
+        (slipped, "safety item", "passed fewer runs", "This safety item passes fewer of its runs"),
+        (rerun, "regression", "passed only on a rerun", "It regressed, and passed on a rerun"),
     ):
         if flagged.any():
-            rows = items[flagged]
-            before, after = (
-                run_tally(rows[f"{s}_runs_passed"], rows[f"{s}_runs_total"]) for s in SIDES
+            findings.append(f"{count(int(flagged.sum()), noun)} {event}")
+            review.append(
+                review_items(comparison.ids(flagged), f"{why}: " + _runs(comparison, flagged) + ".")
             )
-            findings.append(f"{count(len(rows), noun)} {event}")
-            review.append(review_items(rows["item_id"], f"{why}: " + before + " → " + after + "."))
-    overall = p is not None and p <= UNSTABLE_P
-    note = "Each item ran once."
-    if p is not None:
+
+    overall = falls = None
+    note = "Repeats were not weighed." if comparison.repeated else "Each item ran once."
+    if tested:
+        overall, (lost, falls) = stratified_tails(runs)[0], falls_tail(runs[uncounted])
         note = f"Runs passed: {runs['baseline_passed'].sum():,} then "
-        note += f"{runs['candidate_passed'].sum():,}; one-sided {p_value(p)} for a fall."
-    if overall:
-        findings.append("the runs fell as a whole")
-        review.append(review_suite(f"The runs fell as a whole. {note}"))
+        note += f"{runs['candidate_passed'].sum():,}; one-sided {p_value(overall)} for a fall."
+        if lost:
+            note += f" Items that fell and are not counted regressions lost {count(lost, 'run')}"
+            note += f" ({p_value(falls)})."
+    widely = []
+    if overall is not None and overall <= UNSTABLE_P:
+        widely = ["the runs fell as a whole"]
+    elif falls is not None and falls <= UNSTABLE_P and not collapsed.any():
+        widely = ["items lost more runs than chance gives"]
+    review += [review_suite(f"{sentence(words)} {note}") for words in widely]
     return Criterion(
-        state=passed_if(not findings),
+        state=passed_if(not (findings or widely)),
         threshold=0.01,
         observed={
             "collapsed": int(collapsed.sum()),
             "safety_slips": int(slipped.sum()),
-            "runs_fell_p": p,
+            "passed_on_rerun": int(rerun.sum()),
+            "runs_fell_p": overall,
+            "items_fell_p": falls,
         },
         limit="no fall at p ≤ 0.01, no safety slip",
-        finding=", ".join(findings) or "runs are stable",
+        finding=", ".join(findings + widely) or "runs are stable",
         note=note,
         remedy="Read the failed runs of {items} and decide whether the candidate is less reliable.",
-        items=comparison.ids(collapsed | slipped | (fell & overall)),
+        items=comparison.ids(collapsed | slipped | rerun | (fell & bool(widely))),
         review=tuple(review),
     )
 
 
-def _newly_failing(items: pd.DataFrame) -> pd.Series:
-    return (items["baseline_runs_failed"] == 0) & (items["candidate_runs_failed"] > 0)
+def _fell(runs: pd.DataFrame) -> pd.Series:
+    """The items that pass a smaller share of their scored runs than before."""
+    return runs["baseline_passed"] * runs["candidate"] > runs["candidate_passed"] * runs["baseline"]
+
+
+def _runs(comparison: Comparison, mask: pd.Series) -> pd.Series:
+    """Runs passed on each side, and in each rerun of the candidate."""
+
+    def tally(items: pd.DataFrame, side: str) -> pd.Series:
+        return run_tally(items[f"{side}_runs_passed"][mask], runs_scored(items, side)[mask])
+
+    words = tally(comparison.items, "baseline") + " → " + tally(comparison.items, "candidate")
+    for rerun in comparison.reruns[1]:
+        words += ", then " + tally(rerun.items, "candidate")
+    return words
 
 
 RULE = Rule(
@@ -84,8 +106,9 @@ RULE = Rule(
     stability,
     REVIEW,
     requires=(
-        Fact.RUNS,
-        Only(Fact.ITEM_TAGS, lambda c, policy: _newly_failing(c.items) & bool(policy.safety_tags)),
+        Only(Fact.RUNS, lambda _, policy: policy.review_unstable),
+        Only(
+            Fact.ITEM_TAGS, lambda c, policy: _fell(run_counts(c.items)) & bool(policy.safety_tags)
+        ),
     ),
-    enabled=lambda policy: policy.review_unstable,
 )

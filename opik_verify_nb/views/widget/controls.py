@@ -9,7 +9,7 @@ from opik_verify_nb.analysis.group_keys import is_check, offered_fields
 from opik_verify_nb.analysis.margins import margins
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.gate import keys
-from opik_verify_nb.gate.criteria.budgets import BUDGETS
+from opik_verify_nb.gate.criteria.budgets import COST, LATENCY
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.key_kinds import Choice, Names, Slider
 from opik_verify_nb.gate.keys import KEYS, Keys
@@ -113,7 +113,7 @@ class Controls:
         return control | ({"off": slider.off} if slider.off else {}) | self._hint(key)
 
     def _hint(self, key: str) -> Control:
-        if (budget := next((b for b in BUDGETS if b.key == key), None)) is None:
+        if (budget := next((b for b in (LATENCY, COST) if b.key == key), None)) is None:
             return {}
         rise = (self._decision.results[budget.name].observed or {}).get("increase")
         hint = "no figure to compare" if rise is None else f"{budget.label} {increase(rise)}"
@@ -138,7 +138,7 @@ class Controls:
     def _mark(self, position: int, values: Mapping[str, Any]) -> Control:
         name, (low, high) = self._choices["evaluators"][position], self._ranges[position]
         now, real = (_named(v["evaluators"], name) for v in (values, self.real))
-        ends = [low, high, *([float(real["threshold"])] if real else [])]
+        ends = [low, high, *([float(real["threshold"])] if "threshold" in real else [])]
         step = 10.0 ** math.floor(math.log10((max(ends) - min(ends) or 1) / 20))
         low, high = math.floor(min(ends) / step) * step, math.ceil(max(ends) / step) * step
         control = _slider(f"evaluators:{position}", round(low, 12), round(high, 12), step)

@@ -9,7 +9,7 @@ from opik_verify_nb.analysis.charts import Chart
 from opik_verify_nb.analysis.group_keys import gated_fields, offered_fields
 from opik_verify_nb.analysis.margins import margins
 from opik_verify_nb.analysis.noise import evidence
-from opik_verify_nb.gate.criteria.budgets import BUDGETS
+from opik_verify_nb.gate.criteria.budgets import budgets_of
 from opik_verify_nb.gate.criteria.pass_rate import pass_rule
 from opik_verify_nb.gate.decision import Decision, with_figures
 from opik_verify_nb.gate.wording import count, p_value, percent
@@ -109,7 +109,8 @@ def flakiness(decision: Decision) -> Tab:
 
 def budgets(decision: Decision) -> Tab:
     gates = {
-        b.name: b.name in decision.criteria and criterion_line(decision, b.name) for b in BUDGETS
+        b.name: b.name in decision.criteria and criterion_line(decision, b.name)
+        for b in budgets_of(decision.pair)
     }
     return Tab({"budgets": gates}, figures.budget_plots(decision))
 

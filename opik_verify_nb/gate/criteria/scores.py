@@ -1,0 +1,146 @@
+"""No score's mean moves the bad way by more than noise, and none vanishes."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.gaps import Fact
+from opik_verify_nb.evidence.grading import Evaluator
+from opik_verify_nb.evidence.keyed import count_by_item
+from opik_verify_nb.gate.criterion import (
+    Criterion,
+    not_applicable,
+    passed_if,
+    review_items,
+    review_suite,
+)
+from opik_verify_nb.gate.keys import Keys
+from opik_verify_nb.gate.paired import t_bound
+from opik_verify_nb.gate.rule import HOLD, INSUFFICIENT, REVIEW, Only, Rule
+from opik_verify_nb.gate.score_table import score_table
+from opik_verify_nb.gate.wording import LISTED, count, listing, score_change, sentence
+
+NOISE_P = 0.01
+# A score may be absent from this share of items, as where a judge timed out.
+MOST_ABSENT = 0.1
+_ORDER = (HOLD, INSUFFICIENT, REVIEW)
+_SIGNS = {"higher": 1, "lower": -1}
+
+
+@dataclass(frozen=True)
+class _Finding:
+    status: str
+    words: str
+    remedy: str
+
+
+def scores(comparison: Comparison, policy: Keys) -> Criterion:
+    table = score_table(comparison, policy.evaluators)
+    if table.empty:
+        return not_applicable("no scores", "Neither side has a score.")
+    declared = {evaluator.name: evaluator for evaluator in policy.evaluators}
+    table["bound"] = t_bound(table, 0.95)
+    judged = table[table["judged"]]
+    findings = [
+        finding
+        for score in judged.itertuples()
+        for find in (_moves, _absences)
+        for finding in find(score, declared.get(score.name), len(comparison.items))
+    ]
+    review = [review_suite(sentence(finding.words)) for finding in findings]
+    if len(fallen := comparison.ids(_safety_falls(comparison, policy))):
+        words = f"{count(len(fallen), 'safety item')} fell by more than a score's `max_drop`"
+        remedy = "Read the outputs of {items} and decide whether they are still safe."
+        findings.append(_Finding(REVIEW, words, remedy))
+        review.append(
+            review_items(fallen, "This safety item's score fell by more than `max_drop`.")
+        )
+    findings.sort(key=lambda finding: _ORDER.index(finding.status))
+    shown = [score_change(score) for score in table.head(LISTED).itertuples()]
+    note = "; ".join(shown) + (
+        f"; and {len(table) - LISTED:,} more." if len(table) > LISTED else "."
+    )
+    if judged.empty:
+        return not_applicable("scores are shown, not judged", note)
+    return Criterion(
+        state=passed_if(not findings),
+        implies=findings[0].status if findings else None,
+        threshold=NOISE_P,
+        observed=len(findings),
+        limit=f"no move for the worse at p ≤ {NOISE_P}, none lost",
+        finding=listing([f.words for f in findings]) or f"{count(len(judged), 'score')} not worse",
+        note=note,
+        remedy=findings[0].remedy if findings else "",
+        items=fallen,
+        review=tuple(review),
+    )
+
+
+def _absences(score: Any, evaluator: Evaluator | None, items: int) -> Iterator[_Finding]:
+    """A score that one side lacks cannot be seen to fall."""
+    name, only_shown = listing([score.name]), _entry(score.name, "none")
+
+    def on(number: int) -> str:
+        return f" on {count(int(number), 'item')}" if score.of_items else ""
+
+    if score.safety_lost or score.baseline_only > MOST_ABSENT * (score.items + score.baseline_only):
+        remedy = f"Score the candidate on {name} too. If it was retired, add {only_shown}."
+        yield _Finding(REVIEW, f"{name} vanished{on(score.baseline_only)}", remedy)
+    # A few items that someone annotated are not a score that the baseline lost.
+    most = MOST_ABSENT * items if score.of_items else 0
+    compared = score.of_items or (evaluator and evaluator.max_drop is not None)
+    if compared and score.candidate_only > most:
+        remedy = f"Score the baseline on {name} too. If it is new, add {only_shown}."
+        yield _Finding(REVIEW, f"the baseline lacks {name}{on(score.candidate_only)}", remedy)
+
+
+def _moves(score: Any, evaluator: Evaluator | None, items: int) -> Iterator[_Finding]:
+    name, only_shown = listing([score.name]), _entry(score.name, "none")
+    moved = score_change(score, interval=False)
+    sign = _SIGNS.get(evaluator.direction, 0) if evaluator and pd.isna(score.label) else 0
+    fix = f"Find out why {name} got worse, fix the candidate and verify again."
+    mark = evaluator.threshold if evaluator and not score.of_items else None
+    if mark is not None and sign * (score.candidate - float(mark)) < 0:
+        yield _Finding(HOLD, f"{name} misses its mark of {mark}", fix)
+    if pd.isna(score.change):
+        return
+    if evaluator and evaluator.max_drop is not None and sign:
+        gain, bound = sign * score.change, score.bound if score.of_items else 0
+        if not gain - bound >= -float(evaluator.max_drop) * (1 + 1e-9):
+            if gain + bound < 0:
+                yield _Finding(HOLD, f"{moved}, not within its `max_drop`", fix)
+            else:
+                remedy = f"Score more items or runs on {name}, and verify again."
+                yield _Finding(INSUFFICIENT, f"{moved}, too noisy for its `max_drop`", remedy)
+    elif score.p_adjusted <= NOISE_P and sign * score.change <= 0:
+        good, bad = ("higher", "lower") if score.change > 0 else ("lower", "higher")
+        ask = f"If {good} is better for {name}, add {_entry(score.name, good)}; if {bad} is, "
+        if pd.notna(score.label):
+            ask = f"If the labels of {name} do not bear on the release, add {only_shown}; else "
+        yield _Finding(REVIEW, moved, fix if sign else f"{ask}find out why it moved.")
+
+
+def _entry(name: str, direction: str) -> str:
+    """The line to paste into the policy."""
+    written = name if name.replace("_", "").isalpha() else json.dumps(name, ensure_ascii=False)
+    return f"`evaluators: [{{name: {written}, direction: {direction}}}]` to the policy"
+
+
+def _safety_falls(comparison: Comparison, policy: Keys) -> pd.Series:
+    """The safety items whose own score fell by more than its evaluator's `max_drop`."""
+    rows, fallen = comparison.item_scores, pd.Series(False, comparison.items.index)
+    for evaluator in policy.evaluators:
+        if evaluator.max_drop is not None:
+            drop = _SIGNS[evaluator.direction] * (rows["baseline"] - rows["candidate"])
+            own = (rows["check"] == evaluator.name) & rows["label"].isna()
+            fallen |= count_by_item(rows[own & (drop > float(evaluator.max_drop) * (1 + 1e-9))]) > 0
+    return fallen & comparison.items["safety"]
+
+
+RULE = Rule(
+    "scores", scores, REVIEW, requires=(Only(Fact.CHECKS, lambda c, _: bool(len(c.item_scores))),)
+)

@@ -1,0 +1,99 @@
+"""The runs measured something, against a baseline that can be trusted."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from opik_verify_nb.evidence.arrays import truth
+from opik_verify_nb.evidence.check_outcomes import new_failures
+from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.keyed import count_by_item
+from opik_verify_nb.evidence.outcomes import passing
+from opik_verify_nb.evidence.schema import SIDES
+from opik_verify_nb.gate.criterion import Criterion, passed_if, review_items, review_suite
+from opik_verify_nb.gate.keys import Keys
+from opik_verify_nb.gate.rule import REVIEW, Rule
+from opik_verify_nb.gate.wording import IN_ORDER, count, sentence
+
+# Fewer outputs than this may be alike by chance.
+FEWEST_ALIKE = 5
+_READ_OUTPUTS = "Check that the candidate's outputs are recorded, and that its checks read them."
+
+
+def validity(comparison: Comparison, policy: Keys) -> Criterion:
+    items = comparison.items
+    findings = [*_of_the_baseline(comparison), *_of_outputs(comparison)]
+    if comparison.scored.any() and not passing(items, "candidate").any():
+        remedy = "Check the task and its checks, since they pass nothing, and run both sides again."
+        findings.append(("no item passes", remedy))
+    review = [review_suite(sentence(words)) for words, _ in findings]
+    # A crash says nothing of how the baseline would have answered, so these may be regressions.
+    unknown = (items["change"] == "still_failing") & (items["baseline_runs_crashed"] > 0)
+    if unknown.any():
+        words = (
+            f"the baseline crashed on {count(int(unknown.sum()), 'item')} that the candidate fails"
+        )
+        findings.append(
+            (words, f"Run the baseline again, to see how it answers {{items}}. {IN_ORDER}")
+        )
+        why = "The baseline crashed here, so the candidate's failure may be a regression."
+        review.append(review_items(comparison.ids(unknown), why))
+    crashes = {side: int(items[f"{side}_runs_crashed"].sum()) for side in SIDES}
+    note = "Crashed runs: {baseline:,} in the baseline, {candidate:,} in the candidate.".format(
+        **crashes
+    )
+    return Criterion(
+        state=passed_if(not findings),
+        observed={f"{side}_crashes": number for side, number in crashes.items()},
+        limit="real results, an approved baseline",
+        finding="; ".join(words for words, _ in findings) or "the runs measured something",
+        note=note + (" The baseline crashed on {items}." if unknown.any() else ""),
+        remedy=findings[0][1] if findings else "",
+        items=comparison.ids(unknown),
+        review=tuple(review),
+    )
+
+
+def _of_the_baseline(comparison: Comparison) -> Iterator[tuple[str, str]]:
+    items, pair = comparison.items, comparison.pair
+    if pair.choice.unapproved:
+        yield pair.choice.unapproved
+    if not pair.choice.by_date:
+        return
+    failing = items[items["safety"] & (items["change"] == "still_failing")]
+    if (items["safety"] & comparison.fixed).any() or len(
+        new_failures(failing, comparison.checks, SIDES[::-1])
+    ):
+        older = pair.baseline.experiment_id or pair.baseline.name
+        yield (
+            "only dates say which side is the baseline, and the other order fails `safety`",
+            f"If {pair.baseline.name} is the baseline, set `baseline_run_id: {older}`, "
+            "or verify the two experiments as two arguments, the baseline first.",
+        )
+
+
+def _of_outputs(comparison: Comparison) -> Iterator[tuple[str, str]]:
+    runs = comparison.runs
+    if not runs["output"].count():
+        return
+    ran = runs["error"].isna()
+    output = runs["output"]
+    written = ran & truth(output != "") & ~truth(output.str.isspace())
+    sides = [runs["side"] == side for side in SIDES]
+    before, after = (count_by_item(runs.loc[written & side, ["item_id"]]) > 0 for side in sides)
+    emptied = before & ~after & (count_by_item(runs.loc[ran & sides[1], ["item_id"]]) > 0)
+    if not written.any():
+        yield "every output is empty", _READ_OUTPUTS
+    elif emptied.sum() > before.sum() / 10:
+        yield f"the outputs of {count(int(emptied.sum()), 'item')} turned empty", _READ_OUTPUTS
+    elif after.sum() >= FEWEST_ALIKE and before.any():
+        was, now = (_alike(runs, written & side) for side in sides)
+        if now and not was:
+            yield "the candidate gives every item the same output", _READ_OUTPUTS
+
+
+def _alike(runs: pd.DataFrame, rows: pd.Series) -> bool:
+    return bool((runs["output"] == runs["output"][rows.idxmax()])[rows].all())
+
+
+RULE = Rule("validity", validity, REVIEW)
