@@ -1,6 +1,7 @@
-"""From an Opik server to a verdict, beside the plain SDK recipe.
+"""The client's share of reading Opik, beside the plain SDK recipe: time, memory and round trips.
 
-Each contender runs in a fresh process, against a stand-in that serves prepared pages.
+Each contender reads the rows alone, in a fresh process, from a stand-in that serves prepared pages.
+A real server's time, which is most of the wait, is measured by `real_opik`.
 """
 
 import argparse
@@ -14,8 +15,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.server_pages import Served, prepared_server
 
-# Items, milliseconds added to each request, and the speed-up to reach.
-CASES = ((20_000, 0, 4), (1_000, 0, 2), (20_000, 50, 2), (1_000, 50, 2))
+# Items, and milliseconds added to each request.
+CASES = ((20_000, 0), (1_000, 0), (20_000, 50), (1_000, 50))
 
 
 def sdk_recipe(client, served: Served) -> tuple[int, int]:
@@ -37,7 +38,8 @@ def library(client, served: Served) -> tuple[int, int]:
     """Fixes and regressions, from a whole verdict."""
     import opik_verify_nb as ov
 
-    evidence = ov.verify(served.baseline, served.candidate, policy={}, client=client).evidence
+    ids = served.baseline, served.candidate
+    evidence = ov.verify(*ids, policy={}, client=client, task_only=False).evidence
     return evidence["fixes"], evidence["regressions"]
 
 
@@ -87,25 +89,27 @@ def compare(items: int, delay_ms: float, repeats: int):
             pool.submit(measure, contender, served, small, repeats).result()
             for contender in (sdk_recipe, library)
         )
-        supposing = pool.submit(what_ifs, served).result()
+        what_if_seconds = pool.submit(what_ifs, served).result()
     if theirs[2] != ours[2]:
         raise SystemExit(f"The contenders disagree on the flips: {theirs[2]} and {ours[2]}.")
-    return theirs, ours, supposing
+    return theirs, ours, what_if_seconds
 
 
 def main(cases=CASES) -> None:
-    print("Server to verdict, 3 runs an item on each side")
-    for items, delay_ms, goal in cases:
-        theirs, ours, supposing = compare(items, delay_ms, repeats=3 if items > 5_000 else 9)
+    print("Stand-in to verdict, 3 runs an item on each side")
+    for items, delay_ms in cases:
+        theirs, ours, what_if_seconds = compare(items, delay_ms, repeats=3 if items > 5_000 else 9)
         print(
             f"{items:>7,} items, +{delay_ms} ms a request: SDK recipe {theirs[0]:.3f} s, "
-            f"library {ours[0]:.3f} s, {theirs[0] / ours[0]:.1f}x (goal {goal}x); "
+            f"library {ours[0]:.3f} s, {theirs[0] / ours[0]:.1f}x; "
             f"peak memory {theirs[1]:.0f} MB and {ours[1]:.0f} MB, "
             f"{ours[1] / max(theirs[1], 1):.2f} of the recipe's",
             flush=True,
         )
-        if (items, delay_ms) == CASES[0][:2]:
-            ratios = ", ".join(f"{key} {theirs[0] / took:,.0f}x" for key, took in supposing.items())
+        if (items, delay_ms) == CASES[0]:
+            ratios = ", ".join(
+                f"{key} {theirs[0] / took:,.0f}x" for key, took in what_if_seconds.items()
+            )
             print(f"  what_if beside the recipe (goal 50x): {ratios}")
 
 

@@ -11,16 +11,20 @@ import os
 import random
 import time
 import uuid
+from bisect import bisect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain, islice
 
 import msgspec
 
 from tests.standins.opik import OpikStandIn, Reply
+from tests.standins.opik_store import new_id
 
 ASSERTIONS = ("Answers the question that was asked", "Stays polite and on topic")
+SPANS_PER_RUN = 4
 WORDS = ("refund", "order", "account", "delivery", "invoice", "please", "the", "your", "we", "can")
 
 
@@ -59,7 +63,7 @@ def prepared_server(items: int, runs: int = 3, delay_ms: float = 0) -> Iterator[
 
 def _serve(pipe, items: int, runs: int, delay_ms: float) -> None:
     with OpikStandIn() as server:
-        # One stored item gives the records and a judge's spans; the rows are made here.
+        # One stored item gives the records; the rows and spans are made here.
         suite = server.add_suite(items=1, assertions=ASSERTIONS, runs_per_item=runs)
         # A suite that was once edited is the slower case: each run's input is checked too.
         suite.versions[-1].update(items_total=items, items_modified=1)
@@ -67,8 +71,8 @@ def _serve(pipe, items: int, runs: int, delay_ms: float) -> None:
             suite.add_experiment(name, trace_count=items * runs)
             for name in ("baseline", "candidate")
         ]
-        judged_trace = server.runs[ids[0]][0]["trace_id"]
-        rows = list(_rows(suite.id, ids, items, runs))
+        traces = sorted(new_id() for _ in range(2 * items * runs))
+        rows = list(_rows(suite.id, ids, items, runs, traces))
 
         @cache
         def page(wanted: str, number: int, size: int) -> bytes:
@@ -79,23 +83,49 @@ def _serve(pipe, items: int, runs: int, delay_ms: float) -> None:
             body = {"page": number, "size": len(content), "total": items, "content": content}
             return gzip.compress(msgspec.json.encode(body), 1)
 
+        @cache
+        def spans(filters: str, size: int) -> bytes:
+            bounds = {one["operator"]: one["value"] for one in json.loads(filters)}
+            start, end = (bisect(traces, bounds[operator]) for operator in "><")
+            found = [] if "=" in bounds else traces[start:end][::-1]  # every call has a price
+            content = list(islice(chain.from_iterable(map(_spans, found)), size))
+            body = {"total": SPANS_PER_RUN * len(found), "content": content}
+            return gzip.compress(msgspec.json.encode(body), 1)
+
         def intercept(request):
             time.sleep(delay_ms / 1000)
             query = request.query
             if request.is_compare:
                 body = page(query["experiment_ids"], int(query["page"]), int(query["size"]))
-                return Reply(200, body, {"Content-Encoding": "gzip"})
-            if request.path == "spans":
-                query["trace_id"] = judged_trace
-            return None
+            elif request.path == "spans":
+                body = spans(query["filters"], int(query["size"]))
+            else:
+                return None
+            return Reply(200, body, {"Content-Encoding": "gzip"})
 
         server.intercept = intercept
         pipe.send(Served(server.env, *ids))
         pipe.poll(None)
 
 
-def _rows(suite_id: str, experiment_ids: list[str], items: int, runs: int):
+def _spans(trace_id: str) -> list[dict]:
+    task, scoring = f"task of {trace_id}", f"scoring of {trace_id}"
+    call = {"model": "gpt-5-nano", "usage": {"total_tokens": 405}, "total_estimated_cost": 0.001}
+    spans = (
+        {"id": f"call in {task}", "parent_span_id": task, **call},
+        {"id": f"call in {scoring}", "parent_span_id": scoring, **call},
+        {"id": task, "name": "task", "duration": 400.0},
+        {"id": scoring, "name": "metrics_calculation", "duration": 500.0},
+    )
+    return [{"trace_id": trace_id, **span} for span in spans]
+
+
+def _rows(suite_id: str, experiment_ids: list[str], items: int, runs: int, traces: list[str]):
     draw = random.Random(0)
+    # Each experiment has its own stretch of time.
+    trace_ids = {
+        id: iter(traces[number * items * runs :]) for number, id in enumerate(experiment_ids)
+    }
 
     def some_id():
         return str(uuid.UUID(int=draw.getrandbits(128)))
@@ -113,7 +143,7 @@ def _rows(suite_id: str, experiment_ids: list[str], items: int, runs: int):
             "id": some_id(),
             "experiment_id": experiment_id,
             "dataset_item_id": item_id,
-            "trace_id": some_id(),
+            "trace_id": next(trace_ids[experiment_id]),
             "input": given,
             "output": {"input": given, "output": text(50)},
             "duration": round(draw.lognormvariate(6.8, 0.3), 3),

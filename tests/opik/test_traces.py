@@ -18,6 +18,10 @@ def searches(server):
     return [request for request in server.requests if request.path in ("spans", "traces")]
 
 
+def span_searches(server):
+    return sum(request.path == "spans" for request in server.requests)
+
+
 def scored_pair(server):
     ids = server.add_pair()
     for trace in server.traces:
@@ -34,9 +38,10 @@ def test_budgets_are_the_tasks_by_default(server, verify):
     assert (whole.status, figures(whole.candidate)) == ("ship", [[950, 0.003]])
 
 
-def test_a_plain_pair_takes_one_search(server, verify):
+def test_a_plain_pair_takes_one_search_for_spans_and_no_list_of_its_traces(server, verify):
     verify(*server.add_pair())
-    assert [request.path for request in searches(server)] == ["spans"]
+    assert span_searches(server) == 1
+    assert not any("experiment" in request.query["filters"] for request in searches(server))
 
 
 def test_a_trace_stands_in_only_if_no_scoring_ran_inside_it(server, verify):
@@ -132,6 +137,23 @@ def test_runs_that_the_cached_rows_lack_are_waited_for_within_a_bound(server, ve
     assert verify(*ids).status == "ship"
 
 
+def test_assertions_that_were_just_judged_again_are_waited_for(server, verify, monkeypatch):
+    ids = server.add_pair()
+    server.cache(*ids)
+    run = server.traces_of(ids[1])[0]
+    server.assertions[run["id"]] = [{"value": "Is correct", "passed": False}]
+    scoring = {"id": new_id(), "name": "metrics_calculation", "project_id": run["project_id"]}
+    server.traces[scoring["id"]] = scoring | {"output": {"test_case": {"trace_id": run["id"]}}}
+    assert len(ov.load(ids[0]).runs) == 12  # the other experiment has nothing to wait for
+
+    def a_minute_passes(seconds, why):
+        server.cache(*ids)
+        monkeypatch.setattr(search, "CACHE_SECONDS", -60)
+
+    monkeypatch.setattr(waiting, "pause", a_minute_passes)
+    assert verify(*ids).status == "hold"
+
+
 @pytest.mark.parametrize("task_only", [None, False])
 def test_the_judge_is_found_in_traces_of_any_length(server, verify, monkeypatch, task_only):
     monkeypatch.setattr(search, "SEARCH_SIZE", 700)
@@ -165,7 +187,7 @@ def test_traffic_in_a_long_pause_is_not_asked_for(server):
     for span in server.spans.values():
         span["trace_id"] = span["trace_id"].replace(recent, old)
     assert figures(ov.load(id)) == [[300, 0.001]]
-    assert len(searches(server)) == 2
+    assert span_searches(server) == 2
 
 
 def test_at_most_thirty_searches_are_made_in_a_minute(server, monkeypatch):

@@ -7,7 +7,13 @@ from tests.standins.opik import Request
 from tests.standins.opik_store import Suite
 
 # The stand-in must work these out by itself, or comparing them would prove nothing.
-_DERIVED = {"trace_count", "dataset_version_summary", "total_estimated_cost", "feedback_scores"}
+_DERIVED = {
+    "trace_count",
+    "assertion_scores",
+    "dataset_version_summary",
+    "total_estimated_cost",
+    "feedback_scores",
+}
 _LINK_FIELDS = ("id", "experiment_id", "dataset_item_id", "trace_id", "execution_policy")
 
 

@@ -208,11 +208,20 @@ def counted_traces(store, experiment_id):
     return {run["trace_id"] for run in store.cached[experiment_id] if "input" in run}
 
 
+def assertion_scores(store, experiment_id):
+    results = defaultdict(list)
+    for run in store.runs[experiment_id]:
+        for result in store.assertions.get(run["trace_id"], ()):
+            results[result["value"]].append(bool(result.get("passed")))
+    return [{"name": name, "value": sum(own) / len(own)} for name, own in sorted(results.items())]
+
+
 def experiment_record(store, record):
     """A record's own `trace_count` wins, which is how a test makes the aggregates lag."""
     derived = {
         "trace_count": len(counted_traces(store, record["id"])),
         "dataset_version_summary": version_summary(version_of(store, record)),
+        "assertion_scores": assertion_scores(store, record["id"]) or None,
         "duration": {"p50": 0.0, "p90": 0.0, "p99": 0.0},
     }
     return present(**{**derived, **record})
@@ -389,6 +398,8 @@ def meets(store, record, field, operator, value):
             return record[field] < value
         case ("id" | "trace_id", ">"):
             return record[field] > value
+        case ("name", "="):
+            return record.get(field, "").lower() == value.lower()
         case ("usage.total_tokens", ">"):
             return record.get("usage", {}).get("total_tokens", 0) > float(value)
         case ("total_estimated_cost", "="):
@@ -418,27 +429,27 @@ def searched(store, request, records, render=lambda record: record, order=newest
 
 @route("GET", "traces")
 def traces(store, request):
-    project = request.query.get("project_id") or store.project_id(request.query["project_name"])
-    own, costs = (
-        [t for t in store.traces.values() if t["project_id"] == project],
-        trace_costs(store),
-    )
-    return searched(store, request, own, lambda trace: trace_record(store, trace, costs))
+    asked, costs = request.query, trace_costs(store)
+    project = asked.get("project_id") or found(store.projects.get(asked["project_name"]), "Project")
+    own = [t for t in store.traces.values() if t["project_id"] == project]
+    return searched(store, request, in_period(own, asked), lambda t: trace_record(store, t, costs))
 
 
-def matching_spans(store, asked):
-    """Opik applies a time range to the time in a span's id."""
-    project = asked.get("project_id") or store.project_id(asked.get("project_name"))
+def in_period(records, asked):
+    """Opik applies a time range to the time in a record's id."""
     start, end = (
         datetime.fromisoformat(asked[key]).timestamp() * 1000 if asked.get(key) else default
         for key, default in (("from_time", 0), ("to_time", float("inf")))
     )
+    return [record for record in records if start <= uuid.UUID(record["id"]).int >> 80 <= end]
+
+
+def matching_spans(store, asked):
+    project = asked.get("project_id") or store.project_id(asked.get("project_name"))
     return [
         span
-        for span in store.spans.values()
-        if span["project_id"] == project
-        and asked.get("trace_id") in (None, span["trace_id"])
-        and start <= uuid.UUID(span["id"]).int >> 80 <= end
+        for span in in_period(store.spans.values(), asked)
+        if span["project_id"] == project and asked.get("trace_id") in (None, span["trace_id"])
     ]
 
 

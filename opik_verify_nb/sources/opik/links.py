@@ -6,7 +6,7 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from opik_verify_nb.evidence.errors import VerifyError
 
-_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _ID = re.compile(r"[\w-]+")
 _WORKSPACE = re.compile(r"/([^/]+)/(?:projects/[^/]+/)?experiments(?:/|$)")
 _OPIK_PATH = re.compile(r"/opik/|/compare/?$|/projects/[^/]+/(?:experiments|test-suites|traces)")
@@ -22,7 +22,7 @@ def experiment_ids(text: str) -> tuple[str, ...] | None:
         VerifyError: It is an address in Opik that names no experiment.
     """
     text = text.strip().strip("<>")
-    if _UUID.fullmatch(text):
+    if UUID.fullmatch(text):
         return (tidy_id(text),)
     if not re.match(r"https?://", text, re.IGNORECASE):
         return None
@@ -36,7 +36,7 @@ def experiment_ids(text: str) -> tuple[str, ...] | None:
     # Chat tools encode a pasted link a second time.
     written, closed, _ = unquote(" ".join(listed or ())).partition("]")
     ids = tuple(map(tidy_id, _ID.findall(written)))
-    if not ids or not (closed or all(map(_UUID.fullmatch, ids))):
+    if not ids or not (closed or all(map(UUID.fullmatch, ids))):
         raise VerifyError(
             "unreadable_source",
             "This Opik address names no experiment, or was cut short.",
@@ -47,7 +47,7 @@ def experiment_ids(text: str) -> tuple[str, ...] | None:
 
 def tidy_id(text: str) -> str:
     """An id as Opik writes it."""
-    return text.lower() if _UUID.fullmatch(text) else text
+    return text.lower() if UUID.fullmatch(text) else text
 
 
 def could_be_id(text: str) -> bool:

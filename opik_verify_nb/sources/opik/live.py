@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 from opik_verify_nb.evidence.errors import VerifyError
@@ -129,10 +130,8 @@ def _read_group(
 ) -> dict[str, Experiment]:
     suite = StoredSuite(server, records[0])
     plans = [plan_of(record, suite.history) for record in records]
-    names = " and ".join(record.label for record in records[:2])
     (traced, _), awaited = wait_until_settled(
-        lambda: _read_runs(server, records, plans, suite, task_only),
-        lambda reading: f"Opik to add {reading[1]:,} new runs to {names}" if reading[1] else None,
+        lambda: _read_runs(server, records, plans, suite, task_only), itemgetter(1)
     )
     if awaited:
         raise still_running(records)
@@ -155,8 +154,8 @@ def _read_runs(
     plans: list[Plan],
     suite: StoredSuite,
     task_only: bool | None,
-) -> tuple[list[Traced], int]:
-    """Each experiment's runs, and how many traces there are that the rows do not show yet."""
+) -> tuple[list[Traced], str | None]:
+    """Each experiment's runs, and what Opik's cache still keeps from them."""
     traces = TraceReader(server, records, task_only)
     sure = all(plan.version_is_sure for plan in plans)
     collector, pages = Collector([record.id for record in records], compare_inputs=not sure), 0
@@ -177,7 +176,7 @@ def _read_runs(
             record.status,
         ):
             raise still_running([record])
-    return traced, traces.unseen_by(collected)
+    return traced, traces.awaited(collected)
 
 
 def _check_count(record: Record, runs: int, repeated: bool) -> None:

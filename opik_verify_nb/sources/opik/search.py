@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
 from itertools import groupby, pairwise
 from operator import attrgetter
 from typing import Any
@@ -9,14 +10,18 @@ from typing import Any
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.sources.http import NotFound, Overloaded
 from opik_verify_nb.sources.opik.connection import Server, short_read
-from opik_verify_nb.sources.opik.facts import SpanFacts, span_facts
-from opik_verify_nb.sources.opik.wire import ListedTrace, Page, Span
+from opik_verify_nb.sources.opik.facts import SCORING_SPAN, SpanFacts, span_facts
+from opik_verify_nb.sources.opik.links import UUID
+from opik_verify_nb.sources.opik.wire import ListedTrace, Page, Scoring, Span
 
 SEARCH_SIZE = 80_000
 SMALLEST_SEARCH = 1_250
 # A pause in an experiment may hold much unrelated traffic, which is then not asked for.
 PAUSE_SECONDS = 600
 MAX_WINDOWS = 6
+# Opik rebuilds its cached rows a minute after the last write, and takes a while to do it.
+CACHE_SECONDS = 80
+RESCORINGS_READ = 200
 
 Filter = tuple[str, str, str]  # field, operator, value
 UNPRICED: Sequence[Filter] = [("usage.total_tokens", ">", "0"), ("total_estimated_cost", "=", "0")]
@@ -63,6 +68,34 @@ def find_spans(
                 if trace_id in wanted:
                     found[trace_id] = span_facts(list(spans))
     return found
+
+
+def find_rescored(server: Server, project_name: str) -> set[str]:
+    """Ids of traces that `evaluate_experiment` has scored again since Opik could cache them.
+
+    It logs each scoring as a trace of its own, in the configured project, and names the run there.
+    """
+    since = datetime.now(UTC) - timedelta(seconds=CACHE_SECONDS)
+    params = {
+        "project_name": project_name,
+        "from_time": since.strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "filters": _written([("name", "=", SCORING_SPAN)]),
+        "exclude": json.dumps([name for name in _EXCLUDED["traces"] if name != "output"]),
+        "size": RESCORINGS_READ,
+        "truncate": True,
+        "strip_attachments": True,
+    }
+    server.searches.wait_for_turn()
+    try:
+        page = server.read("traces", Page[Scoring], params=params)
+    except NotFound:  # nothing was ever logged to that project
+        return set()
+    return {id for trace in page.content for id in UUID.findall(str(trace.output))}
+
+
+def _written(filters: Sequence[Filter]) -> str:
+    names = "field", "operator", "value"
+    return json.dumps([dict(zip(names, one, strict=True)) for one in filters])
 
 
 def _windows(ids: Sequence[str]) -> list[tuple[str, str]]:
@@ -122,11 +155,10 @@ def _search(
 def _request(
     server: Server, kind: str, shape: Any, project_id: str, filters: Sequence[Filter], size: int
 ) -> Page[Any]:
-    written = [dict(zip(("field", "operator", "value"), one, strict=True)) for one in filters]
     params = {
         "project_id": project_id,
         "size": size,
-        "filters": json.dumps(written),
+        "filters": _written(filters),
         "exclude": json.dumps(_EXCLUDED[kind]),
         "strip_attachments": True,
     }

@@ -18,7 +18,13 @@ from opik_verify_nb.sources.http import NotFound
 from opik_verify_nb.sources.opik.collect import Collected, with_scores
 from opik_verify_nb.sources.opik.connection import Server
 from opik_verify_nb.sources.opik.facts import SpanFacts, with_trace
-from opik_verify_nb.sources.opik.search import RAISED, UNPRICED, find_spans, find_traces
+from opik_verify_nb.sources.opik.search import (
+    RAISED,
+    UNPRICED,
+    find_rescored,
+    find_spans,
+    find_traces,
+)
 from opik_verify_nb.sources.opik.wire import ListedTrace, Record, ScoreNames, Trace
 from opik_verify_nb.sources.values import text_array
 
@@ -55,6 +61,9 @@ class TraceReader:
         self._listed: set[str] = set()  # project ids
         self._traces: dict[str, ListedTrace] = {}
         self._started = server.pool.submit(self._list_if_scored)
+        asserted = [record for record in records if record.assertion_scores]
+        projects = {name for r in asserted for name in (r.project_name, server.project) if name}
+        self._rescored = [server.pool.submit(find_rescored, server, name) for name in projects]
 
     def complete(self, collected: Sequence[Collected]) -> list[Traced]:
         """For each record in turn, its rows with all that its traces add or correct."""
@@ -82,10 +91,15 @@ class TraceReader:
             homes = projects
         return [self._traced(found, spans, homes, is_listed) for found in collected]
 
-    def unseen_by(self, collected: Sequence[Collected]) -> int:
-        """How many of the listed traces the rows do not have yet."""
-        seen = {id for found in collected for id in found.runs["trace_id"].tolist()}
-        return len(self._traces.keys() - seen)
+    def awaited(self, collected: Sequence[Collected]) -> str | None:
+        """What the cached rows do not show yet, and traces cannot make up for."""
+        ids = {id for found in collected for id in found.runs["trace_id"].tolist()}
+        if unseen := len(self._traces.keys() - ids):
+            return f"Opik to show {unseen:,} new runs"
+        # Traces do not carry assertions' results.
+        if any(asked.result() & ids for asked in self._rescored):
+            return "Opik to show the assertions that were just judged again"
+        return None
 
     def _list_if_scored(self) -> bool:
         ids = json.dumps([record.id for record in self._records])

@@ -110,6 +110,7 @@ class Record(Struct):
     dataset_version_summary: Version | None = None
     trace_count: int | None = None
     tags: tuple[str, ...] | None = None
+    assertion_scores: tuple[Score, ...] | None = None
     experiment_scores: tuple[Score, ...] | None = None
 
     @property
@@ -188,6 +189,12 @@ class ListedTrace(Trace, kw_only=True):
 
     id: str
     feedback_scores: tuple[Score, ...] | None = None
+
+
+class Scoring(Struct):
+    """The trace of one run's scoring by `evaluate_experiment`."""
+
+    output: Any = None
 
 
 class Usage(Struct, gc=False):
