@@ -19,7 +19,7 @@ def searches(server):
 
 
 def span_searches(server):
-    return sum(request.path == "spans" for request in server.requests)
+    return sum(r.path == "spans" and "trace_id" in r.query["filters"] for r in server.requests)
 
 
 def scored_pair(server):
@@ -144,6 +144,8 @@ def test_assertions_that_were_just_judged_again_are_waited_for(server, verify, m
     server.assertions[run["id"]] = [{"value": "Is correct", "passed": False}]
     scoring = {"id": new_id(), "name": "metrics_calculation", "project_id": run["project_id"]}
     server.traces[scoring["id"]] = scoring | {"output": {"test_case": {"trace_id": run["id"]}}}
+    span = scoring | {"id": new_id(), "trace_id": scoring["id"]}
+    server.spans[span["id"]] = span
     assert len(ov.load(ids[0]).runs) == 12  # the other experiment has nothing to wait for
 
     def a_minute_passes(seconds, why):

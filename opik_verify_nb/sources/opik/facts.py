@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from opik_verify_nb.sources.opik.wire import ErrorInfo, Span, Trace
 
 CRASHED = "The task ended with no output."
@@ -31,7 +33,7 @@ class RunFacts(NamedTuple):
     judges: frozenset[str]
 
 
-class SpanFacts(NamedTuple):
+class SpanFacts(Struct, frozen=True, gc=False):
     """All that is kept of one trace's spans. The defaults are those of a trace without any."""
 
     task_ms: float | None = None

@@ -76,21 +76,26 @@ def find_rescored(server: Server, project_name: str) -> set[str]:
     It logs each scoring as a trace of its own, in the configured project, and names the run there.
     """
     since = datetime.now(UTC) - timedelta(seconds=CACHE_SECONDS)
-    params = {
-        "project_name": project_name,
-        "from_time": since.strftime("%Y-%m-%dT%H:%M:%SZ"),
-        "filters": _written([("name", "=", SCORING_SPAN)]),
-        "exclude": json.dumps([name for name in _EXCLUDED["traces"] if name != "output"]),
-        "size": RESCORINGS_READ,
-        "truncate": True,
-        "strip_attachments": True,
-    }
-    server.searches.wait_for_turn()
+
+    def newest(kind: str, size: int) -> list[Scoring]:
+        params = {
+            "project_name": project_name,
+            "from_time": since.strftime("%Y-%m-%dT%H:%M:%SZ"),
+            "filters": _written([("name", "=", SCORING_SPAN)]),
+            "exclude": json.dumps([name for name in _EXCLUDED[kind] if name != "output"]),
+            "size": size,
+            "truncate": True,
+            "strip_attachments": True,
+        }
+        server.searches.wait_for_turn()
+        return server.read(kind, Page[Scoring], params=params).content
+
     try:
-        page = server.read("traces", Page[Scoring], params=params)
+        # Spans are the quicker search, and show whether anything at all was scored.
+        traces = newest("spans", 1) and newest("traces", RESCORINGS_READ)
     except NotFound:  # nothing was ever logged to that project
         return set()
-    return {id for trace in page.content for id in UUID.findall(str(trace.output))}
+    return {id for trace in traces for id in UUID.findall(str(trace.output))}
 
 
 def _written(filters: Sequence[Filter]) -> str:

@@ -176,7 +176,7 @@ class ErrorInfo(Struct):
     message: str | None = None
 
 
-class Trace(Struct):
+class Trace(Struct, gc=False):
     name: str | None = None
     duration: float | None = None
     total_estimated_cost: float | None = None
