@@ -213,7 +213,8 @@ def assertion_scores(store, experiment_id):
     for run in store.runs[experiment_id]:
         for result in store.assertions.get(run["trace_id"], ()):
             results[result["value"]].append(bool(result.get("passed")))
-    return [{"name": name, "value": sum(own) / len(own)} for name, own in sorted(results.items())]
+    shares = {name: sum(own) * 10**9 // len(own) / 10**9 for name, own in results.items()}
+    return [{"name": name, "value": shares[name]} for name in sorted(shares)]
 
 
 def experiment_record(store, record):

@@ -106,6 +106,6 @@ def _gaps(record: Record, plan: Plan, suite: StoredSuite, traced: Traced) -> tup
     if not all(row.data for row in traced.collected.rows):
         gaps.append(Gap(Fact.TAGS, Remedy.RUN_WITH_ITEM_DATA, named))
     if traced.unmeasured:
-        counted = {"name": record.label, "count": traced.unmeasured}
+        counted: dict[str, str | int] = {"name": record.label, "count": traced.unmeasured}
         gaps += [Gap(f, Remedy.MEASURE_WHOLE_TRACES, counted) for f in (Fact.LATENCY, Fact.COST)]
     return tuple(gaps)

@@ -53,7 +53,8 @@ def read_records(
 ) -> list[Experiment]:
     """The experiments of these distinct records, in one pass for each version of a suite."""
     server.release()
-    links, read = server.pool.submit(server.links), {}
+    links = server.pool.submit(server.links)
+    read: dict[str, Experiment] = {}
     for group in _groups(records):
         read |= _read_group(server, group, links, task_only)
     return [read[record.id] for record in records]
