@@ -87,7 +87,7 @@ def evaluate(
         if candidate is None:
             chosen = choose(baseline, options, project=project, baseline_id=applied.baseline_run_id)
             baseline, candidate = chosen.baseline, chosen.candidate
-            caveat = Caveat(*chosen.doubt) if chosen.doubt else None
+            caveat = Caveat(*chosen.caveat) if chosen.caveat else None
             context = Context(notes=chosen.notes, caveat=caveat)
         loaded = load_all([baseline, candidate, *reruns[0], *reruns[1]], options)
     except VerifyError as error:

@@ -39,7 +39,7 @@ class Selection:
     by_date: bool = False
 
     @property
-    def doubt(self) -> tuple[str, str] | None:
+    def caveat(self) -> tuple[str, str] | None:
         """Why these may be the wrong two, and the next step."""
         if self.unverified is not None:
             return (

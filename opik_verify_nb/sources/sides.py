@@ -69,8 +69,8 @@ def load_all(sources: Sequence[Any], options: Options) -> list[Experiment]:
 
 def _read_each(values: dict[int, Any], options: Options) -> dict[int, Experiment]:
     def read_one(value: Any) -> Experiment:
-        held = read(value, options)
-        return held[0] if len(held) == 1 else pick(held, None, None)
+        experiments = read(value, options)
+        return experiments[0] if len(experiments) == 1 else pick(experiments, None, None)
 
     found: dict[int, Experiment] = {}
     for source in SOURCES:

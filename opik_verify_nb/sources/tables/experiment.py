@@ -64,7 +64,7 @@ def table_experiment(sheet: Sheet, layout: Layout) -> Experiment:
     runs = {"item_id": _keys(ids, by_item), **_run_columns(sheet, layout)}
     crashed = pd.notna(runs["error"]) if "error" in runs else np.zeros(len(sheet.frame), bool)
     figures, info = read_figures(sheet, layout, crashed, info)
-    items, parts = _item_columns(sheet, layout, by_item)
+    items, parts = _item_columns(sheet, layout, by_item, runs.get("run"))
     data, run_data, info = _data(sheet, layout, by_item, info)
     frame = pd.DataFrame(runs | figures | parts | run_data, copy=False)
     return build_experiment(
@@ -114,7 +114,7 @@ def _output(sheet: Sheet, layout: Layout) -> pd.Series | None:
 
 
 def _item_columns(
-    sheet: Sheet, layout: Layout, by_item: Grouping
+    sheet: Sheet, layout: Layout, by_item: Grouping, run_labels: Any
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The columns of `items`, and each row's own content where an item's rows differ in it."""
     ours = {name: sheet.frame[header] for name, header in layout.ours.items()}
@@ -124,9 +124,8 @@ def _item_columns(
         if name in ours:
             items[name] = _declared_once(sheet, ours[name], name, by_item)
     repeats = pd.Series(pd.NA, range(len(by_item.first)), "boolean")
-    if "run" in ours:
-        labelled = ours["run"] if ours["run"].dtype == "Int64" else cells.present(ours["run"])
-        repeats[~by_item.any(labelled.isna().to_numpy())] = True
+    if run_labels is not None:
+        repeats[~by_item.any(pd.isna(run_labels))] = True
     for name in ("input", "expected"):
         if name in ours:
             items[name], varied = _content(ours[name], by_item)

@@ -2,8 +2,6 @@
 
 import re
 
-import numpy as np
-
 from opik_verify_nb.evidence.arrays import arrow
 from opik_verify_nb.sources.tables import cells
 from opik_verify_nb.sources.tables.columns import FIGURES
@@ -49,8 +47,7 @@ def refuse_swallowed_rows(sheet: Sheet, layout: Layout) -> None:
 def _has_several_lines(sheet: Sheet, header: str) -> bool:
     """A look at the column's bytes, which is far quicker than one at each cell."""
     chunks = arrow(sheet.frame[header]).chunks
-    texts = (np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in chunks)
-    return any((text == ord("\n")).any() for text in texts)
+    return any(re.search(b"\n", chunk.buffers()[2] or b"") for chunk in chunks)
 
 
 def _cell_patterns(sheet: Sheet, layout: Layout) -> list[str]:
