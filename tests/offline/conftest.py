@@ -1,6 +1,5 @@
 """Experiments that the real SDK runs against the stand-in, once, and saves in each form."""
 
-import re
 import shutil
 from contextlib import chdir
 from types import SimpleNamespace
@@ -23,11 +22,8 @@ def verify(*sources, policy=(), **options):
 
 
 def compared(path, baseline="base", policy=(), **options):
-    """The verdict on a comparison's export, whose other side is the candidate."""
-    names = re.findall(r"([\w.-]+)\.usage\.total_tokens", path.read_text(encoding="utf-8"))
-    (candidate,) = set(names) - {baseline}
-    sides = (ov.load(path, name=name, **options) for name in (baseline, candidate))
-    return verify(*sides, policy=policy)
+    """The verdict on a comparison's export, with its baseline named."""
+    return verify(path, policy={"baseline_run_id": baseline} | dict(policy), **options)
 
 
 def unevaluated(verdict):
@@ -51,7 +47,7 @@ def opik_export(name, folder, *options):
 
 def _forms(server, home, name, result):
     id = next(id for id, record in server.experiments.items() if record["name"] == name)
-    rows, live = ui_export.export_rows(server, id), ov.load(id, task_only=True)
+    rows, live = ui_export.export_rows(server, id), ov.load(id)
     return {
         "live": live,
         "saved": live.save(home / f"{name}.parquet"),

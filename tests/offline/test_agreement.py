@@ -114,7 +114,7 @@ def test_identity_is_that_of_the_live_experiment(made, form):
     ("task_only", "measured"), [(None, "task"), (True, "task"), (False, "trace")]
 )
 def test_an_export_measures_what_the_server_does(made, task_only, measured):
-    live = ov.load(made.base["live"].experiment_id, task_only=task_only is not False)
+    live = ov.load(made.base["live"].experiment_id, task_only=task_only)
     exported = ov.load(made.base["export"], task_only=task_only)
     assert_agrees(live, exported, ["trace_url", "declared_checks"])
     assert exported.info.measured == measured
@@ -139,4 +139,4 @@ def test_a_metric_that_raised_in_the_baseline_is_no_crash_and_hides_no_regressio
 
 def test_the_sdks_experiment_object_is_read_from_the_server(made):
     experiment = made.server.client().get_experiment_by_id(made.base["live"].experiment_id)
-    assert_same_frames(ov.load(experiment, task_only=True), made.base["live"])
+    assert_same_frames(ov.load(experiment), made.base["live"])

@@ -45,12 +45,12 @@ def test_hidden_assertions_do_not_ship_on_a_score(made, tmp_path):
     assert verify(*sides, policy=MARKS).status == "needs_review"
 
 
-def test_the_next_steps_of_a_mixed_pair_lead_to_a_verdict(made):
+def test_a_server_and_a_result_in_memory_both_measure_the_task(made):
     id, candidate = made.base["live"].experiment_id, made.same["result"]
     policy = {"latency_p90_max_increase": 0.25}
-    assert "task_only=True" in verify(id, candidate, policy=policy).next_step
-    after = verify(id, candidate, policy=policy, task_only=True)
-    assert "Measured: the task alone" in criteria(after)["latency"]["note"]
+    assert unevaluated(verify(id, candidate, policy=policy)) == set()
+    whole = verify(id, candidate, policy=policy, task_only=False)
+    assert criteria(whole)["latency"]["state"] == "not_evaluated"
 
 
 def test_the_suite_restores_what_a_csv_export_spells_in_another_way(made, tmp_path):

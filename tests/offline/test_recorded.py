@@ -8,7 +8,7 @@ import pytest
 
 import opik_verify_nb as ov
 from tests.offline import ui_export
-from tests.offline.conftest import lost, unevaluated
+from tests.offline.conftest import unevaluated
 
 SAVED = "suite-fresh-baseline-saved.parquet"
 EXPORT = "suite-hold-opik-export"
@@ -36,11 +36,8 @@ def cases(expected, scenario):
 
 
 def verify(folder, files, truth, **options):
-    names = truth["true_baseline"], truth["true_candidate"]
-    if len(files) == 1:
-        sides = [ov.load(folder / files[0], name=name, **options) for name in names]
-        return ov.verify(*sides, policy=truth["policy"])
-    return ov.verify(*(folder / file for file in files), policy=truth["policy"], **options)
+    named = {"baseline_run_id": truth["true_baseline"]} if len(files) == 1 else {}
+    return ov.verify(*(folder / file for file in files), policy=truth["policy"] | named, **options)
 
 
 def suite_of(folder, scenario):
@@ -89,9 +86,11 @@ def test_one_run_of_three_is_no_certain_regression(folder, expected):
     for files, truth in cases(expected, "repeats"):
         verdict = verify(folder, files, truth)
         assert verdict.status == truth["true_status"], files
+        assert "may be noise" in " ".join(repr(verdict).split()), files
+        assert "data=suite" in verdict.next_step
         verdict = verify(folder, files, truth, data=suite)
         assert (verdict.status, len(verdict.regressions)) == ("insufficient_evidence", 0), files
-        assert "by their ids" in lost(verdict.candidate)["runs"]
+        assert "by their ids" in verdict.next_step
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)

@@ -24,6 +24,14 @@ def runs_of(report):
     return [run for item in report["items"] for run in item["runs"]]
 
 
+def run_again(forms):
+    """The same results as another experiment, with traces of its own."""
+    report = report_of(forms) | {"experiment_id": "another"}
+    for run in runs_of(report):
+        run["trace_id"] += "-again"
+    return report
+
+
 def test_a_run_without_assertions_is_not_the_pass_that_the_sdk_calls_it(made):
     report = report_of(made.same)
     runs_of(report)[4].update(assertions=[], passed=True)
@@ -35,7 +43,7 @@ def test_a_run_without_assertions_is_not_the_pass_that_the_sdk_calls_it(made):
 @pytest.mark.parametrize("form", ["result", "report", "export"])
 def test_a_judge_that_failed_on_both_sides_leaves_the_item_missing(made, form):
     first = ov.load(made.unjudged[form])
-    again = copy.deepcopy(report_of(made.unjudged)) | {"experiment_id": "another"}
+    again = run_again(made.unjudged)
     verdict = verify(first, again, policy={"min_items": 5})
     assert verdict.status == "insufficient_evidence"
     assert first.checks["reason"].str.startswith("LLM infrastructure error").sum() == 1
@@ -48,7 +56,7 @@ def test_a_failed_scoring_is_missing_whatever_its_reason(made):
 
 
 def test_a_task_that_returns_its_own_input_loses_tags_and_blocks_nothing(made):
-    again = report_of(made.steady) | {"experiment_id": "another"}
+    again = run_again(made.steady)
     for run in runs_of(again):
         run["input"] = "Another prompt"
     policy = {"min_items": 2}
