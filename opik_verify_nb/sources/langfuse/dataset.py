@@ -11,7 +11,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from opik_verify_nb.evidence.content import MAX_NUMBER
+from opik_verify_nb.evidence.content import AS_STORED, MAX_NUMBER
 from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
 from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.sources.langfuse.records import Item, parsed, shown
@@ -19,7 +19,6 @@ from opik_verify_nb.sources.langfuse.routes import DatasetItem, Summary, Task
 
 ItemsAt = Callable[[datetime | None], list[DatasetItem]]
 
-_AS_IN_DATASET = "(as in the dataset)"
 _DATA_URI = re.compile(r"data:[^,]*;base64,(.*)", re.DOTALL)
 _MEDIA_REFERENCE = re.compile(r"@@@langfuseMedia:.*?\|id=([^|@]+).*@@@")
 _MEDIA_ID_LENGTH = 22
@@ -68,7 +67,7 @@ def dataset_items(
     for key, each in listed.items():
         item = Item(id=key, content=each.content, runs=1, latest=latest.get(key))
         if key in known and not prompts:
-            traced = shown(parsed(known[key].input)) if key in other_input else _AS_IN_DATASET
+            traced = shown(parsed(known[key].input)) if key in other_input else AS_STORED
             item = replace(item, traced_input=traced, exact=key not in other_input)
         if key in edited:
             content = each.content | {"expectedOutput": parsed(known[key].expected_output)}
