@@ -399,3 +399,15 @@ def test_a_score_that_is_no_number_is_neither_a_label_nor_a_pass(server, dataset
     result = run(dataset, "v1", None, [lambda **_: Evaluation(name="f1", value=float("nan"))])
     checks = ov.load(result.experiment_url).checks
     assert (len(checks), checks[["value", "label"]].count().sum()) == (12, 0)
+
+
+def test_a_regression_on_an_item_marked_as_safety_since_is_one_on_safety(server, client):
+    dataset = client.get_dataset("sums", version=datetime(2026, 6, 1, tzinfo=UTC))
+    run(dataset, "old")
+    run(dataset, "new", double(wrong={5}))
+    policy = {**POLICY, "max_regressions": 1, "pass_rate": 0.5}
+    assert ov.verify("langfuse:old", "langfuse:new", policy).status == "ship"
+    marked = {**ITEMS[5], "metadata": {"tags": ["safety"]}}
+    server.put_dataset("sums", [*ITEMS[:5], marked, *ITEMS[6:]], at="2026-07-01T00:00:00Z")
+    verdict = ov.verify("langfuse:old", "langfuse:new", policy)
+    assert (verdict.status, "1 safety regression" in verdict.reason) == ("hold", True)

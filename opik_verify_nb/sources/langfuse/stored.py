@@ -75,7 +75,7 @@ def _experiment(
         experiment_id=summary.id,
         created_at=timestamp(summary.start_time),
         project_id=next((trace.spans[0].project_id for trace in reading.traces), None),
-        ended_at=summary.end_time and timestamp(summary.end_time),
+        ended_at=timestamp(summary.end_time) if summary.end_time else None,
         suite_id=summary.dataset_id,
         suite_version=timestamp(version) if version else None,
         config=storable(summary.metadata or {}),
