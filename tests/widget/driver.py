@@ -65,21 +65,22 @@ class Driver:
         yield self.state
         for tab in [control["data-key"] for control in self.controls("tab")]:
             self.use("tab", tab)
-            for part in ("explanation", "slices"):
-                if f'data-lazy="{part}"' in self.canvas.html:
-                    self.send("load", part)
+            if "data-lazy" in self.canvas.html:
+                self.send(f"{tab}.load")
             yield self.state
             for plot, figure in self.canvas.plots.items():
                 for row in [row for t in figure["data"] for row in t.get("customdata", ())][-1:]:
                     yield self.send("pick", plot, row).state
-            for control in self.controls("criterion")[:3] + self.controls("slice")[:1]:
+            for control in self.controls("criterion")[:3] + self.controls("slices.slice")[:1]:
                 yield self.use(control["data-action"], control["data-key"]).state
-            if self.controls("field"):
+            if self.controls("slices.field"):
                 for position in range(self.canvas.html.count("<option") // 2):
-                    yield self.use("field", "1", str(position)).state
-            for control in self.controls("set"):
+                    yield self.use("slices.field", "1", str(position)).state
+            for control in self.controls("policy.set"):
                 if control["data-key"].startswith("subgroup_key"):
-                    yield self.use("set", control["data-key"], "checked" not in control).state
+                    yield self.use(
+                        "policy.set", control["data-key"], "checked" not in control
+                    ).state
         if self.controls("tab"):
             self.use("tab", "items").use("kind", "All")
             for control in self.controls("open")[:2] + self.controls("sort"):

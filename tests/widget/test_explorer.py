@@ -80,9 +80,9 @@ def test_a_criterion_a_bar_a_point_and_a_cell_each_filter_the_table(hold):
 
 def test_two_fields_and_a_found_slice_filter_the_table(hold):
     shown, items = Driver(hold).use("tab", "slices"), hold.items
-    shown.use("field", "1", "2").pick("groups", "category=refunds &amp; plan=plus")
+    shown.use("slices.field", "1", "2").pick("groups", "category=refunds &amp; plan=plus")
     assert set(shown.ids) == set(items.query("category == 'refunds' and plan == 'plus'").item_id)
-    shown.send("load", "slices").use("slice", "0")
+    shown.send("slices.load").use("slices.slice", "0")
     assert set(shown.ids) == set(items.query("category == 'refunds'").item_id)
 
 
@@ -91,7 +91,7 @@ def test_all_of_300_groups_can_be_reached():
     shown, seen = Driver(verdict(suite(**fields), suite({7: "F"}, **fields))), set()
     shown.use("tab", "slices")
     for page in range(15):
-        shown.use("page", "groups", str(page))
+        shown.use("slices.page", "groups", str(page))
         seen |= set(shown.canvas.plots["groups"]["layout"]["yaxis"]["ticktext"][1:])
     assert seen == {f"s{n} (n=2)" for n in range(300)}
 
@@ -137,20 +137,20 @@ def test_slow_analyses_and_other_tabs_wait_until_they_are_wanted(hold):
     with mock.patch.multiple(tabs, **slow) as mocks:
         shown = Driver(hold)
     assert not any(each.called for each in mocks.values())
-    assert hold.explain().sections[0].title in shown.send("load", "explanation").canvas.html
+    assert hold.explain().sections[0].title in shown.send("overview.load").canvas.html
 
 
 def test_on_a_large_suite_a_slow_analysis_waits_for_a_click(hold, monkeypatch):
     monkeypatch.setattr(state, "_QUICK_RUNS", 100)
     shown = Driver(hold).use("tab", "slices")
     assert "data-lazy" not in shown.canvas.html
-    assert shown.use("load", "slices").controls("slice")
+    assert shown.use("slices.load").controls("slices.slice")
 
 
 def test_two_explorers_of_one_verdict_are_independent(hold):
     first, second = Driver(hold), Driver(hold)
     before = second.state
-    first.use("kind", "Fixed").use("tab", "policy").use("set", "max_regressions", "5")
+    first.use("kind", "Fixed").use("tab", "policy").use("policy.set", "max_regressions", "5")
     assert second.state == before
 
 

@@ -33,7 +33,7 @@ def words(shown):
 
 def test_there_is_a_control_for_every_key_and_the_pass_threshold():
     found, shown = policy_tab()
-    keys = {control["data-key"].partition(":")[0] for control in shown.controls("set")}
+    keys = {control["data-key"].partition(":")[0] for control in shown.controls("policy.set")}
     assert keys == {*found.policy.values, "pass_threshold"}
 
 
@@ -66,7 +66,7 @@ def test_there_is_a_control_for_every_key_and_the_pass_threshold():
 def test_a_control_sets_what_it_says(moves, supposed, folder):
     found, shown = policy_tab()
     for control, value in moves:
-        shown.use("set", control, value)
+        shown.use("policy.set", control, value)
     expected = found.what_if(**supposed)
     assert shown.widget.supposed == supposed
     assert shown.widget.policy == expected.policy
@@ -79,57 +79,57 @@ def test_the_hypothetical_verdict_stands_beside_the_real_one_until_reset(folder)
     (folder / FILE).write_text(OWN + "pass_rate: 0.5\n")
     found, shown = policy_tab()
     header = shown.header.value
-    shown.use("set", "max_regressions", "1")
+    shown.use("policy.set", "max_regressions", "1")
     for part in ("HOLD", "HYPOTHETICAL SHIP", "-max_regressions: 0", "+max_regressions: 1"):
         assert part in words(shown)
     assert (found.status, shown.header.value) == ("hold", header)
-    assert "HYPOTHETICAL" not in words(shown.use("policy", "reset"))
+    assert "HYPOTHETICAL" not in words(shown.use("policy.step", "reset"))
 
 
 def test_a_changed_criterion_lists_its_hypothetical_items():
     _, shown = policy_tab()
-    shown.use("set", "pass_threshold", "2").use("set", "flaky_policy", "count")
+    shown.use("policy.set", "pass_threshold", "2").use("policy.set", "flaky_policy", "count")
     assert shown.use("criterion", "regressions").ids == ["i05", "i06"]
 
 
 def test_a_wrong_value_is_named_and_cannot_be_saved():
     _, shown = policy_tab()
-    assert "must be a whole number" in words(shown.use("set", "min_items", "-1"))
-    assert "disabled" in next(c for c in shown.controls("policy") if c["data-key"] == "offer")
+    assert "must be a whole number" in words(shown.use("policy.set", "min_items", "-1"))
+    assert "disabled" in next(c for c in shown.controls("policy.step") if c["data-key"] == "offer")
 
 
 def test_saving_shows_the_path_and_the_text_before_it_writes_them(folder):
     (folder / FILE).write_text(OWN)
     _, shown = policy_tab()
-    shown.use("set", "max_regressions", "2").send("policy", "save")
-    shown.use("policy", "offer")
+    shown.use("policy.set", "max_regressions", "2").send("policy.step", "save")
+    shown.use("policy.step", "offer")
     assert f"Overwrite {folder / FILE} with the text above" in words(shown)
     assert "# Agreed in March." in words(shown)
     assert "+max_regressions: 2 # strict" in words(shown)
     assert (folder / FILE).read_text() == OWN
-    shown.use("policy", "save")
+    shown.use("policy.step", "save")
     assert (folder / FILE).read_text() == OWN.replace(": 0", ": 2")
 
 
 def test_saving_never_validates_the_judge_and_says_so(folder):
     _, shown = policy_tab()
-    shown.use("set", "judge_validated", True).use("policy", "offer")
+    shown.use("policy.set", "judge_validated", True).use("policy.step", "offer")
     assert "+judge_validated: false" in words(shown)
     assert "never turns judge_validated on" in words(shown)
-    shown.use("policy", "save")
+    shown.use("policy.step", "save")
     assert "judge_validated: false" in (folder / FILE).read_text()
 
 
 def test_a_file_that_changed_after_the_preview_is_left_alone(folder):
     _, shown = policy_tab()
-    shown.use("set", "max_regressions", "2").use("policy", "offer")
+    shown.use("policy.set", "max_regressions", "2").use("policy.step", "offer")
     (folder / FILE).write_text(OWN)
-    assert "Nothing was written" in words(shown.use("policy", "save"))
+    assert "Nothing was written" in words(shown.use("policy.step", "save"))
     assert (folder / FILE).read_text() == OWN
 
 
 def test_a_slider_reaches_the_value_at_which_its_criterion_passes():
     found = ov.verify(experiment(suite(cost=1), "old"), experiment(suite(cost=4.5), "new"), {})
     shown, key = Driver(found).use("tab", "policy"), "cost_per_item_max_increase"
-    slider = next(c for c in shown.controls("set") if c["data-key"] == key)
+    slider = next(c for c in shown.controls("policy.set") if c["data-key"] == key)
     assert float(slider["max"]) >= 3.5

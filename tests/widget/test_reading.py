@@ -75,7 +75,7 @@ def test_scores_without_a_pass_mark_lead_to_a_policy_tab():
     found = verdict(*(suite(rest="-", scores={"tone": score}) for score in (0.9, 0.4)))
     assert "v.what_if(evaluators=" in words(Driver(found).canvas.html)
     tried = found.what_if(evaluators=[{"name": "tone", "threshold": 0.5, "direction": "higher"}])
-    shown = Driver(tried).use("tab", "policy").use("set", "evaluators:0", "0.3")
+    shown = Driver(tried).use("tab", "policy").use("policy.set", "evaluators:0", "0.3")
     assert re.search("Real ! ?BLOCKED .* What if ~ ?HYPOTHETICAL SHIP", words(shown.canvas.html))
 
 

@@ -62,6 +62,8 @@ function patch(node, fresh) {
     else node.setAttribute(name, value);
   }
   morph(node, fresh);
+  // A form's fields belong to the user until the form is sent.
+  if (node.form && !node.dataset.action) return;
   const editing = node === node.getRootNode().activeElement;
   if (node.type === "checkbox") node.checked = fresh.checked;
   else if (node.matches("input, select") && !editing) node.value = fresh.value;
@@ -159,8 +161,15 @@ function plotter(model, root, send) {
 function listen(root, send) {
   let typing;
   root.addEventListener("click", ({ target }) => {
-    const { action, key, value } = target.closest("a, input, select, [data-action]")?.dataset ?? {};
-    if (action && !target.matches("input, select, option")) send(action, key, value);
+    const { action, key, value } = target.closest("a, form, [data-action]")?.dataset ?? {};
+    if (action && !target.closest("a, form, [data-action]").matches("form, input, select")) {
+      send(action, key, value);
+    }
+  });
+  root.addEventListener("submit", (event) => {
+    event.preventDefault();
+    const { action, key } = event.target.dataset;
+    send(action, key, Object.fromEntries(new FormData(event.target, event.submitter)));
   });
   root.addEventListener("input", ({ target }) => {
     const { action, key } = target.dataset;
@@ -195,7 +204,7 @@ function render({ model, el }) {
   const lazy = new IntersectionObserver((entries) => {
     for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
       lazy.unobserve(target);
-      send("load", target.dataset.lazy, null, true);
+      send(target.dataset.lazy, "", null, true);
     }
   });
 

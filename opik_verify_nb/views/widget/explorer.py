@@ -6,13 +6,13 @@ import ipywidgets
 import pandas as pd
 import traitlets
 
+from opik_verify_nb.evidence.keyed import with_plain_lists
 from opik_verify_nb.evidence.schema import ITEMS
 from opik_verify_nb.gate.decision import Blocked, Decision
 from opik_verify_nb.gate.rule import AnyPolicy
 from opik_verify_nb.gate.wording import count
 from opik_verify_nb.views import lists
 from opik_verify_nb.views.charts.style import shortened
-from opik_verify_nb.views.frames import with_plain_tags
 from opik_verify_nb.views.names import has_case_policy, side_names
 from opik_verify_nb.views.plain import one_line
 from opik_verify_nb.views.report import Report
@@ -44,11 +44,11 @@ class Explorer(ipywidgets.VBox):
     selected = traitlets.Unicode(read_only=True)
 
     def __init__(self, report: Report):
-        self._report, outcome = report, report.outcome
-        self._state = State(report, outcome) if isinstance(outcome, Decision) else None
+        self._report = report
+        self._state = State(report) if isinstance(report.outcome, Decision) else None
         self._canvas = Canvas(self._act, **self._view())
-        header = ipywidgets.HTML(_header(report), layout={"margin": "0"})
-        super().__init__([header, self._canvas], layout={"width": "100%", "min_width": "0"})
+        self._header = ipywidgets.HTML(_header(report), layout={"margin": "0"})
+        super().__init__([self._header, self._canvas], layout={"width": "100%", "min_width": "0"})
         self._announce()
 
     @property
@@ -60,17 +60,18 @@ class Explorer(ipywidgets.VBox):
         whole = self._report.whole
         if self._state is None or isinstance(whole, Blocked):
             return pd.DataFrame(columns=ITEMS)
-        return with_plain_tags(whole.comparison.items.loc[self._state.items])
+        return with_plain_lists(whole.comparison.items.loc[self._state.items])
 
     @property
     def supposed(self) -> dict[str, Any]:
         """The Policy tab's changes: `v.what_if(**explorer.supposed)` is its verdict."""
-        return dict(self._state.policy.overrides) if self._state else {}
+        return dict(tab.overrides) if (tab := self._state and self._state.policy) else {}
 
     @property
     def policy(self) -> AnyPolicy | None:
         """The policy as the Policy tab has it."""
-        return (self._state.policy.report if self._state else self._report).whole.policy
+        tab = self._state and self._state.policy
+        return (tab.report if tab else self._report).whole.policy
 
     def close(self) -> None:
         """Close its parts too, so that none stays in the kernel or in saved widget state."""
@@ -87,7 +88,11 @@ class Explorer(ipywidgets.VBox):
         return f"Explorer of a {word} verdict. Run this cell to explore its items."
 
     def _act(self, action: str, key: str, value: Any) -> None:
-        getattr(self._state, f"on_{action}")(key, value)
+        assert self._state
+        self._state.act(action, key, value)
+        if self._state.report is not self._report:
+            self._report = self._state.report
+            self._header.value = _header(self._report, replaced=True)
         view = self._view()
         with self._canvas.hold_sync():
             for name, content in view.items():
@@ -132,7 +137,7 @@ def show_explorer(report: Report) -> None:
     display(explorer)
 
 
-def _header(report: Report) -> str:
+def _header(report: Report, replaced: bool = False) -> str:
     outcome = report.outcome
     infos = [] if outcome.pair is None else [e.info for e in outcome.pair.experiments]
     names = side_names(outcome.pair) if outcome.pair is not None else []
@@ -140,6 +145,7 @@ def _header(report: Report) -> str:
     return render(
         "widget/header.html",
         look=report.look,
+        replaced=replaced,
         reason=one_line(outcome.reason, 4 * _WIDTH),
         next_step=one_line(outcome.next_step, 4 * _WIDTH),
         hypothesis=[one_line(text, 4 * _WIDTH) for text in report.hypothesis],

@@ -5,17 +5,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opik_verify_nb.analysis import what_if
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.gate.decision import Blocked, Decision, Outcome
 from opik_verify_nb.gate.policy import Policy
 from opik_verify_nb.gate.policy_file import read_document
+from opik_verify_nb.views.names import has_case_policy
 from opik_verify_nb.views.plain import one_line
-from opik_verify_nb.views.report import Report
 from opik_verify_nb.views.theme import STATES, status_look
 from opik_verify_nb.views.widget.controls import Controls
+from opik_verify_nb.views.widget.tab import Content, Tab
+
+if TYPE_CHECKING:
+    from opik_verify_nb.views.widget.state import State
 
 _MOST_LINES = 200
 
@@ -29,7 +33,7 @@ class _Offer:
     text: str
 
 
-class PolicyTab:
+class PolicyTab(Tab):
     """The values that the user tries on a release verdict.
 
     Attributes:
@@ -37,17 +41,36 @@ class PolicyTab:
         report: The report under them; the explorer's own until one is moved.
     """
 
-    def __init__(self, report: Report, decision: Decision):
-        self._original, self._decision = report, decision
+    name, title = "policy", "Policy"
+
+    def __init__(self, state: "State"):
+        super().__init__(state)
         self.reset()
+
+    @classmethod
+    def offered(cls, decision: Decision) -> bool:
+        return super().offered(decision) and not has_case_policy(decision)
+
+    def on_set(self, control: str, value: Any) -> None:
+        self.set(control, value)
+        self.state.drop_hypothetical_filter()
+
+    def on_step(self, step: str, _: Any = None) -> None:
+        steps = {"offer": self.offer, "save": self.save, "cancel": self.cancel}
+        steps.get(step, self.reset)()
+        if step not in steps:
+            self.state.drop_hypothetical_filter()
+
+    def build(self) -> Content:
+        return Content(self.context())
 
     @cached_property
     def _controls(self) -> Controls:
-        return Controls(self._decision)
+        return Controls(self.decision)
 
     def reset(self) -> None:
         self.overrides: dict[str, Any] = {}
-        self.report = self._original
+        self.report = self.state.report
         self.cancel()
 
     def cancel(self) -> None:
@@ -60,7 +83,7 @@ class PolicyTab:
         overrides = {k: v for k, v in (self.overrides | {key: value}).items() if v != real[k]}
         self.reset()
         if overrides:
-            self.overrides, self.report = overrides, self._original.what_if(**overrides)
+            self.overrides, self.report = overrides, self.state.report.what_if(**overrides)
 
     def offer(self) -> None:
         """Show what saving would write, and where."""

@@ -1,90 +1,82 @@
 """Where the user is in the explorer, and how each action moves them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 from markupsafe import Markup
 
-from opik_verify_nb.analysis.group_keys import gated_fields, offered_fields
+from opik_verify_nb.analysis.group_keys import offered_fields
+from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.views.excerpt import criterion_line
 from opik_verify_nb.views.item_detail import item_detail
-from opik_verify_nb.views.names import guarded, has_case_policy
+from opik_verify_nb.views.names import guarded
 from opik_verify_nb.views.plain import one_line
 from opik_verify_nb.views.report import Report
 from opik_verify_nb.views.templating import render
-from opik_verify_nb.views.widget import tabs
+from opik_verify_nb.views.widget.filters import Filter
 from opik_verify_nb.views.widget.policy_tab import PolicyTab
 from opik_verify_nb.views.widget.table import ItemTable
+from opik_verify_nb.views.widget.tabs import TABS
 
-TABS = {
-    "overview": "Overview",
-    "items": "Items",
-    "slices": "Slices",
-    "flakiness": "Flakiness",
-    "budgets": "Latency and cost",
-    "scores": "Scores",
-    "policy": "Policy",
-}
-_TAB_OF = {"subgroups": "slices", "stability": "flakiness", "latency": "budgets", "cost": "budgets"}
 _PAGE, _SHORT_PAGE = 20, 8
 # Past this many runs, a slow analysis waits for a click instead of holding up other clicks.
 _QUICK_RUNS = 60_000
 _DETAIL_ROOM = 8000
 
 
-@dataclass(frozen=True, eq=False)
-class Filter:
-    """The items that the last click chose; `None` is all of them.
-
-    Attributes:
-        mask: The items, as a mask of the decision's `items`.
-        source: What was clicked, as its action and key, so that it can be shown as pressed.
-        note: A sentence on them.
-    """
-
-    label: str = "All items"
-    mask: pd.Series | None = None
-    source: tuple[Any, ...] = ("kind", "All")
-    note: str = ""
-
-
 class State:
     """The explorer of a decision that is not blocked. Each `on_` method is one action."""
 
-    def __init__(self, report: Report, decision: Decision):
-        self.report, self.decision = report, decision
-        self.offered = offered_fields(decision)
-        self.table = ItemTable(decision, self.offered)
-        self.policy = PolicyTab(report, decision)
-        self.tabs = dict(TABS)
-        if has_case_policy(decision):
-            del self.tabs["policy"]
-        if decision.withheld:
-            self.tabs = {name: TABS[name] for name in ("overview", "items")}
-        self.tab, self.filter = "overview", Filter()
-        self.search, self.sort, self.descending = "", "change", False
-        self.first_row, self.opened = 0, -1
-        self.fields = (*self.offered[:1], "", "")[:2]
-        if len(gated := gated_fields(decision)) == 2:
-            self.fields = tuple(gated)
-        self.pages = {"groups": 0, "scores": 0}
-        self.loaded: dict[str, Any] = {}
-        self._built: dict[str, tuple[Any, tabs.Tab]] = {}
-        self._detail = lru_cache(1)(
-            partial(item_detail, decision, room=_DETAIL_ROOM, redacted=report.redacted)
-        )
-        self._rows = lru_cache(1)(self.table.rows)
-        for name in decision.deciding[:1]:
-            self.on_tab(_TAB_OF.get(name, "overview"))
+    def __init__(self, report: Report):
+        self.tab, self.notice = "overview", ""
+        self._open(report)
+        for name in self.decision.deciding[:1]:
+            self.tab = next((t.name for t in self.tabs.values() if name in t.criteria), self.tab)
             self.on_criterion(name)
             if not len(self.items):
                 self.filter = Filter()
             if name in self.table.columns:
                 self.on_sort(name)
+
+    def replace_verdict(self, report: Report) -> None:
+        """Show another real verdict on the same items. Every tab starts afresh."""
+        self._open(report)
+        if self.tab not in self.tabs:
+            self.tab = "overview"
+
+    def act(self, action: str, key: str, value: Any) -> None:
+        """Run `on_ACTION`, or a tab's for `TAB.ACTION`."""
+        self.notice = ""
+        tab, _, action = action.rpartition(".")
+        try:
+            if tab:
+                self.tabs[tab].act(action, key, value)
+            else:
+                getattr(self, f"on_{action}")(key, value)
+        except VerifyError as error:
+            self.notice = f"{error.message} {error.next_step}"
+
+    def _open(self, report: Report) -> None:
+        decision = report.outcome
+        assert isinstance(decision, Decision)
+        self.report, self.decision = report, decision
+        self.fields = offered_fields(decision)
+        self.table = ItemTable(decision, self.fields)
+        self.tabs = {tab.name: tab(self) for tab in TABS if tab.offered(decision)}
+        self.filter = Filter()
+        self.search, self.sort, self.descending = "", "change", False
+        self.first_row, self.opened = 0, -1
+        self.__dict__.pop("_kinds", None)
+        self._detail = lru_cache(1)(
+            partial(item_detail, decision, room=_DETAIL_ROOM, redacted=report.redacted)
+        )
+        self._rows = lru_cache(1)(self.table.rows)
+
+    @property
+    def policy(self) -> PolicyTab | None:
+        return cast(PolicyTab | None, self.tabs.get(PolicyTab.name))
 
     @property
     def items(self) -> pd.Index:
@@ -96,7 +88,7 @@ class State:
             self.tab = name
 
     def on_criterion(self, name: str, hypothetical: Any = None) -> None:
-        decision = self.policy.report.outcome if hypothetical else self.decision
+        decision = self.policy.report.outcome if hypothetical and self.policy else self.decision
         if not isinstance(decision, Decision):
             return
         found, ids = decision.criteria[name], self.decision.pair.ids
@@ -112,25 +104,20 @@ class State:
         if hypothetical:
             note += " The rows below are not scored again."
         source = ("hypothetical" if hypothetical else "criterion", name)
-        self._choose(Filter(label, mask, source, note))
+        self.choose(Filter(label, mask, source, note))
 
     def on_kind(self, name: str, _: Any = None) -> None:
         chosen = Filter(name, self._kinds[name], ("kind", name))
-        self._choose(Filter() if name == "All" else chosen)
+        self.choose(Filter() if name == "All" else chosen)
 
     def on_pick(self, plot: str, row: int) -> None:
         # A click may arrive just after its plot was replaced.
-        chart = self._tab().plots.get(plot, (None,))[0]
+        chart = self.tabs[self.tab].content.plots.get(plot, (None,))[0]
         if chart and row < len(chart.table):
             mask = chart.members(row)
-            self._choose(Filter(chart.table["label"].iloc[row], mask, ("pick", plot, row)))
+            self.choose(Filter(chart.table["label"].iloc[row], mask, ("pick", plot, row)))
             if mask.sum() == 1 and self.filter.mask is not None:
                 self.opened = int(mask.idxmax())
-
-    def on_slice(self, position: str, _: Any = None) -> None:
-        found = self.loaded["slices"]
-        label = found["rows"][int(position)]["slice"]
-        self._choose(Filter(label, found["masks"][label], ("slice", int(position))))
 
     def on_search(self, _: str, text: str) -> None:
         self.search, self.first_row = text.strip(), 0
@@ -140,40 +127,15 @@ class State:
         self.descending = not self.descending if column == self.sort else largest_first
         self.sort, self.first_row = column, 0
 
-    def on_page(self, name: str, page: str) -> None:
-        if name == "items":
-            self.first_row = int(page) * self._page_size
-        else:
-            self.pages[name] = int(page)
-            self._unpick()
+    def on_page(self, _: str, page: str) -> None:
+        self.first_row = int(page) * self._page_size
 
     def on_open(self, item: str, _: Any = None) -> None:
         self.opened = -1 if int(item) == self.opened else int(item)
 
-    def on_field(self, which: str, position: str) -> None:
-        name = self.offered[int(position)] if position else ""
-        self.fields = (name, self.fields[1]) if which == "0" else (self.fields[0], name)
-        self.on_page("groups", "0")
-
-    def on_load(self, part: str, _: Any = None) -> None:
-        work = {"explanation": tabs.explanation, "slices": tabs.found_slices}[part]
-        if part not in self.loaded:
-            self.loaded[part] = work(self.decision)
-
-    def on_set(self, control: str, value: Any) -> None:
-        self.policy.set(control, value)
-        self._drop_hypothetical_filter()
-
-    def on_policy(self, step: str, _: Any = None) -> None:
-        policy = self.policy
-        steps = {"offer": policy.offer, "save": policy.save, "cancel": policy.cancel}
-        steps.get(step, policy.reset)()
-        if step not in steps:
-            self._drop_hypothetical_filter()
-
     def view(self) -> dict[str, Any]:
         """The canvas's traits."""
-        tab, items, size = self._tab(), self.items, self._page_size
+        tab, items, size = self.tabs[self.tab].content, self.items, self._page_size
         page = min(self.first_row, max(len(items) - 1, 0)) // size
         shown = items[page * size : (page + 1) * size]
         detail = self._detail(self.decision.pair.ids[self.opened]) if self.opened in shown else ""
@@ -188,7 +150,7 @@ class State:
             listed={"total": len(items), "page": page, "size": size},
             rows=self._rows(tuple(shown)),
             detail=Markup(detail),
-            groups_per_page=tabs.GROUPS,
+            tab=self.tabs[self.tab],
             one_line=one_line,
             **tab.values,
         )
@@ -209,33 +171,16 @@ class State:
         kinds |= {"Missing": comparison.missing, "Unscored": comparison.unscored}
         return {name: mask for name, mask in kinds.items() if mask.any() or name == "All"}
 
-    def _choose(self, chosen: Filter) -> None:
+    def choose(self, chosen: Filter) -> None:
         """Apply a filter, or lift it if it is the one in force."""
         self.filter = Filter() if chosen.source == self.filter.source else chosen
         self.first_row, self.opened = 0, -1
 
-    def _unpick(self) -> None:
+    def unpick(self) -> None:
         """The rows of a plot are about to mean other things."""
         if self.filter.source[0] == "pick":
             self.filter = Filter()
 
-    def _drop_hypothetical_filter(self) -> None:
+    def drop_hypothetical_filter(self) -> None:
         if self.filter.source[0] == "hypothetical":
             self.filter = Filter()
-
-    def _tab(self) -> tabs.Tab:
-        """The open tab, built when it is first shown and again only when its choices change."""
-        if self.tab in ("items", "policy"):
-            return tabs.Tab(self.policy.context() if self.tab == "policy" else {})
-        fields = tuple(dict.fromkeys(name for name in self.fields if name))
-        builders: dict[str, tuple[Callable[..., tabs.Tab], tuple[Any, ...]]] = {
-            "overview": (tabs.overview, (self.report.configs,)),
-            "slices": (tabs.slices, (fields, self.pages["groups"])),
-            "flakiness": (tabs.flakiness, ()),
-            "budgets": (tabs.budgets, ()),
-            "scores": (tabs.scores, (2 * self.pages["scores"],)),
-        }
-        build, choices = builders[self.tab]
-        if self._built.get(self.tab, (None,))[0] != choices:
-            self._built[self.tab] = choices, build(self.decision, *choices)
-        return self._built[self.tab][1]

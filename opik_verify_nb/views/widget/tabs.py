@@ -1,12 +1,10 @@
-"""What each tab shows above the item table: values for its template, and its plots."""
+"""The explorer's tabs, and what each shows above the item table."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from opik_verify_nb.analysis import charts, distributions
-from opik_verify_nb.analysis.charts import Chart
-from opik_verify_nb.analysis.group_keys import gated_fields, offered_fields
+from opik_verify_nb.analysis.group_keys import gated_fields
 from opik_verify_nb.analysis.margins import margins
 from opik_verify_nb.analysis.noise import evidence
 from opik_verify_nb.gate.criteria.budgets import budgets_of
@@ -14,12 +12,14 @@ from opik_verify_nb.gate.criteria.pass_rate import pass_rule
 from opik_verify_nb.gate.decision import Decision, with_figures
 from opik_verify_nb.gate.wording import count, p_value, percent
 from opik_verify_nb.views.charts import figures
-from opik_verify_nb.views.charts.parts import Spec
 from opik_verify_nb.views.charts.style import points
 from opik_verify_nb.views.excerpt import criterion_line
 from opik_verify_nb.views.names import has_case_policy
 from opik_verify_nb.views.plain import apart, clip, one_line
 from opik_verify_nb.views.section import Section, fitted
+from opik_verify_nb.views.widget.filters import Filter
+from opik_verify_nb.views.widget.policy_tab import PolicyTab
+from opik_verify_nb.views.widget.tab import Content, Tab
 from opik_verify_nb.views.word_diff import word_diff
 
 GROUPS = 20
@@ -27,103 +27,167 @@ _OVERVIEW_GROUPS = 6
 _ROWS, _WIDTH, _PROMPT = 12, 240, 2000
 
 
-@dataclass
-class Tab:
-    """A tab's template values, and each of its plots with the chart that it draws."""
+class Overview(Tab):
+    name, title = "overview", "Overview"
+    explanation: list[Section] | None = None
 
-    values: dict[str, Any] = field(default_factory=dict)
-    plots: dict[str, tuple[Chart, Spec]] = field(default_factory=dict)
+    @classmethod
+    def offered(cls, decision: Decision) -> bool:
+        return True
 
-    def plot(self, name: str, chart: Chart, draw: Callable[[Chart], Spec]) -> None:
-        self.plots[name] = chart, draw(chart)
+    def build(self) -> Content:
+        return self._overview
 
+    def on_load(self, *_: Any) -> None:
+        from opik_verify_nb.views.explanation import explanation
 
-def overview(decision: Decision, configs: list[tuple[str, str, str]]) -> Tab:
-    criteria = [criterion_line(decision, name) for name in decision.criteria]
-    tab = Tab({"criteria": criteria, "figures": [], "ledger": [], **_configs(configs)})
-    tab.values["margins"] = {
-        row.name: one_line(row.margin.removeprefix("none found, "), _WIDTH)
-        for row in margins(decision).itertuples()
-        if row.margin != decision.criteria[row.name].finding
-    }
-    tab.values["notes"] = [one_line(note, 4 * _WIDTH) for note in decision.notes[:_ROWS]]
-    if has_case_policy(decision):
-        from opik_verify_nb.views.ledger import ledger
+        if self.explanation is None:
+            sections = explanation(self.decision).sections
+            self.explanation = [fitted(section, _ROWS, _WIDTH) for section in sections]
 
-        tab.values["ledger"] = [
-            fitted(section, _ROWS, _WIDTH) for section in ledger(decision, _ROWS)
-        ]
-    if with_figures(decision):
-        changes = charts.rate_changes(decision, gated_fields(decision), _OVERVIEW_GROUPS)
-        tab.plot("flips", charts.flips(decision.comparison), figures.flips)
-        tab.plot("pass_rate", changes, figures.rate_changes)
-        tab.values["figures"] = _headline_figures(decision)
-    return tab
+    @cached_property
+    def _overview(self) -> Content:
+        decision = self.decision
+        criteria = [criterion_line(decision, name) for name in decision.criteria]
+        content = Content({"criteria": criteria, "figures": [], "ledger": []})
+        content.values |= _configs(self.state.report.configs)
+        content.values["margins"] = {
+            row.name: one_line(row.margin.removeprefix("none found, "), _WIDTH)
+            for row in margins(decision).itertuples()
+            if row.margin != decision.criteria[row.name].finding
+        }
+        content.values["notes"] = [one_line(note, 4 * _WIDTH) for note in decision.notes[:_ROWS]]
+        if has_case_policy(decision):
+            from opik_verify_nb.views.ledger import ledger
 
-
-def explanation(decision: Decision) -> list[Section]:
-    from opik_verify_nb.views.explanation import explanation
-
-    return [fitted(section, _ROWS, _WIDTH) for section in explanation(decision).sections]
-
-
-def slices(decision: Decision, fields: tuple[str, ...], page: int) -> Tab:
-    """The groups of `fields`, a page at a time, those that lost the most items first."""
-    tab = Tab({"fields": offered_fields(decision), "groups": 0})
-    if fields:
-        chart = charts.rate_changes(decision, fields, GROUPS, page * GROUPS)
-        tab.plot("groups", chart, figures.rate_changes)
-        tab.values["groups"] = len(chart.table) - 1 + chart.facts["left_out"]
-    return tab
+            content.values["ledger"] = [
+                fitted(section, _ROWS, _WIDTH) for section in ledger(decision, _ROWS)
+            ]
+        if with_figures(decision):
+            changes = charts.rate_changes(decision, gated_fields(decision), _OVERVIEW_GROUPS)
+            content.plot("flips", charts.flips(decision.comparison), figures.flips)
+            content.plot("pass_rate", changes, figures.rate_changes)
+            content.values["figures"] = _headline_figures(decision)
+        return content
 
 
-def found_slices(decision: Decision) -> dict[str, Any]:
-    from opik_verify_nb.analysis.slices import search
+class Items(Tab):
+    name, title = "items", "Items"
 
-    found = search(decision)
-    rows = [
-        row | {"words": one_line(row["slice"], _WIDTH), "p": p_value(row["p_adjusted"])}
-        for row in found.table.to_dict("records")
-    ]
-    note = one_line(found.table.attrs["note"], 4 * _WIDTH)
-    return {"note": note, "rows": rows, "masks": found.masks}
+    @classmethod
+    def offered(cls, decision: Decision) -> bool:
+        return True
 
 
-def flakiness(decision: Decision) -> Tab:
-    comparison, known = decision.comparison, evidence(decision)
-    tab = Tab({"known": comparison.flakiness_known, "case": has_case_policy(decision)})
-    if grid := charts.run_grid(comparison):
-        tab.plot("flakiness", grid, figures.run_grid)
-    flaky = count(int(comparison.items["flaky"].sum()), "item")
-    tab.values["figures"] = [("Flaky", flaky, "both pass and fail under the same code")]
-    if grid and known["k"]:
-        k, test = known["k"], f"{p_value(known['run_test_p'])}, item for item"
-        tab.values["figures"] += [
-            ("Runs passed", _both(known, "run_pass_rate"), test),
-            (f"pass^{k}", _both(known, "pass_k"), f"the chance that {k} runs all pass"),
-        ]
-    names = [name for name in ("regressions", "stability") if name in decision.criteria]
-    tab.values["criteria"] = [criterion_line(decision, name) for name in names]
-    return tab
+class Slices(Tab):
+    """The groups of one or two fields, a page at a time, and the slices that fell."""
+
+    name, title, criteria = "slices", "Slices", ("subgroups",)
+    page = 0
+    found: dict[str, Any] | None = None
+
+    @cached_property
+    def fields(self) -> tuple[str, ...]:
+        gated = gated_fields(self.decision)
+        return tuple(gated) if len(gated) == 2 else (*self.state.fields[:1], "", "")[:2]
+
+    def build(self) -> Content:
+        content = Content({"fields": self.state.fields, "groups": 0, "groups_per_page": GROUPS})
+        if fields := tuple(dict.fromkeys(name for name in self.fields if name)):
+            chart = charts.rate_changes(self.decision, fields, GROUPS, self.page * GROUPS)
+            content.plot("groups", chart, figures.rate_changes)
+            content.values["groups"] = len(chart.table) - 1 + chart.facts["left_out"]
+        return content
+
+    def on_field(self, which: str, position: str) -> None:
+        name = self.state.fields[int(position)] if position else ""
+        self.fields = (name, self.fields[1]) if which == "0" else (self.fields[0], name)
+        self.on_page("", "0")
+
+    def on_page(self, _: str, page: str) -> None:
+        self.page = int(page)
+        self.state.unpick()
+
+    def on_load(self, *_: Any) -> None:
+        from opik_verify_nb.analysis.slices import search
+
+        if self.found is None:
+            found = search(self.decision)
+            rows = [
+                row | {"words": one_line(row["slice"], _WIDTH), "p": p_value(row["p_adjusted"])}
+                for row in found.table.to_dict("records")
+            ]
+            note = one_line(found.table.attrs["note"], 4 * _WIDTH)
+            self.found = {"note": note, "rows": rows, "masks": found.masks}
+
+    def on_slice(self, position: str, _: Any = None) -> None:
+        assert self.found
+        label = self.found["rows"][int(position)]["slice"]
+        self.state.choose(Filter(label, self.found["masks"][label], ("slice", int(position))))
 
 
-def budgets(decision: Decision) -> Tab:
-    gates = {
-        b.name: b.name in decision.criteria and criterion_line(decision, b.name)
-        for b in budgets_of(decision.pair)
-    }
-    return Tab({"budgets": gates}, figures.budget_plots(decision))
+class Flakiness(Tab):
+    name, title, criteria = "flakiness", "Flakiness", ("stability",)
+
+    def build(self) -> Content:
+        decision = self.decision
+        comparison, known = decision.comparison, evidence(decision)
+        content = Content({"known": comparison.flakiness_known, "case": has_case_policy(decision)})
+        if grid := charts.run_grid(comparison):
+            content.plot("flakiness", grid, figures.run_grid)
+        flaky = count(int(comparison.items["flaky"].sum()), "item")
+        content.values["figures"] = [("Flaky", flaky, "both pass and fail under the same code")]
+        if grid and known["k"]:
+            k, test = known["k"], f"{p_value(known['run_test_p'])}, item for item"
+            content.values["figures"] += [
+                ("Runs passed", _both(known, "run_pass_rate"), test),
+                (f"pass^{k}", _both(known, "pass_k"), f"the chance that {k} runs all pass"),
+            ]
+        names = [name for name in ("regressions", "stability") if name in decision.criteria]
+        content.values["criteria"] = [criterion_line(decision, name) for name in names]
+        return content
 
 
-def scores(decision: Decision, first: int) -> Tab:
-    """Two of the scores, from position `first`."""
-    names = distributions.score_names(decision.comparison)
-    tab = Tab({"scores": len(names)})
-    for position, name in enumerate(names[first : first + 2], first):
-        tab.plot(
-            f"score{position}", distributions.scores(decision.comparison, name), figures.scores
-        )
-    return tab
+class Budgets(Tab):
+    name, title, criteria = "budgets", "Latency and cost", ("latency", "cost")
+
+    def build(self) -> Content:
+        decision = self.decision
+        gates = {
+            b.name: b.name in decision.criteria and criterion_line(decision, b.name)
+            for b in budgets_of(decision.pair)
+        }
+        return Content({"budgets": gates}, figures.budget_plots(decision))
+
+
+class Scores(Tab):
+    """The scores, two at a time."""
+
+    name, title, criteria = "scores", "Scores", ("scores",)
+    page = 0
+
+    def build(self) -> Content:
+        comparison, first = self.decision.comparison, 2 * self.page
+        names = distributions.score_names(comparison)
+        content = Content({"scores": len(names)})
+        for position, name in enumerate(names[first : first + 2], first):
+            content.plot(f"score{position}", distributions.scores(comparison, name), figures.scores)
+        return content
+
+    def on_page(self, _: str, page: str) -> None:
+        self.page = int(page)
+        self.state.unpick()
+
+
+TABS: tuple[type[Tab], ...] = (
+    Overview,
+    Items,
+    Slices,
+    Flakiness,
+    Budgets,
+    Scores,
+    PolicyTab,
+)
 
 
 def _both(known: dict[str, Any], name: str) -> str:
