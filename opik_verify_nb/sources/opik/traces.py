@@ -95,7 +95,7 @@ class TraceReader:
         """What the cached rows do not show yet, and traces cannot make up for."""
         ids = {id for found in collected for id in found.runs["trace_id"].tolist()}
         if unseen := len(self._traces.keys() - ids):
-            return f"Opik to show {unseen:,} new runs"
+            return f"Opik to show new runs ({unseen:,})"
         # Traces do not carry assertions' results.
         if any(asked.result() & ids for asked in self._rescored):
             return "Opik to show the assertions that were just judged again"
