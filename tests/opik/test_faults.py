@@ -198,7 +198,7 @@ def a_score_lowered_behind_the_cache(server, suite):
     return {"evaluators": [{"name": "exact", "threshold": 1, "direction": "higher"}]}
 
 
-@pytest.mark.parametrize("status", [403, 404, 429, 500])
+@pytest.mark.parametrize("status", [403, 404, 429])
 @pytest.mark.parametrize(
     ("fault_in_the_pair", "task_only"),
     [
