@@ -91,10 +91,9 @@ def collect(rows: Sequence[Row], *, inputs_seen: bool = False) -> Collected:
 
 def with_scores(collected: Collected, scores: Sequence[Sequence[Score] | None]) -> Collected:
     """The records with other feedback scores, which are given for each run in turn."""
-    checks = collected.checks
-    new = _frame([_score_table(np.arange(len(scores)), scores)])
-    kept = checks[~checks["logged_as_score"]]
-    return replace(collected, checks=pd.concat([kept, new], ignore_index=True))
+    asserted = collected.checks[~collected.checks["logged_as_score"]]
+    kept = _table(_CHECKS, *(asserted[name].astype(object) for name in _CHECKS.names))
+    return replace(collected, checks=_frame([kept, _score_table(np.arange(len(scores)), scores)]))
 
 
 @dataclass
