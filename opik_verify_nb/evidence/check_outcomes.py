@@ -44,29 +44,39 @@ def check_outcomes(items: pd.DataFrame, checks: pd.DataFrame) -> pd.DataFrame:
 
 
 def new_failures(
-    items: pd.DataFrame, checks: pd.DataFrame, sides: Sequence[str] = SIDES
+    items: pd.DataFrame, checks: pd.DataFrame, mask: pd.Series, sides: Sequence[str] = SIDES
 ) -> pd.DataFrame:
-    """Rows of `item_id` and `check` for the new ways in which any of `items` fails.
+    """Rows of `item_id` and `check` for the new ways in which any item in `mask` fails.
 
     A check went from always passing on the first of `sides` to always failing on the second, or
-    fails more of an item's parts; or the task began to crash, which is the check `CRASH`.
+    fails more of an item's parts; or the task began to crash, which is the check `CRASH`. A row
+    is not `certain` if the check may have turned so, but has no result at all on one side.
     """
-    if items.empty:
-        return items[["item_id"]].assign(check=pd.array([], TEXT))
     before, after = (f"{side}_runs" for side in sides)
+    never_crashed = not items[f"{before}_crashed"].any()
+    if (items := items[mask]).empty:
+        return items[["item_id"]].assign(check=pd.array([], TEXT), certain=True)
     cells = check_outcomes(items, checks)
-    turned = (cells[f"{before}_passed"] > 0) & (cells[f"{before}_failed"] == 0)
-    turned &= cells[f"{after}_passed"] == 0
-    broke = cells[
-        (turned | cells["parts"]) & (cells[f"{after}_failed"] > cells[f"{before}_failed"])
-    ]
+    (passed, failed), (passes, fails) = (
+        (cells[f"{side}_passed"], cells[f"{side}_failed"]) for side in (before, after)
+    )
+    no_crash = lookup(
+        items.assign(ran=items[f"{before}_crashed"] + items[f"{after}_crashed"] == 0),
+        "ran",
+        cells,
+        ["item_id"],
+    )
+    turned = (failed == 0) & (passes == 0)
+    certain = ((turned & (passed > 0)) | cells["parts"]) & (fails > failed)
+    broke = cells.assign(certain=certain)[certain | (turned & no_crash & (passed + fails > 0))]
     crashes, earlier = items[f"{after}_crashed"], items[f"{before}_crashed"]
     # Where both sides time out now and then, one crash among an item's repeats is no news.
-    often = (2 * crashes > items[f"{after}_total"]) | items["parts"] | (earlier.sum() == 0)
+    often = (2 * crashes > items[f"{after}_total"]) | items["parts"] | never_crashed
     crashed = items.loc[(earlier == 0) & (crashes > 0) & often, ["item_id"]]
-    found = broke[["item_id"]].assign(check=as_text_column(broke["check"]))
+    found = broke[["item_id", "certain"]].assign(check=as_text_column(broke["check"]))
     if crashed.empty:
         return found
     return pd.concat(
-        [found, crashed.assign(check=CRASH).astype({"check": TEXT})], ignore_index=True
+        [found, crashed.assign(check=CRASH, certain=True).astype({"check": TEXT})],
+        ignore_index=True,
     )

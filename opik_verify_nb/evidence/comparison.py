@@ -158,12 +158,15 @@ def compare(pair: Pair, scoring: Scoring) -> Comparison:
         for side, each in zip(SIDES, reruns, strict=True)
     )
     change, flaky = items["change"], items["flaky"] | before
+    anew = new_failures(items, checks, change == "still_failing")
+    certain = count_by_item(anew[anew["certain"]]) > 0
     marks = safety_marks(pair, scoring.safety_tags)
     safety = pair.ids.isin(scoring.safety_ids) if scoring.safety_ids else False
     items = items.assign(
         flaky=flaky | after,
         passed_on_rerun=(change == "regressed") & after & ~flaky,
-        new_failure=count_by_item(new_failures(items[change == "still_failing"], checks)) > 0,
+        new_failure=certain,
+        check_unknown=(count_by_item(anew) > 0) & ~certain,
         safety=safety | (sum(marks.values()) > 0),
         **same_output_flags((change == "fixed") | (change == "regressed"), runs, checks),
     )

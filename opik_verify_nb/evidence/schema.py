@@ -76,6 +76,7 @@ ITEMS = [
     "parts",
     "passed_on_rerun",
     "new_failure",
+    "check_unknown",
     "same_output",
     "judge_hesitated",
 ]

@@ -36,9 +36,9 @@ def failures(comparison: Comparison, mask: pd.Series) -> pd.DataFrame:
     crashes = runs.dropna(subset="error").rename(columns={"error": "reason"}).assign(rank=0)
     checks = _rows(comparison.checks[[*CHECK_KEYS, "passed", "value", "reason"]], mask)
     checks = checks[~checks["passed"].fillna(True)].merge(runs, on=RUN_KEYS).assign(rank=1)
-    if len(anew := comparison.items[mask & comparison.items["new_failure"]]):
+    if (anew := mask & comparison.items["new_failure"]).any():
         # Name the check that is new, and not the one that failed before.
-        new = _as_text(new_failures(anew, comparison.checks))
+        new = _as_text(new_failures(comparison.items, comparison.checks, anew).query("certain"))
         checks["rank"] += checks.merge(new, "left", indicator=True)["_merge"].eq("left_only")
     frame = pd.concat([checks, crashes] if len(crashes) else [checks], ignore_index=True)
     frame = frame.sort_values(["rank", "check", "reason", "trace_url", "value"])

@@ -2,7 +2,8 @@
 
 A row is one run, as `tests.builders.experiment` takes it: `item_id`, and any of `checks` (name to
 True, False or None), `scores` (name to number), `reason`, `error`, `output`, `duration_ms`, `cost`,
-`tags`, `pass_threshold`, `runs_per_item` and `data`.
+`tags`, `pass_threshold`, `runs_per_item` and `data`. Rows that share an id are repeats, and no run
+is fast enough to be a cache hit.
 """
 
 import math
@@ -46,6 +47,7 @@ class Side:
     passed: list
     failed: list
     missing: int
+    crashes: int
     outcome: bool | None
 
 
@@ -58,6 +60,9 @@ class Item:
     safety: bool
     unchanged: bool
     hesitant: bool
+    anew: bool
+    unsure: bool
+    runs: int
     data: dict
 
 
@@ -65,7 +70,9 @@ def results(row, policy):
     """A run's result for each check that it reports, scores with a pass mark included."""
     found = dict(row.get("checks", {}))
     for mark in policy["evaluators"]:
-        value = row.get("scores", {}).get(mark["name"])
+        if mark["name"] not in row.get("scores", {}):
+            continue
+        value = row["scores"][mark["name"]]
         low, high = mark.get("minimum", -math.inf), mark.get("maximum", math.inf)
         if value is None or not math.isfinite(value) or not low <= value <= high:
             found[mark["name"]] = None
@@ -94,7 +101,7 @@ def judge_side(rows, checks, expected, threshold, policy):
         outcome = True
     elif len(passed) + missing < threshold:
         outcome = False
-    return Side(passed, failed, missing, outcome)
+    return Side(passed, failed, missing, sum(bool(row.get("error")) for row in rows), outcome)
 
 
 def twins(rows, others):
@@ -113,7 +120,13 @@ def hesitates(rows, policy):
     return bool(broke) and broke <= doubted
 
 
-def judge_item(old, new, policy):
+def tally(rows, check, policy):
+    """How many runs pass one check, and how many fail it."""
+    found = [results(row, policy).get(check) for row in rows]
+    return found.count(True), found.count(False)
+
+
+def judge_item(old, new, policy, never_crashed):
     rows = old + new
     checks = {check for row in rows for check in results(row, policy)}
     threshold = first(rows, "pass_threshold", 1)
@@ -122,6 +135,16 @@ def judge_item(old, new, policy):
     change = CHANGES.get((before.outcome, after.outcome), "missing")
     if not checks and not any(row.get("error") for row in rows):
         change = "unscored"
+    tallies = [(tally(old, check, policy), tally(new, check, policy)) for check in checks]
+    if len(old) != len(new) and not first(rows, "runs_per_item", 0) and change in CHANGES.values():
+        change = change if change == "regressed" else "missing"
+    elif before.outcome is None and after.outcome is False:
+        broke = [a >= threshold > expected - d for (a, _), (_, d) in tallies]
+        change = "regressed" if any(broke) else change
+    turned = any(a and not b and not c and d for (a, b), (c, d) in tallies)
+    crashes = (
+        after.crashes and not before.crashes and (never_crashed or 2 * after.crashes > expected)
+    )
 
     passes, failures = [], []
     if change in ("regressed", "fixed"):
@@ -133,10 +156,16 @@ def judge_item(old, new, policy):
         before,
         after,
         change,
-        flaky=any(side.passed and side.failed for side in (before, after)),
+        flaky=bool(
+            (before.passed and len(before.failed) > before.crashes)
+            or (after.passed and after.failed)
+        ),
         safety=any(tag.strip().lower() in tags for tag in policy["safety_tags"]),
         unchanged=bool(failures),
         hesitant=hesitates(passes + failures, policy),
+        anew=change == "still_failing" and bool(turned or crashes),
+        unsure=change == "still_failing" and unsure and not (before.crashes or after.crashes),
+        runs=0 if change == "unscored" else expected,
         data=first(rows, "data", {}),
     )
 
@@ -162,10 +191,10 @@ def mean(values):
 
 
 def budget(baseline, candidate, key, summary, limit):
-    old, new = (
-        [exact(row[key]) for row in rows if row.get(key) is not None]
-        for rows in (baseline, candidate)
-    )
+    def values(rows):
+        return [exact(row[key]) for row in rows if row.get(key) is not None]
+
+    old, new = values(baseline), values(candidate)
     if limit is None or not (old or new):
         return "not_applicable"
     before, after = (summary(values) if values else 0 for values in (old, new))
@@ -175,6 +204,16 @@ def budget(baseline, candidate, key, summary, limit):
         return "not_evaluated"
     if after > before * (1 + exact(limit)):
         return "failed"
+    both = set.intersection(
+        *({r["item_id"] for r in rows if r.get(key)} for rows in (baseline, candidate))
+    )
+    if both:
+        before, after = (
+            summary(values([r for r in rows if r["item_id"] in both]))
+            for rows in (baseline, candidate)
+        )
+        if after > before * (1 + exact(limit)):
+            return "failed"
     gap = abs(Fraction(len(old), len(baseline)) - Fraction(len(new), len(candidate)))
     return "not_evaluated" if gap > Fraction(1, 10) else "passed"
 
@@ -186,14 +225,19 @@ def subgroups(scored, policy):
         return "not_evaluated"
     groups = defaultdict(list)
     for item in scored:
-        change = item.after.outcome - item.before.outcome
+        change = {"fixed": 1, "regressed": -1}.get(item.change, 0)
         groups[item.data.get(policy["subgroup_key"])].append(change)
     nets = [sum(group) for group in groups.values() if len(group) >= policy["subgroup_min_items"]]
     return state(min(nets) >= 0) if nets else "not_applicable"
 
 
 def table(item):
-    return [[len(side.passed), len(side.failed)] for side in (item.before, item.after)]
+    """Passes and failures on each side. A crash of the baseline is neither."""
+    before, after = item.before, item.after
+    return [
+        [len(before.passed), len(before.failed) - before.crashes],
+        [len(after.passed), len(after.failed)],
+    ]
 
 
 def stratified_p(tables):
@@ -206,32 +250,95 @@ def stratified_p(tables):
     return chances[: sum(c for (a, b), (c, _) in tables if a + b) + 1].sum()
 
 
+def falls_p(tables):
+    """The chance that the items that fall lose so many runs between them."""
+    chances, observed = np.ones(1), 0
+    for (a, b), (c, d) in tables:
+        if a + b and c + d:
+            lost = [max(round((a + c - k) * (c + d) / (a + b)) - k, 0) for k in range(c + d + 1)]
+            each = stats.hypergeom.pmf(range(c + d + 1), a + b + c + d, a + c, c + d)
+            chances, observed = np.convolve(chances, np.bincount(lost, each)), observed + lost[c]
+    return chances[observed:].sum()
+
+
 def stability(items, counted, policy):
-    if not policy["review_unstable"]:
-        return "not_applicable"
     alpha = 0.01 + 1e-12  # a p of exactly 1/100 may round either way
-    for name, item in items.items():
-        if item.safety and item.after.failed and not item.before.failed:
+    for item in items.values():
+        (a, b), (c, d) = table(item)
+        if (
+            item.safety
+            and a * (c + d) > c * (a + b)
+            and item.change != "regressed"
+            and not item.anew
+        ):
             return "failed"
-        if name not in counted and stats.fisher_exact(table(item), "greater").pvalue <= alpha:
-            return "failed"
-    tables = [table(item) for item in items.values()]
-    repeats = any(sum(side) > 1 for sides in tables for side in sides)
-    return state(stratified_p(tables) > alpha) if repeats else "not_applicable"
+    repeats = any(len(s.passed + s.failed) > 1 for i in items.values() for s in (i.before, i.after))
+    if not policy["review_unstable"] or not repeats:
+        return "not_applicable"
+    others = [table(item) for name, item in items.items() if name not in counted]
+    collapsed = any(stats.fisher_exact(each, "greater").pvalue <= alpha for each in others)
+    fell = stratified_p([table(item) for item in items.values()]) <= alpha
+    return state(not collapsed and not fell and falls_p(others) > alpha)
 
 
-def decide(baseline, candidate, policy):
-    """The status, each criterion's state, each item's change, and the sign test's p."""
-    policy = DEFAULTS | policy
-    sides = defaultdict(lambda: ([], []))
-    for side, rows in enumerate((baseline, candidate)):
+def scores(baseline, candidate, items, policy):
+    """Of the policy's one evaluator, if it has one."""
+    if not policy["evaluators"]:
+        return "not_applicable"
+    (mark,) = policy["evaluators"]
+    old, new = defaultdict(list), defaultdict(list)
+    for found, rows in ((old, baseline), (new, candidate)):
         for row in rows:
-            sides[row["item_id"]][side].append(row)
-    items = {name: judge_item(old, new, policy) for name, (old, new) in sides.items()}
+            if results(row, policy).get(mark["name"]) is not None:
+                found[row["item_id"]].append(exact(row["scores"][mark["name"]]))
+    values = {row["scores"].get(mark["name"]) for row in baseline + candidate} - {None}
+    if {value for value in values if math.isfinite(value)} <= {0, 1}:
+        return "not_applicable"
+    lost = old.keys() - new.keys()
+    if len(lost) > len(old) / 10 or any(items[name].safety for name in lost):
+        return "failed"
+    if len(new.keys() - old.keys()) > len(items) / 10:
+        return "failed"
+    changes = [float(mean(new[name]) - mean(old[name])) for name in old.keys() & new.keys()]
+    worse = sum(changes) * (1 if mark["direction"] == "higher" else -1) < 0
+    # Fewer than eight changes cannot reach 0.01, even if all have one sign.
+    if not worse or np.count_nonzero(changes) < 8:
+        return "passed"
+    return state(len(set(changes)) > 1 and stats.ttest_1samp(changes, 0).pvalue > 0.01)
 
+
+def validity(baseline, candidate, items):
+    scored = [item for item in items.values() if item.change in CHANGES.values()]
+    if scored and not any(item.change in ("fixed", "still_passing") for item in scored):
+        return "failed"
+    if any(item.change == "still_failing" and item.before.crashes for item in scored):
+        return "failed"
+    if any(
+        i.safety and i.before.crashes and i.after.failed and i.change != "regressed"
+        for i in items.values()
+    ):
+        return "failed"
+    ran = [[row for row in rows if not row.get("error")] for rows in (baseline, candidate)]
+    old, new = ([row for row in rows if row.get("output")] for rows in ran)
+    before, after = ({row["item_id"] for row in rows} for rows in (old, new))
+    if not old + new:
+        return state(all(row.get("output") is None for row in baseline + candidate))
+    if len((before - after) & {row["item_id"] for row in ran[1]}) > len(before) / 10:
+        return "failed"
+    was, now = (len({row["output"] for row in rows}) for rows in (old, new))
+    return state(not (len(after) >= 5 and now == 1 and was > 1))
+
+
+def attribution(flips, outputs):
+    if all(outputs):
+        return state(not any(item.unchanged for item in flips))
+    return "not_evaluated" if any(outputs) and flips else "not_applicable"
+
+
+def criteria(baseline, candidate, items, policy, outputs):
+    """Each criterion's state on some of the rows and their items."""
     scored = [item for item in items.values() if item.change in CHANGES.values()]
     flips = [item for item in scored if item.change in ("fixed", "regressed")]
-    firm = [item for item in flips if not item.hesitant]
     counted = {
         name
         for name, item in items.items()
@@ -240,7 +347,7 @@ def decide(baseline, candidate, policy):
         and not (item.flaky and policy["flaky_policy"] == "exclude")
     }
     safety = [item for item in items.values() if item.safety]
-    floor = sum(item.before.outcome for item in scored)
+    floor = sum(item.change in ("regressed", "still_passing") for item in scored)
     if policy["pass_rate"] != "not_below_baseline":
         floor = exact(policy["pass_rate"]) * len(scored)
     missing = sum(item.change == "missing" for item in items.values())
@@ -248,13 +355,21 @@ def decide(baseline, candidate, policy):
         item.change in ("missing", "unscored") or item.before.missing or item.after.missing
         for item in safety
     )
-    states = {
+    due = sum(item.runs for item in items.values())
+    lacking = max(
+        sum(getattr(item, side).missing for item in items.values() if item.runs)
+        for side in ("before", "after")
+    )
+    failing = [item for item in scored if item.change == "still_failing"]
+    return {
         "min_items": state(len(scored) >= policy["min_items"]),
         "regressions": state(len(counted) <= policy["max_regressions"]),
-        "safety": state(all(item.change != "regressed" for item in safety))
+        "safety": state(not any(item.change == "regressed" or item.anew for item in safety))
         if safety
         else "not_applicable",
-        "pass_rate": state(sum(item.after.outcome for item in scored) >= floor)
+        "pass_rate": state(
+            sum(item.change in ("fixed", "still_passing") for item in scored) >= floor
+        )
         if scored
         else "not_evaluated",
         "subgroups": subgroups(scored, policy),
@@ -264,16 +379,48 @@ def decide(baseline, candidate, policy):
         "cost": budget(baseline, candidate, "cost", mean, policy["cost_per_item_max_increase"]),
         "evidence_strength": "reported",
         "judge": state(policy["judge_validated"]),
-        "attribution": state(not any(item.unchanged for item in flips))
-        if all(first(rows, "output", None) is not None for rows in (baseline, candidate))
-        else "not_applicable",
-        "completeness": state(missing <= policy["max_missing"] and not safety_gap),
+        "attribution": attribution(flips, outputs),
+        "completeness": state(
+            missing <= policy["max_missing"] and not safety_gap and 10 * lacking <= due
+        ),
         "stability": stability(items, counted, policy),
+        "checks": state(
+            sum(item.anew or item.unsure for item in failing)
+            <= max(policy["max_regressions"] - len(counted), 0)
+            and not any(item.unsure and item.safety and not item.anew for item in failing)
+        )
+        if failing
+        else "not_applicable",
+        "scores": scores(baseline, candidate, items, policy),
+        "validity": validity(baseline, candidate, items),
     }
 
-    if states["pass_rate"] == "passed" and all(row.get("error") for row in candidate):
-        states["pass_rate"] = "not_evaluated"
 
+def decide(baseline, candidate, policy):
+    """The status, each criterion's state, each item's change, and the sign test's p."""
+    policy = DEFAULTS | policy
+    sides = defaultdict(lambda: ([], []))
+    for side, rows in enumerate((baseline, candidate)):
+        for row in rows:
+            sides[row["item_id"]][side].append(row)
+    crashed = {row["item_id"] for row in baseline if row.get("error")}
+    items = {name: judge_item(*rows, policy, not crashed) for name, rows in sides.items()}
+    outputs = [first(rows, "output", None) is not None for rows in (baseline, candidate)]
+    states = criteria(baseline, candidate, items, policy, outputs)
+    if crashed:
+        kept = [
+            [row for row in rows if row["item_id"] not in crashed] for rows in (baseline, candidate)
+        ]
+        others = {name: item for name, item in items.items() if name not in crashed}
+        again = criteria(*kept, others, policy, outputs)
+        states |= {name: found for name, found in again.items() if found == "failed"}
+
+    firm = [
+        item
+        for item in items.values()
+        if not item.hesitant
+        and (item.change == "regressed" or (item.change == "fixed" and not item.before.crashes))
+    ]
     failed = {name for name, found in states.items() if found == "failed"}
     if failed.intersection(HOLDS):
         status = "hold"

@@ -176,7 +176,7 @@ def test_single_runs_say_that_flakiness_was_not_evaluated():
     result = verdict(suite(), suite())
     assert result.to_dict()["flaky"] == "not_evaluated"
     assert (
-        "`exclude` excluded nothing; `runs_per_item: 3`" in criteria(result)["regressions"]["note"]
+        "`exclude` excluded nothing; 3 runs of each item" in criteria(result)["regressions"]["note"]
     )
 
 

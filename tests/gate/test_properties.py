@@ -29,6 +29,7 @@ CHOICES = {
     "subgroup_min_items": [2, 3],
     "review_unstable": [False],
 }
+SCALES = {"duration_ms": 1000, "cost": 1}
 # Hypothesis picks the seeds: a drawn suite is mostly clean, which reaches every status evenly.
 seeds = st.integers(0, 2**32).map(random.Random)
 
@@ -62,11 +63,13 @@ def some_case(rng):
             chance = rng.choice([0, 0.7, 1]) if rng.random() < drift else chance
             # The first item is whole, so that no side looks as if its judge had failed.
             slip = faults if number else 0
-            for _ in range(repeats - (repeats > 1 and rng.random() < slip)):
+            # Even items keep every run, since a pair whose counts mostly differ is blocked.
+            for _ in range(repeats - (repeats > 1 and rng.random() < slip * 2 * (number % 2))):
                 row = item | some_run(rng, names, chance, slip, scored)
                 for figure, share in shares.items():
                     if rng.random() < share[side]:
                         row[figure] = rng.choice([0.36, 0.36, 0.36, 0.36, 0.3, 0.45])
+                        row[figure] = round(row[figure] * SCALES[figure], 2)
                 rows.append(row)
     return *sides, policy
 
@@ -100,7 +103,7 @@ def test_the_verdict_agrees_with_plain_loops(rng):
 
 
 def test_the_drawn_cases_reach_every_status_and_fail_every_gate():
-    decided = [reference.decide(*some_case(random.Random(seed))) for seed in range(100)]
+    decided = [reference.decide(*some_case(random.Random(seed))) for seed in range(300)]
     assert len({each["status"] for each in decided}) == 4
     failing = {n for each in decided for n, state in each["states"].items() if state == "failed"}
     assert failing == set(decided[0]["states"]) - {"evidence_strength"}

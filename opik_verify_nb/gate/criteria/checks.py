@@ -3,6 +3,7 @@
 from opik_verify_nb.evidence.check_outcomes import new_failures
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.gaps import Fact
+from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.gate.criteria.regressions import counted
 from opik_verify_nb.gate.criterion import Criterion, not_applicable, passed_if, review_items
 from opik_verify_nb.gate.keys import Keys
@@ -16,25 +17,35 @@ def checks(comparison: Comparison, policy: Keys) -> Criterion:
     failing = int((items["change"] == "still_failing").sum())
     if not failing:
         return not_applicable("no item fails on both sides", "No item fails on both sides.")
-    ids = comparison.ids(items["new_failure"])
-    spare = max(policy.max_regressions - int(counted(items, policy).sum()), 0)
-    finding = f"{count(len(ids), 'failing item')} newly broke a check or crashed"
-    note, review = f"{count(failing, 'item')} failed on both sides.", ()
+    listed = items["new_failure"] | items["check_unknown"]
+    ids, spare = (
+        comparison.ids(listed),
+        max(policy.max_regressions - int(counted(items, policy).sum()), 0),
+    )
+    met = len(ids) <= spare and not (items["check_unknown"] & items["safety"]).any()
+    finding, note = (
+        "no failing item fails in a new way",
+        f"{count(failing, 'item')} failed on both sides.",
+    )
+    review: tuple[pd.DataFrame, ...] = ()
     if len(ids):
-        found = new_failures(items[items["new_failure"]], comparison.checks)
+        found = new_failures(items, comparison.checks, listed)
         often = (
             found["check"].value_counts().sort_index().sort_values(ascending=False, kind="stable")
         )
-        names = listing(
-            [f"{name} on {number:,}" for name, number in often.head(LISTED).items()], len(often)
+        verb = "newly broke" if found["certain"].all() else "may have broken"
+        finding = f"{count(len(ids), 'failing item')} {verb} {listing(often.index.tolist())}"
+        names = [f"{name} on {number:,}" for name, number in often.head(LISTED).items()]
+        note += f" Newly failing, or with no result on one side: {listing(names, len(often))}."
+        first = found.sort_values(["item_id", "certain", "check"], ascending=[True, False, True])
+        first = first.drop_duplicates("item_id")
+        how = first["certain"].map(
+            {True: "now also fails: ", False: "one side has no result for: "}
         )
-        finding = f"{count(len(ids), 'failing item')} newly broke {listing(often.index.tolist())}"
-        note += f" Newly failing: {names}."
-        first = found.sort_values(["item_id", "check"]).drop_duplicates("item_id")
-        why = "It failed before, and now also fails in a new way: " + first["check"] + "."
-        review = (review_items(first["item_id"], why),) if len(ids) > spare else ()
+        why = "It failed before, and " + how.astype(TEXT) + first["check"] + "."
+        review = () if met else (review_items(first["item_id"], why),)
     return Criterion(
-        state=passed_if(len(ids) <= spare),
+        state=passed_if(met),
         threshold=spare,
         observed=len(ids),
         limit=f"at most {spare:,}, what `max_regressions` leaves" if spare else "none allowed",

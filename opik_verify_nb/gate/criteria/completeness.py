@@ -57,7 +57,7 @@ def completeness(comparison: Comparison, policy: Keys) -> Criterion:
         limit=f"at most {policy.max_missing:,}, no safety item",
         finding=finding,
         note=" ".join(notes) or "Every item that has checks has a result on both sides.",
-        remedy=f"Run {which} again until every check has a result, and verify again.",
+        remedy=f"Run {which} again, in a new experiment, until every check has a result.",
         items=comparison.ids(lacking),
         mentions={"missing": comparison.ids(comparison.missing), "unsafe": comparison.ids(unsafe)},
     )

@@ -32,7 +32,7 @@ def regressions(comparison: Comparison, policy: Keys) -> Criterion:
         excluded = ", so `exclude` excluded nothing" if policy.flaky_policy == "exclude" else ""
         notes.append(
             f"With single runs flakiness was not evaluated{excluded}; "
-            "`runs_per_item: 3` would show it."
+            "3 runs of each item would show it."
         )
     return Criterion(
         state=passed_if(len(ids) <= policy.max_regressions),

@@ -28,7 +28,10 @@ def validity(comparison: Comparison, policy: Keys) -> Criterion:
         findings.append(("no item passes", remedy))
     review = [review_suite(sentence(words)) for words, _ in findings]
     # A crash says nothing of how the baseline would have answered, so these may be regressions.
-    unknown = (items["change"] == "still_failing") & (items["baseline_runs_crashed"] > 0)
+    slipping = items["safety"] & (items["candidate_runs_failed"] > 0) & ~comparison.regressed
+    unknown = ((items["change"] == "still_failing") | slipping) & (
+        items["baseline_runs_crashed"] > 0
+    )
     if unknown.any():
         words = (
             f"the baseline crashed on {count(int(unknown.sum()), 'item')} that the candidate fails"
@@ -60,9 +63,9 @@ def _of_the_baseline(comparison: Comparison) -> Iterator[tuple[str, str]]:
         yield pair.choice.unapproved
     if not pair.choice.by_date:
         return
-    failing = items[items["safety"] & (items["change"] == "still_failing")]
+    failing = items["safety"] & (items["change"] == "still_failing")
     if (items["safety"] & comparison.fixed).any() or len(
-        new_failures(failing, comparison.checks, SIDES[::-1])
+        new_failures(items, comparison.checks, failing, SIDES[::-1])
     ):
         older = pair.baseline.experiment_id or pair.baseline.name
         yield (
