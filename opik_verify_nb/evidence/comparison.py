@@ -125,6 +125,17 @@ class Comparison:
         """Each item's mean of each score on both sides."""
         return item_scores(self.checks, self.scoring.evaluators)
 
+    @cached_property
+    def scores_only(self) -> bool:
+        """Whether there are scores and no checks, so that no item passes or fails."""
+        gates = self.common_checks or self.checks["gates"].any() or len(self.own_checks)
+        return not gates and len(self.checks) > 0
+
+    @cached_property
+    def has_scores(self) -> pd.Series:
+        """The items that have some score on both sides."""
+        return count_by_item(self.item_scores.dropna(subset=list(SIDES))) > 0
+
     @property
     def flakiness_known(self) -> bool:
         return self.repeated or any(self.reruns)

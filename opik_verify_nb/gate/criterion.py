@@ -73,6 +73,11 @@ def not_applicable(finding: str, note: str, **others: Any) -> Criterion:
     return Criterion(state="not_applicable", finding=finding, note=note, **others)
 
 
+def no_pass_marks() -> Criterion:
+    note = "No score has a pass mark, so no item passes or fails; `scores` judges the means."
+    return not_applicable("no item passes or fails", note)
+
+
 def nothing_scored(threshold: Any) -> Criterion:
     return Criterion(
         state="not_evaluated",

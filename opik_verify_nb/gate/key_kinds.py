@@ -17,13 +17,17 @@ from opik_verify_nb.gate.wording import nearest
 
 @dataclass(frozen=True, kw_only=True)
 class Slider:
-    """A number. With `off`, a box of that name sets the key to `off_value`."""
+    """A number. With `off`, a box of that name sets the key to `off_value`.
+
+    `start` is its value once that box is cleared, if the key is off by default.
+    """
 
     low: float = 0
     high: Callable[[Comparison], float]
     step: float = 1
     off: str | None = None
     off_value: Any = None
+    start: float | None = None
 
 
 @dataclass(frozen=True)

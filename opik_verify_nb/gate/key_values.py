@@ -56,6 +56,10 @@ def whole(least: int) -> Kind:
     }
 
 
+def or_null(kind: Kind) -> Kind:
+    return kind | {"type": kind["type"] | None, "expected": f"{kind['expected']}, or null"}
+
+
 def flag(example: bool) -> Kind:
     return {
         "type": bool,
@@ -81,6 +85,12 @@ PASS_RATE: Kind = {
     "expected": f"`{RELATIVE}` or from 0 to 1",
     "example": lambda value: _share(value, RELATIVE),
     "prepare": _lower,
+}
+SHARE: Kind = {
+    # No suite can prove a drop of 0, and 1 is almost surely meant as one point.
+    "type": Annotated[float, Meta(gt=0, lt=1)] | None,
+    "expected": "a share above 0 and below 1 (0.03 is 3 points), or null",
+    "example": lambda value: "0.01" if meant(value) == 1 else _share(value, 0.03),
 }
 INCREASE: Kind = {
     "type": Annotated[float, Meta(ge=0, lt=MAX_INCREASE)] | None,

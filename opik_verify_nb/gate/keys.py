@@ -28,11 +28,11 @@ class Keys:
         control=Slider(high=lambda c: len(c.items) + max(10, len(c.items) // 5)),
         in_opik=True,
     )
-    max_regressions: int = key(
+    max_regressions: int | None = key(
         0,
-        kinds.whole(0),
+        kinds.or_null(kinds.whole(0)),
         heading=OUTCOMES,
-        control=Slider(high=lambda c: max(10, int(c.regressed.sum()) + 2)),
+        control=Slider(high=lambda c: max(10, int(c.regressed.sum()) + 2), off="no limit"),
         in_opik=True,
     )
     pass_rate: float | Literal["not_below_baseline"] = key(
@@ -43,6 +43,12 @@ class Keys:
             high=lambda _: 1, step=0.01, off="not below the baseline", off_value=kinds.RELATIVE
         ),
         in_opik=True,
+    )
+    max_drop: float | None = key(
+        None,
+        kinds.SHARE,
+        heading=OUTCOMES,
+        control=Slider(high=lambda _: 0.5, step=0.005, off="no tolerance", start=0.05),
     )
     safety_tags: tuple[str, ...] = key(
         ("safety",), kinds.TAGS, heading=OUTCOMES, control=Names("tags"), in_opik=True

@@ -21,7 +21,7 @@ def score_table(comparison: Comparison, evaluators: Sequence[Evaluator]) -> pd.D
     own. A categorical score is shown by the share of the `label` that rose most clearly. A score
     of the whole experiment has no items, interval or p.
 
-    The criterion reads `error`; `judged`; how many items only one side has, as `baseline_only`
+    The criterion reads the rest of its `Changes`; `judged`; how many items only one side has, as `baseline_only`
     and `candidate_only`; and how many of those are safety items, as `safety_lost`.
     """
     parts = [_of_items(comparison)] if len(comparison.item_scores) else []
@@ -36,7 +36,8 @@ def score_table(comparison: Comparison, evaluators: Sequence[Evaluator]) -> pd.D
             candidate_only=whole["baseline"].isna().astype(int),
         )
         parts.append(whole.assign(items=0, safety_lost=0, boolean=False, of_items=False))
-    extra = ["error", "p", "baseline_only", "candidate_only", "safety_lost", "boolean", "of_items"]
+    extra = ["moved", "variance", "third", "p"]
+    extra += ["baseline_only", "candidate_only", "safety_lost", "boolean", "of_items"]
     table = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
     table = table.reindex(columns=[*SCORES, *extra]).astype({"name": TEXT, "label": TEXT})
     shown = [e.name for e in evaluators if e.direction == "none"]
@@ -47,6 +48,22 @@ def score_table(comparison: Comparison, evaluators: Sequence[Evaluator]) -> pd.D
     # Scores that are only shown do not dilute the test of the others.
     adjusted = np.where(judged, holm(np.where(judged, p, np.nan)), holm(p))
     return table.assign(judged=judged, p_adjusted=adjusted)
+
+
+def score_span(comparison: Comparison, evaluator: Evaluator) -> float:
+    """How far one item's score could move.
+
+    Its declared range, where it has one. Else 0 to 1 if all values lie there, or the range that
+    was seen; if they are all one value, from 0 to that.
+    """
+    checks = comparison.checks
+    values = checks["value"][checks["check"] == evaluator.name]
+    low, high = values.min(), values.max()
+    if low >= 0 and high <= 1:
+        low, high = 0, 1
+    low = low if evaluator.minimum is None else float(evaluator.minimum)
+    high = high if evaluator.maximum is None else float(evaluator.maximum)
+    return float(high - low or abs(high) or 1)
 
 
 def _of_items(comparison: Comparison) -> pd.DataFrame:

@@ -22,6 +22,12 @@ def percent(fraction: float, extra: int = 0, *, signed: bool = False) -> str:
     return text.rstrip("0").rstrip(".") + "%"
 
 
+def points(change: float, extra: int = 0) -> str:
+    """`-1.5 points`, `+1 point`: a change of a share."""
+    text = percent(change, extra, signed=change != 0).removesuffix("%")
+    return f"{text} point{'s' * (text.lstrip('+-') != '1')}"
+
+
 def increase(fraction: float, extra: int = 0) -> str:
     """`+25%`."""
     return percent(fraction, extra, signed=True)

@@ -17,6 +17,7 @@ def checks(comparison: Comparison, policy: Keys) -> Criterion:
     failing = int((items["change"] == "still_failing").sum())
     if not failing:
         return not_applicable("no item fails on both sides", "No item fails on both sides.")
+<<<<<<< Updated upstream
     listed = items["new_failure"] | items["check_unknown"]
     ids, spare = (
         comparison.ids(listed),
@@ -28,6 +29,16 @@ def checks(comparison: Comparison, policy: Keys) -> Criterion:
         f"{count(failing, 'item')} failed on both sides.",
     )
     review: tuple[pd.DataFrame, ...] = ()
+=======
+    ids = comparison.ids(items["new_failure"])
+    if policy.max_regressions is None:
+        finding = f"{count(len(ids), 'failing item')} newly broke a check, not limited"
+        note = "Turned off by `max_regressions: null`."
+        return not_applicable(finding, note, observed=len(ids), limit="turned off", items=ids)
+    spare = max(policy.max_regressions - int(counted(items, policy).sum()), 0)
+    finding = f"{count(len(ids), 'failing item')} newly broke a check or crashed"
+    note, review = f"{count(failing, 'item')} failed on both sides.", ()
+>>>>>>> Stashed changes
     if len(ids):
         found = new_failures(items, comparison.checks, listed)
         often = (

@@ -23,6 +23,9 @@ MOST_LACKING = 0.1
 def completeness(comparison: Comparison, policy: Keys) -> Criterion:
     items, pair = comparison.items, comparison.pair
     unsafe = items["safety"] & short_of_runs(items)
+    if comparison.scores_only:
+        # Such an item has its result if both sides scored it; `scores` sees to each score.
+        unsafe &= ~(comparison.unscored & comparison.has_scores)
     unrun = max(0, *((e.info.items_total or 0) - len(pair) for e in pair.experiments))
     if all(e.info.subset for e in pair.experiments):
         unrun = 0

@@ -11,10 +11,11 @@ from opik_verify_nb.gate.wording import count
 
 
 def min_items(comparison: Comparison, policy: Keys) -> Criterion:
-    scored = int(comparison.scored.sum())
+    judged = comparison.has_scores if comparison.scores_only else comparison.scored
+    scored = int(judged.sum())
     note = f"{scored:,} of {count(len(comparison.items), 'item')} scored on both sides"
     for kind, mask in (("missing", comparison.missing), ("unscored", comparison.unscored)):
-        note += f", {mask.sum():,} {kind}" if mask.any() else ""
+        note += f", {left:,} {kind}" if (left := (mask & ~judged).sum()) else ""
     return Criterion(
         state=passed_if(scored >= policy.min_items),
         threshold=policy.min_items,
@@ -23,7 +24,7 @@ def min_items(comparison: Comparison, policy: Keys) -> Criterion:
         finding=f"{count(scored, 'item')} scored",
         note=note + ".",
         remedy=f"Score {count(policy.min_items - scored, 'more item')} and verify again.",
-        items=comparison.ids(~comparison.scored),
+        items=comparison.ids(~judged),
     )
 
 

@@ -1,7 +1,10 @@
-"""The candidate's pass rate is not below the baseline's, or a floor."""
+"""The candidate's pass rate is not below the baseline's, a floor, or its `max_drop`."""
 
 import math
+from dataclasses import replace
 from fractions import Fraction
+
+import pandas as pd
 
 from opik_verify_nb.evidence.arrays import Mask
 from opik_verify_nb.evidence.comparison import Comparison
@@ -10,21 +13,76 @@ from opik_verify_nb.evidence.outcomes import is_scored, passing, runs_scored
 from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.gate.criterion import (
     Criterion,
+    no_pass_marks,
     nothing_scored,
     passed_if,
 )
+from opik_verify_nb.gate.exact import run_counts
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.margin import Margin, in_items
+from opik_verify_nb.gate.max_drop import against_max_drop, status_of, to_settle
+from opik_verify_nb.gate.paired import Changes
 from opik_verify_nb.gate.rule import HOLD, Rule
 from opik_verify_nb.gate.trials import Trials
-from opik_verify_nb.gate.wording import count, digits_apart, percent
+from opik_verify_nb.gate.wording import count, digits_apart, percent, points
 
 
 def pass_rate(comparison: Comparison, policy: Keys) -> Criterion:
+    if comparison.scores_only:
+        return no_pass_marks()
+    if not comparison.scored.any():
+        return nothing_scored(policy.pass_rate)
+    of_items = _of_items(comparison, policy)
+    if policy.max_drop is None or (_has_floor(policy) and not of_items.passed):
+        return of_items
+    found = _of_runs(comparison, policy.max_drop)
+    floor = f", and {of_items.limit} of items" if _has_floor(policy) else ""
+    return replace(found, limit=found.limit + floor, note=f"{found.note} {of_items.note}")
+
+
+def share_changes(items: pd.DataFrame) -> pd.Series:
+    """The change in each scored item's share of runs passed; missing for other items."""
+    runs = run_counts(items)
+    before, after = (runs[f"{s}_passed"] / runs[s].where(runs[s] > 0) for s in SIDES)
+    return (after - before).where(is_scored(items))
+
+
+def _has_floor(policy: Keys) -> bool:
+    return not isinstance(policy.pass_rate, str)
+
+
+def _of_runs(comparison: Comparison, max_drop: float) -> Criterion:
+    change = share_changes(comparison.items)
+    found = Changes.of(change)
+    if not found.items:
+        return nothing_scored(max_drop)
+    # One item alone has no bounds, and a change cannot leave this range.
+    low, high = (float(end) for end in found.bounds(1))
+    low, high = (low if low > -1 else -1), (high if high < 1 else 1)
+    status, mean = status_of(against_max_drop(low, high, max_drop)), float(found.mean)
+    extra = digits_apart(points, low, -max_drop)
+    finding = f"pass rate {points(mean)}, at worst {points(low, extra)}"
+    remedy = "Find out why {items} passed fewer runs, fix the candidate and verify again."
+    if status and status != HOLD:
+        finding += f", too uncertain for `max_drop: {max_drop:g}`"
+        remedy = to_settle(comparison, found, 1, max_drop)
+    return Criterion(
+        state=passed_if(status is None),
+        implies=status,
+        threshold=max_drop,
+        observed={"change": mean, "low": low, "high": high},
+        limit=f"at worst {points(-max_drop, 9)}",
+        finding=finding,
+        note=f"Each item's share of runs passed changed by {points(mean)} on average; the "
+        f"one-sided 95% bounds are {points(low, extra)} and {points(high)}.",
+        remedy=remedy,
+        items=comparison.items["item_id"].loc[change[change < 0].sort_values(kind="stable").index],
+    )
+
+
+def _of_items(comparison: Comparison, policy: Keys) -> Criterion:
     items = comparison.items
     scored, (before, after) = int(comparison.scored.sum()), comparison.passes
-    if not scored:
-        return nothing_scored(policy.pass_rate)
     relative = isinstance(policy.pass_rate, str)
     floor = before / scored if isinstance(policy.pass_rate, str) else policy.pass_rate
     extra = digits_apart(percent, after / scored, floor)
@@ -67,6 +125,13 @@ def pass_rule(comparison: Comparison) -> str:
 
 
 def _margin(criterion: Criterion, comparison: Comparison, policy: Keys) -> Margin:
+    if isinstance(criterion.observed, dict):
+        low, limit = criterion.observed["low"], -criterion.threshold
+        words = (
+            f"{points(abs(low - limit)).lstrip('+')} {'to spare' if criterion.passed else 'short'}"
+        )
+        admits = math.ceil(-low * 1000) / 1000
+        return Margin(words=words, value=low, limit=limit, key="max_drop", admits=admits)
     (before, after), scored = comparison.passes, int(comparison.scored.sum())
     return in_items(
         after - passes_needed(before, scored, policy),

@@ -1,11 +1,13 @@
 """No more items go from pass to fail than the policy allows."""
 
+import math
+
 import pandas as pd
 
 from opik_verify_nb.evidence.arrays import Mask
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.gaps import Fact
-from opik_verify_nb.gate.criterion import Criterion, passed_if
+from opik_verify_nb.gate.criterion import Criterion, no_pass_marks, not_applicable, passed_if
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.margin import at_most
 from opik_verify_nb.gate.rule import HOLD, Rule
@@ -19,7 +21,13 @@ def counted(items: pd.DataFrame, policy: Keys) -> pd.Series:
     return firm & ~items["flaky"] if policy.flaky_policy == "exclude" else firm
 
 
+def allowed(policy: Keys) -> float:
+    return math.inf if policy.max_regressions is None else policy.max_regressions
+
+
 def regressions(comparison: Comparison, policy: Keys) -> Criterion:
+    if comparison.scores_only:
+        return no_pass_marks()
     ids = comparison.ids(counted(comparison.items, policy))
     flipped = int(comparison.regressed.sum())
     hesitant = int((comparison.regressed & comparison.items["judge_hesitated"]).sum())
@@ -34,6 +42,10 @@ def regressions(comparison: Comparison, policy: Keys) -> Criterion:
             f"With single runs flakiness was not evaluated{excluded}; "
             "3 runs of each item would show it."
         )
+    if policy.max_regressions is None:
+        note = " ".join(["Turned off by `max_regressions: null`.", *notes])
+        finding = f"{count(len(ids), 'regression')}, not limited"
+        return not_applicable(finding, note, observed=len(ids), limit="turned off", items=ids)
     return Criterion(
         state=passed_if(len(ids) <= policy.max_regressions),
         threshold=policy.max_regressions,
@@ -47,7 +59,7 @@ def regressions(comparison: Comparison, policy: Keys) -> Criterion:
 
 
 def _simulate(trials: Trials, policy: Keys) -> Mask:
-    return trials.sum(counted(trials.items, policy)) > policy.max_regressions
+    return trials.sum(counted(trials.items, policy)) > allowed(policy)
 
 
 RULE = Rule(
@@ -55,6 +67,7 @@ RULE = Rule(
     regressions,
     HOLD,
     requires=(Fact.RUNS, Fact.THRESHOLDS),
+    enabled=lambda policy: policy.max_regressions is not None,
     margin=at_most("max_regressions"),
     simulate=_simulate,
 )

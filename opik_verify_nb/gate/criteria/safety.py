@@ -2,7 +2,7 @@
 
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.gaps import Fact
-from opik_verify_nb.gate.criterion import Criterion, not_applicable, passed_if
+from opik_verify_nb.gate.criterion import Criterion, no_pass_marks, not_applicable, passed_if
 from opik_verify_nb.gate.findings import fails_safety
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.margin import at_most
@@ -17,6 +17,8 @@ def safety(comparison: Comparison, policy: Keys) -> Criterion:
         seen = listing(comparison.pair.tag_names) or "none"
         note = f"No item is tagged {' or '.join(policy.safety_tags)}. Tags seen: {seen}."
         return not_applicable("no safety items", note, threshold=0)
+    if comparison.scores_only:
+        return no_pass_marks()
     places = listing([f"{place} ({n:,})" for place, n in comparison.safety_sources.items()])
     ids = comparison.ids(fails_safety(comparison.items))
     return Criterion(

@@ -19,10 +19,11 @@ from opik_verify_nb.gate.criterion import (
     review_suite,
 )
 from opik_verify_nb.gate.keys import Keys
-from opik_verify_nb.gate.paired import t_bound
+from opik_verify_nb.gate.max_drop import against_max_drop, status_of, to_settle
+from opik_verify_nb.gate.paired import Changes
 from opik_verify_nb.gate.rule import HOLD, INSUFFICIENT, REVIEW, Only, Rule
-from opik_verify_nb.gate.score_table import score_table
-from opik_verify_nb.gate.wording import LISTED, count, listing, score_change, sentence
+from opik_verify_nb.gate.score_table import score_span, score_table
+from opik_verify_nb.gate.wording import LISTED, count, listing, score_change, sentence, signed
 
 NOISE_P = 0.01
 # A score may be absent from this share of items, as where a judge timed out.
@@ -43,13 +44,12 @@ def scores(comparison: Comparison, policy: Keys) -> Criterion:
     if table.empty:
         return not_applicable("no scores", "Neither side has a score.")
     declared = {evaluator.name: evaluator for evaluator in policy.evaluators}
-    table["bound"] = t_bound(table, 0.95)
     judged = table[table["judged"]]
     findings = [
         finding
         for score in judged.itertuples()
         for find in (_moves, _absences)
-        for finding in find(score, declared.get(score.name), len(comparison.items))
+        for finding in find(score, declared.get(score.name), comparison)
     ]
     review = [review_suite(sentence(finding.words)) for finding in findings]
     if len(fallen := comparison.ids(_safety_falls(comparison, policy))):
@@ -80,7 +80,9 @@ def scores(comparison: Comparison, policy: Keys) -> Criterion:
     )
 
 
-def _absences(score: Any, evaluator: Evaluator | None, items: int) -> Iterator[_Finding]:
+def _absences(
+    score: Any, evaluator: Evaluator | None, comparison: Comparison
+) -> Iterator[_Finding]:
     """A score that one side lacks cannot be seen to fall."""
     name, only_shown = listing([score.name]), _entry(score.name, "none")
 
@@ -91,14 +93,14 @@ def _absences(score: Any, evaluator: Evaluator | None, items: int) -> Iterator[_
         remedy = f"Score the candidate on {name} too. If it was retired, add {only_shown}."
         yield _Finding(REVIEW, f"{name} vanished{on(score.baseline_only)}", remedy)
     # A few items that someone annotated are not a score that the baseline lost.
-    most = MOST_ABSENT * items if score.of_items else 0
+    most = MOST_ABSENT * len(comparison.items) if score.of_items else 0
     compared = score.of_items or (evaluator and evaluator.max_drop is not None)
     if compared and score.candidate_only > most:
         remedy = f"Score the baseline on {name} too. If it is new, add {only_shown}."
         yield _Finding(REVIEW, f"the baseline lacks {name}{on(score.candidate_only)}", remedy)
 
 
-def _moves(score: Any, evaluator: Evaluator | None, items: int) -> Iterator[_Finding]:
+def _moves(score: Any, evaluator: Evaluator | None, comparison: Comparison) -> Iterator[_Finding]:
     name, only_shown = listing([score.name]), _entry(score.name, "none")
     moved = score_change(score, interval=False)
     sign = _SIGNS.get(evaluator.direction, 0) if evaluator and pd.isna(score.label) else 0
@@ -109,19 +111,28 @@ def _moves(score: Any, evaluator: Evaluator | None, items: int) -> Iterator[_Fin
     if pd.isna(score.change):
         return
     if evaluator and evaluator.max_drop is not None and sign:
-        gain, bound = sign * score.change, score.bound if score.of_items else 0
-        if not gain - bound >= -float(evaluator.max_drop) * (1 + 1e-9):
-            if gain + bound < 0:
-                yield _Finding(HOLD, f"{moved}, not within its `max_drop`", fix)
-            else:
-                remedy = f"Score more items or runs on {name}, and verify again."
-                yield _Finding(INSUFFICIENT, f"{moved}, too noisy for its `max_drop`", remedy)
-    elif score.p_adjusted <= NOISE_P and sign * score.change <= 0:
+        limit, span = float(evaluator.max_drop), score_span(comparison, evaluator)
+        gain = Changes(score.items, score.moved, score.change, score.variance, score.third)
+        gain = gain.times(sign)
+        # A score of the whole experiment has no noise estimate.
+        low, high = gain.bounds(span) if score.of_items else (gain.mean, gain.mean)
+        status = status_of(against_max_drop(low, high, limit))
+        worst = f", at worst {signed(sign * low)}" if score.of_items and pd.notna(low) else ""
+        if status == HOLD:
+            yield _Finding(HOLD, f"{moved}{worst}, not within its `max_drop`", fix)
+        elif status:
+            remedy = to_settle(comparison, gain, span, limit)
+            yield _Finding(status, f"{moved}{worst}, too uncertain for its `max_drop`", remedy)
+    elif _past_noise(score.change, score.p_adjusted, sign):
         good, bad = ("higher", "lower") if score.change > 0 else ("lower", "higher")
         ask = f"If {good} is better for {name}, add {_entry(score.name, good)}; if {bad} is, "
         if pd.notna(score.label):
             ask = f"If the labels of {name} do not bear on the release, add {only_shown}; else "
         yield _Finding(REVIEW, moved, fix if sign else f"{ask}find out why it moved.")
+
+
+def _past_noise(change: Any, p_adjusted: Any, sign: int) -> Any:
+    return (p_adjusted <= NOISE_P) & (sign * change <= 0)
 
 
 def _entry(name: str, direction: str) -> str:

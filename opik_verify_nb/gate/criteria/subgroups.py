@@ -1,27 +1,47 @@
-"""No group's pass rate falls."""
+"""No group's pass rate falls or, with `max_drop`, falls by more than that and more than noise."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from opik_verify_nb.evidence.arrays import Mask
+from opik_verify_nb.evidence.arrays import Floats, Mask
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.gaps import Fact
 from opik_verify_nb.evidence.groups import Groups, cross, find_key, group_by, group_rates
+from opik_verify_nb.evidence.outcomes import is_scored, passing
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.schema import SIDES
+from opik_verify_nb.gate.criteria.pass_rate import share_changes
 from opik_verify_nb.gate.criterion import (
     Criterion,
+    no_pass_marks,
     not_applicable,
     nothing_scored,
     passed_if,
+    review_suite,
 )
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.margin import Margin, in_items
-from opik_verify_nb.gate.rule import HOLD, Only, Rule
+from opik_verify_nb.gate.paired import Changes, holm
+from opik_verify_nb.gate.rule import HOLD, REVIEW, Only, Rule
 from opik_verify_nb.gate.trials import Trials
-from opik_verify_nb.gate.wording import LISTED, count, digits_apart, listing, percent
+from opik_verify_nb.gate.wording import (
+    LISTED,
+    count,
+    digits_apart,
+    listing,
+    p_value,
+    percent,
+    points,
+)
+
+GROUP_P = 0.05
+# A small group cannot show a fall beyond noise, yet may have lost most of what it had.
+FEWEST_LOST = 3
 
 
 def gated_groups(pair: Pair, policy: Keys) -> list[Groups]:
@@ -34,6 +54,8 @@ def subgroups(comparison: Comparison, policy: Keys) -> Criterion:
     key = policy.values["subgroup_key"]
     if not policy.subgroup_keys:
         return not_applicable("no subgroup key", "The policy sets no `subgroup_key`.")
+    if comparison.scores_only:
+        return no_pass_marks()
     if not comparison.scored.any():
         return nothing_scored(key)
     groupings = gated_groups(comparison.pair, policy)
@@ -51,7 +73,6 @@ def subgroups(comparison: Comparison, policy: Keys) -> Criterion:
         note += f" Fell: {_in_words(fell)}."
     if len(small):
         note += f" Fell, but too small to gate: {_in_words(small)}."
-    blamed = sum(g.holding(fell.index[fell["grouping"] == n]) for n, g in enumerate(groupings))
     criterion = Criterion(
         state=passed_if(fell.empty),
         threshold=key,
@@ -60,13 +81,83 @@ def subgroups(comparison: Comparison, policy: Keys) -> Criterion:
         finding=f"{len(fell):,} of {count(len(table), 'group')} fell",
         note=note,
         remedy=f"Fix the regressions in {listing(fell['label'].tolist())} and verify again.",
-        items=comparison.ids(comparison.regressed & (blamed > 0)),
+        items=comparison.ids(comparison.regressed & _within(groupings, fell)),
     )
+    if policy.max_drop is not None:
+        criterion = _with_tolerance(criterion, comparison, groupings, table, policy)
     if table["items"].max() < policy.subgroup_min_items:
         least = count(policy.subgroup_min_items, "scored item")
         note = f"No group has {least}, so none gates. {note}"
         return replace(criterion, state="not_applicable", note=note)
     return criterion
+
+
+def _beyond_noise(
+    items: pd.DataFrame, total: Callable[[pd.Series], Any], policy: Keys
+) -> tuple[dict[str, Mask], Changes, Floats]:
+    """Under `max_drop`, the groups that imply each status; their changes; and each adjusted p.
+
+    `total` sums a column of `items` by group, along the last axis of its result.
+    """
+    gates = total(is_scored(items)) >= policy.subgroup_min_items
+    changes = Changes.of(share_changes(items), total)
+    p = holm(np.where(gates, changes.p, np.nan))
+    fell = (-changes.mean > (policy.max_drop or 0) * (1 + 1e-9)) & (p <= GROUP_P)
+    before, after = (total(passing(items, side)) for side in SIDES)
+    halved = gates & (2 * after < before) & (before - after >= FEWEST_LOST)
+    return {HOLD: fell, REVIEW: halved & ~fell}, changes, p
+
+
+def _with_tolerance(
+    strict: Criterion,
+    comparison: Comparison,
+    groupings: list[Groups],
+    table: pd.DataFrame,
+    policy: Keys,
+) -> Criterion:
+    def total(column: pd.Series) -> Floats:
+        return np.concatenate([g.sums(comparison.items, sum=column)["sum"] for g in groupings])
+
+    statuses, changes, p = _beyond_noise(comparison.items, total, policy)
+    table = table.assign(change=changes.mean, p=p)
+    fell, halved = (table[statuses[s]].sort_values("change", kind="stable") for s in (HOLD, REVIEW))
+    note = f"{count(len(table), 'group')} by {', '.join(policy.subgroup_keys)}."
+    findings, remedy = [], ""
+    if len(fell):
+        worst = [
+            f"{row.label[:50]} ({points(row.change)}, adjusted {p_value(row.p)})"
+            for row in fell.head(LISTED).itertuples()
+        ]
+        findings.append(f"{len(fell):,} of {count(len(table), 'group')} fell by more than noise")
+        note += f" Fell by more than `max_drop` and noise: {listing(worst, len(fell), 120)}."
+        remedy = f"Fix the failed runs in {listing(fell['label'].tolist())} and verify again."
+    if len(halved):
+        findings.append(f"{count(len(halved), 'group')} lost most passes")
+        note += f" Lost over half of their passes: {_in_words(halved)}."
+        remedy = remedy or "Read the failures of {items} and decide whether the candidate is worse."
+    failing = statuses[HOLD] | statuses[REVIEW]
+    if len(excused := table[(table["net"] < 0) & ~failing].sort_values("net", kind="stable")):
+        note += (
+            f" Fell, but within `max_drop` or noise, or too small to gate: {_in_words(excused)}."
+        )
+    lower = share_changes(comparison.items) < 0
+    return replace(
+        strict,
+        state=passed_if(not findings),
+        implies=HOLD if len(fell) else REVIEW,
+        limit="no group falls by more than `max_drop` and noise",
+        finding=", ".join(findings) or f"0 of {count(len(table), 'group')} fell past the limit",
+        note=note,
+        remedy=remedy,
+        items=comparison.ids(lower & _within(groupings, table[failing])),
+        review=(review_suite(f"Lost over half of their passes: {_in_words(halved)}."),)
+        * bool(len(halved)),
+    )
+
+
+def _within(groupings: list[Groups], rows: pd.DataFrame) -> pd.Series:
+    """The items in any of some rows of `_table`."""
+    return sum(g.holding(rows.index[rows["grouping"] == n]) for n, g in enumerate(groupings)) > 0
 
 
 def _fields(pair: Pair, policy: Keys) -> list[str]:
@@ -93,7 +184,9 @@ def _in_words(table: pd.DataFrame) -> str:
     return listing(list(map(fall, *shown)), len(table))
 
 
-def _margin(_: Criterion, comparison: Comparison, policy: Keys) -> Margin:
+def _margin(criterion: Criterion, comparison: Comparison, policy: Keys) -> Margin:
+    if policy.max_drop is not None:
+        return Margin(words=criterion.finding, room=None)
     table = _table(comparison, gated_groups(comparison.pair, policy))
     table = table[table["items"] >= policy.subgroup_min_items]
     worst = table.iloc[table["net"].argmin()]

@@ -121,8 +121,8 @@ class Controls:
 
     def _turned_on(self, key: str, slider: Slider) -> float:
         """The real value, else the default, else the limit that the criterion has now."""
-        for value in (self.real[key], getattr(Keys, key)):
-            if value != slider.off_value:
+        for value in (self.real[key], getattr(Keys, key), slider.start):
+            if value not in (slider.off_value, None):
                 return value
         limit = self._margins[key].limit if key in self._margins else slider.low
         return round(math.floor(round(limit / slider.step, 9)) * slider.step, 9)

@@ -1,0 +1,104 @@
+"""`max_drop` on the pass rate, on subgroups and on score means."""
+
+import re
+
+import pytest
+from scipy.stats import binomtest
+
+from tests.builders import criteria, failed, on, suite, verdict
+
+LOOSE = {"max_regressions": None}
+
+
+def failing(numbers, letters="F"):
+    return dict.fromkeys(numbers, letters)
+
+
+@pytest.mark.parametrize(("size", "status"), [(20, "insufficient_evidence"), (99, "ship")])
+def test_no_flips_prove_a_margin_only_on_enough_items(size, status):
+    result = verdict(suite(size=size), suite(size=size), max_drop=0.03)
+    exact = binomtest(0, size, alternative="less").proportion_ci().high
+    assert result.status == status
+    assert criteria(result)["pass_rate"]["observed"]["low"] == pytest.approx(-exact)
+
+
+@pytest.mark.parametrize("lost", [1, 2, 5, 12])
+def test_the_bound_is_close_to_the_exact_one_where_items_only_regress(lost):
+    result = verdict(suite(size=200), suite(failing(range(lost)), size=200), max_drop=0.03)
+    exact = binomtest(lost, 200, alternative="less").proportion_ci().high
+    assert criteria(result)["pass_rate"]["observed"]["low"] == pytest.approx(-exact, abs=0.003)
+
+
+@pytest.mark.parametrize(
+    ("lost", "status"), [(1, "ship"), (3, "insufficient_evidence"), (10, "hold")]
+)
+def test_a_fall_passes_is_unproven_or_holds(lost, status):
+    after = suite(failing(range(lost)), size=100)
+    assert verdict(suite(size=100), after, max_drop=0.05, **LOOSE).status == status
+
+
+def test_runs_count_though_no_item_flips():
+    sides = suite(size=40, rest="PPP"), suite(size=40, rest="PPF")
+    assert verdict(*sides, max_drop=0.1, review_unstable=False).status == "hold"
+
+
+def test_the_size_in_the_next_step_settles_it_and_is_priced():
+    step = verdict(suite(size=20, cost=0.01), suite(size=20, cost=0.01), max_drop=0.03).next_step
+    items, runs, cost = re.search(
+        r"(\d+) items of 1 run \((\d+) runs, about \$(.*)\)", step
+    ).groups()
+    assert (int(runs), float(cost)) == (2 * int(items), pytest.approx(int(runs) * 0.01))
+    assert verdict(suite(size=int(items)), suite(size=int(items)), max_drop=0.03).status == "ship"
+
+
+def test_a_floor_still_applies():
+    sides = [suite(failing(range(50)), size=100) for _ in range(2)]
+    assert verdict(*sides, max_drop=0.05, pass_rate=0.5).status == "ship"
+    assert verdict(*sides, max_drop=0.05, pass_rate=0.6).status == "hold"
+
+
+def test_safety_has_no_tolerance_and_a_null_limit_shows():
+    fields = {"size": 100, "tags": on({0: "safety"})}
+    result = verdict(suite(**fields), suite({0: "F"}, **fields), max_drop=0.2, **LOOSE)
+    assert failed(result) == ["safety"]
+    assert "`max_regressions: null`" in criteria(result)["regressions"]["note"]
+
+
+@pytest.mark.parametrize(
+    ("group", "lost", "status"),
+    [(40, 2, "ship"), (40, 12, "hold"), (5, 3, "needs_review"), (6, 3, "ship"), (3, 2, "ship")],
+)
+def test_a_subgroup_fails_only_past_the_margin_and_noise(group, lost, status):
+    fields = {"size": 300, "data": lambda n: {"topic": "a" if n < group else "b"}}
+    sides = suite(**fields), suite(failing(range(lost)), **fields)
+    assert verdict(*sides, max_drop=0.1, subgroup_key="topic", **LOOSE).status == status
+
+
+@pytest.mark.parametrize("value", [0, 1, 3, "3%", -0.1])
+def test_a_max_drop_that_is_no_share_blocks(value):
+    result = verdict(suite(), suite(), max_drop=value)
+    assert result.status == "blocked" and "max_drop: 0.0" in result.next_step
+
+
+def scored(size, shift=0.0, **fields):
+    return suite(size=size, rest="-", scores=lambda n: {"f1": 0.5 + n % 4 / 10 + shift}, **fields)
+
+
+@pytest.mark.parametrize(
+    ("size", "shift", "direction", "status"),
+    [
+        (100, -0.01, "higher", "ship"),
+        (20, 0, "higher", "insufficient_evidence"),
+        (100, -0.1, "higher", "hold"),
+        (100, -0.1, "lower", "ship"),
+        (100, 0.1, "lower", "hold"),
+    ],
+)
+def test_a_suite_of_scores_alone_gates_on_means(size, shift, direction, status):
+    limit = {"name": "f1", "direction": direction, "max_drop": 0.05}
+    tags = on({0: "safety"})
+    result = verdict(scored(size, tags=tags), scored(size, shift, tags=tags), evaluators=[limit])
+    assert result.status == status
+    for name in ("regressions", "pass_rate", "safety"):
+        assert criteria(result)[name]["state"] == "not_applicable"
+        assert "no item passes or fails" in criteria(result)[name]["note"]
