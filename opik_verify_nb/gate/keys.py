@@ -44,12 +44,6 @@ class Keys:
         ),
         in_opik=True,
     )
-    max_drop: float | None = key(
-        None,
-        kinds.SHARE,
-        heading=OUTCOMES,
-        control=Slider(high=lambda _: 0.5, step=0.005, off="no tolerance", start=0.05),
-    )
     safety_tags: tuple[str, ...] = key(
         ("safety",), kinds.TAGS, heading=OUTCOMES, control=Names("tags"), in_opik=True
     )
@@ -66,6 +60,12 @@ class Keys:
         "exclude", kinds.word("exclude", "count"), heading=OUTCOMES, in_opik=True
     )
     judge_validated: bool = key(False, kinds.flag(False), heading=EVIDENCE, in_opik=True)
+    max_drop: float | None = key(
+        None,
+        kinds.SHARE,
+        heading=OUTCOMES,
+        control=Slider(high=lambda _: 0.5, step=0.005, off="no tolerance", start=0.05),
+    )
     max_missing: int = key(
         0,
         kinds.whole(0),

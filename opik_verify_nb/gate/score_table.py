@@ -21,8 +21,8 @@ def score_table(comparison: Comparison, evaluators: Sequence[Evaluator]) -> pd.D
     own. A categorical score is shown by the share of the `label` that rose most clearly. A score
     of the whole experiment has no items, interval or p.
 
-    The criterion reads the rest of its `Changes`; `judged`; how many items only one side has, as `baseline_only`
-    and `candidate_only`; and how many of those are safety items, as `safety_lost`.
+    The criterion reads the rest of its `Changes`; `judged`; how many items only one side has, as
+    `baseline_only` and `candidate_only`; and how many of those are safety items, as `safety_lost`.
     """
     parts = [_of_items(comparison)] if len(comparison.item_scores) else []
     before, after = (experiment.info.scores for experiment in comparison.pair.experiments)

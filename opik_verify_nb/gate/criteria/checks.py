@@ -1,5 +1,7 @@
 """An item that fails on both sides does not fail in a new way."""
 
+import pandas as pd
+
 from opik_verify_nb.evidence.check_outcomes import new_failures
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.gaps import Fact
@@ -17,28 +19,19 @@ def checks(comparison: Comparison, policy: Keys) -> Criterion:
     failing = int((items["change"] == "still_failing").sum())
     if not failing:
         return not_applicable("no item fails on both sides", "No item fails on both sides.")
-<<<<<<< Updated upstream
     listed = items["new_failure"] | items["check_unknown"]
-    ids, spare = (
-        comparison.ids(listed),
-        max(policy.max_regressions - int(counted(items, policy).sum()), 0),
-    )
-    met = len(ids) <= spare and not (items["check_unknown"] & items["safety"]).any()
+    ids, unsafe = comparison.ids(listed), (items["check_unknown"] & items["safety"]).any()
+    if policy.max_regressions is None and not unsafe:
+        finding = f"{count(len(ids), 'failing item')} newly broke a check, not limited"
+        note = "Turned off by `max_regressions: null`."
+        return not_applicable(finding, note, observed=len(ids), limit="turned off", items=ids)
+    spare = max((policy.max_regressions or 0) - int(counted(items, policy).sum()), 0)
+    met = len(ids) <= spare and not unsafe
     finding, note = (
         "no failing item fails in a new way",
         f"{count(failing, 'item')} failed on both sides.",
     )
     review: tuple[pd.DataFrame, ...] = ()
-=======
-    ids = comparison.ids(items["new_failure"])
-    if policy.max_regressions is None:
-        finding = f"{count(len(ids), 'failing item')} newly broke a check, not limited"
-        note = "Turned off by `max_regressions: null`."
-        return not_applicable(finding, note, observed=len(ids), limit="turned off", items=ids)
-    spare = max(policy.max_regressions - int(counted(items, policy).sum()), 0)
-    finding = f"{count(len(ids), 'failing item')} newly broke a check or crashed"
-    note, review = f"{count(failing, 'item')} failed on both sides.", ()
->>>>>>> Stashed changes
     if len(ids):
         found = new_failures(items, comparison.checks, listed)
         often = (

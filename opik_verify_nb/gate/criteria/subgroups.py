@@ -137,9 +137,7 @@ def _with_tolerance(
         remedy = remedy or "Read the failures of {items} and decide whether the candidate is worse."
     failing = statuses[HOLD] | statuses[REVIEW]
     if len(excused := table[(table["net"] < 0) & ~failing].sort_values("net", kind="stable")):
-        note += (
-            f" Fell, but within `max_drop` or noise, or too small to gate: {_in_words(excused)}."
-        )
+        note += f" Fell, but within `max_drop` or noise, or too small: {_in_words(excused)}."
     lower = share_changes(comparison.items) < 0
     return replace(
         strict,
