@@ -141,6 +141,7 @@ def judge_item(old, new, policy, never_crashed):
     elif before.outcome is None and after.outcome is False:
         broke = [a >= threshold > expected - d for (a, _), (_, d) in tallies]
         change = "regressed" if any(broke) else change
+    unsure = any(not b and not c and bool(a) != bool(d) for (a, b), (c, d) in tallies)
     turned = any(a and not b and not c and d for (a, b), (c, d) in tallies)
     crashes = (
         after.crashes and not before.crashes and (never_crashed or 2 * after.crashes > expected)
@@ -325,7 +326,8 @@ def validity(baseline, candidate, items):
         return state(all(row.get("output") is None for row in baseline + candidate))
     if len((before - after) & {row["item_id"] for row in ran[1]}) > len(before) / 10:
         return "failed"
-    was, now = (len({row["output"] for row in rows}) for rows in (old, new))
+    good = [row for item in items.values() for row in item.before.passed if row.get("output")]
+    was, now = (len({row["output"] for row in rows}) for rows in (good or old, new))
     return state(not (len(after) >= 5 and now == 1 and was > 1))
 
 

@@ -265,7 +265,7 @@ def _without_figures(
         note += f" Its form of the results does not hold {budget.name}."
     if step or unreal:
         remedy = f"{step or remedy} To release without this check, set `{budget.key}: null`."
-    finding = f"the {side} has no {budget.name} data"
+    finding = f"the {side} has no {budget.name} data" + " from a real, priced run" * bool(unreal)
     return Criterion(state="not_evaluated", finding=finding, note=note, remedy=remedy)
 
 

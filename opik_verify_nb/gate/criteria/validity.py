@@ -90,7 +90,10 @@ def _of_outputs(comparison: Comparison) -> Iterator[tuple[str, str]]:
     elif emptied.sum() > before.sum() / 10:
         yield f"the outputs of {count(int(emptied.sum()), 'item')} turned empty", _READ_OUTPUTS
     elif after.sum() >= FEWEST_ALIKE and before.any():
-        was, now = (_alike(runs, written & side) for side in sides)
+        # Where every right answer was the same, a candidate that is always right is alike too.
+        right = written & sides[0] & truth(runs["passed"])
+        was = _alike(runs, right if right.any() else written & sides[0])
+        now = _alike(runs, written & sides[1])
         if now and not was:
             yield "the candidate gives every item the same output", _READ_OUTPUTS
 
