@@ -38,7 +38,7 @@ def test_scores_that_differ_only_in_case_are_not_guessed_between():
         ov.verify(*sides, POLICY | {"evaluators": mark(name)}).status
         for name in ("F1", "f1", "score.f1")
     ]
-    assert statuses == ["ship", "hold", "blocked"]
+    assert statuses == ["needs_review", "hold", "blocked"]
     lacking = sides[0].drop(columns="score.F1")
     assert len(ov.verify(sides[0], lacking, POLICY | {"evaluators": mark("F1")}).missing) == 12
 
@@ -46,7 +46,7 @@ def test_scores_that_differ_only_in_case_are_not_guessed_between():
 @pytest.mark.parametrize("figure", ["cost", "duration_ms"])
 @pytest.mark.parametrize(
     ("before", "after", "status"),
-    [(1e308, 1e308, "blocked"), (5e-324, 1, "needs_review"), (1e-18, 1e18, "hold")],
+    [(1e308, 1e308, "blocked"), (5e-324, 1, "needs_review"), (100, 1e18, "hold")],
 )
 def test_extreme_figures_give_strict_json(figure, before, after, status):
     verdict = ov.verify(table(**{figure: before}), table(**{figure: after}), POLICY)

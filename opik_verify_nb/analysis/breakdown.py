@@ -84,7 +84,7 @@ def _grouped(decision: Decision, key: Any, bins: Any) -> tuple[pd.DataFrame, Gro
         raise VerifyError("bad_key", message, "Leave `bins` out, or group by a numeric field.")
     rows = decision.comparison.items
     if None in each:
-        rows = check_outcomes(rows, decision.comparison.checks)
+        rows = check_outcomes(rows, decision.comparison.checks, pd.Series(True, rows.index))
         each[each.index(None)] = group_values(rows[["item_id", CHECK]], rows[CHECK])
     return rows, reduce(cross, filter(None, each))
 

@@ -15,7 +15,7 @@ def gating_checks(comparison: Comparison) -> int:
 def broken_checks(comparison: Comparison) -> pd.DataFrame:
     """One row per `check`, with the regressed `items` on which it fails more runs than it did."""
     items = comparison.items
-    checks = check_outcomes(items[comparison.regressed], comparison.checks)
+    checks = check_outcomes(items, comparison.checks, comparison.regressed)
     broke = checks["check"][checks["candidate_runs_failed"] > checks["baseline_runs_failed"]]
     counts = broke.astype(TEXT).value_counts().sort_index().astype(int)
     crashed = items["candidate_runs_crashed"] > items["baseline_runs_crashed"]

@@ -40,6 +40,11 @@ def truth(flags: pd.Series) -> Mask:
     return flags.to_numpy(dtype=bool, na_value=False)
 
 
+def falsity(flags: pd.Series) -> Mask:
+    """Where a nullable flag is known to be false."""
+    return ~flags.to_numpy(dtype=bool, na_value=True)
+
+
 def take(column: pd.Series, rows: Ints) -> pd.Series:
     """The values at `rows`, missing where a row is -1."""
     if (rows < 0).any() and isinstance(column.dtype, np.dtype) and column.dtype.kind in "biu":

@@ -4,43 +4,33 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from opik_verify_nb.evidence.arrays import as_text_column
-from opik_verify_nb.evidence.keyed import count_by_item, key_of, lookup, of_items, repeats_last
+from opik_verify_nb.evidence.arrays import as_text_column, falsity, truth
+from opik_verify_nb.evidence.keyed import key_of, per_row, repeats_last, sum_by
 from opik_verify_nb.evidence.outcomes import with_outcomes
 from opik_verify_nb.evidence.schema import CHECK_KEYS, SIDES, TEXT
 
 CRASH = "(the task crashed)"
 
 
-def check_outcomes(items: pd.DataFrame, checks: pd.DataFrame) -> pd.DataFrame:
-    """One row per `check` with a result on any of `items`, which are rows of a comparison's.
+def check_outcomes(items: pd.DataFrame, checks: pd.DataFrame, mask: pd.Series) -> pd.DataFrame:
+    """One row per `item_id` in `mask` and `check` with a result there.
 
     It has each side's `_runs_passed`, `_runs_failed` and `_passed`, and `change` and `flaky`.
     """
-    checks = of_items(checks[[*CHECK_KEYS, "passed", "gates"]], count_by_item(items) > 0)
-    checks = checks[checks["gates"]]
-    results = pd.DataFrame(
-        {"passed": checks["passed"].fillna(False), "failed": ~checks["passed"].fillna(True)}
-    ).astype(bool)
-    if (twice := repeats_last(key := key_of(checks, CHECK_KEYS))).any():
+    checks = checks.loc[per_row(mask, checks) & checks["gates"], [*CHECK_KEYS, "passed"]]
+    results = {"passed": truth(checks["passed"]), "failed": falsity(checks["passed"])}
+    if repeats_last(key_of(checks, CHECK_KEYS)).any():
         # Of two results on one run, a failure wins, and then a missing one.
-        results = results.groupby(key).transform("sum").assign(size=key.map(key.value_counts()))
-        results = results.assign(passed=results["passed"] == results.pop("size")).gt(0)
-        checks, results = checks[~twice], results[~twice]
-    counts = pd.DataFrame(
-        {
-            f"{side}_runs_{kind}": flags & (checks["side"] == side)
-            for side in SIDES
-            for kind, flags in results.items()
-        }
-    )
-    cell = key_of(checks, ["item_id", "check"])
-    first = ~cell.duplicated()
-    cells = checks.loc[first, ["item_id", "check"]].set_axis(cell[first])
-    cells = counts.groupby(cell).sum().join(cells).reset_index(drop=True)
+        checks = sum_by(checks, CHECK_KEYS, other=~results["passed"], failed=results["failed"])
+        results = {"passed": truth(checks["other"] == 0), "failed": truth(checks["failed"] > 0)}
+    counts = {
+        f"{side}_runs_{kind}": flags & (checks["side"].array == side)
+        for side in SIDES
+        for kind, flags in results.items()
+    }
+    cells = sum_by(checks, ["item_id", "check"], **counts)
     limits = ("baseline_runs_total", "candidate_runs_total", "runs_needed", "parts")
-    cells = with_outcomes(cells.assign(**{n: lookup(items, n, cells, ["item_id"]) for n in limits}))
-    return cells.assign(flaky=cells["flaky"] & ~cells["parts"])
+    return with_outcomes(cells.assign(**{name: per_row(items[name], cells) for name in limits}))
 
 
 def new_failures(
@@ -53,26 +43,25 @@ def new_failures(
     is not `certain` if the check may have turned so, but has no result at all on one side.
     """
     before, after = (f"{side}_runs" for side in sides)
-    never_crashed = not items[f"{before}_crashed"].any()
-    if (items := items[mask]).empty:
-        return items[["item_id"]].assign(check=pd.array([], TEXT), certain=True)
-    cells = check_outcomes(items, checks)
+    crashes, earlier = items[f"{after}_crashed"], items[f"{before}_crashed"]
+    ran = crashes + earlier == 0
+    if len(checks["check"].cat.categories) < 2:
+        # An item that fails its one check on both sides has no other way to fail.
+        mask = mask & (items["parts"] | ~ran)
+    if not mask.any():
+        return items[["item_id"]][:0].assign(check=pd.array([], TEXT), certain=True)
+    cells = check_outcomes(items, checks, mask)
     (passed, failed), (passes, fails) = (
         (cells[f"{side}_passed"], cells[f"{side}_failed"]) for side in (before, after)
     )
-    no_crash = lookup(
-        items.assign(ran=items[f"{before}_crashed"] + items[f"{after}_crashed"] == 0),
-        "ran",
-        cells,
-        ["item_id"],
-    )
     turned = (failed == 0) & (passes == 0)
     certain = ((turned & (passed > 0)) | cells["parts"]) & (fails > failed)
-    broke = cells.assign(certain=certain)[certain | (turned & no_crash & (passed + fails > 0))]
-    crashes, earlier = items[f"{after}_crashed"], items[f"{before}_crashed"]
+    broke = cells.assign(certain=certain)[
+        certain | (turned & per_row(ran, cells) & (passed + fails > 0))
+    ]
     # Where both sides time out now and then, one crash among an item's repeats is no news.
-    often = (2 * crashes > items[f"{after}_total"]) | items["parts"] | never_crashed
-    crashed = items.loc[(earlier == 0) & (crashes > 0) & often, ["item_id"]]
+    often = (2 * crashes > items[f"{after}_total"]) | items["parts"] | (not earlier.any())
+    crashed = items.loc[mask & (earlier == 0) & (crashes > 0) & often, ["item_id"]]
     found = broke[["item_id", "certain"]].assign(check=as_text_column(broke["check"]))
     if crashed.empty:
         return found

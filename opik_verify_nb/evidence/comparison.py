@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Self
 
+import numpy as np
 import pandas as pd
 
+from opik_verify_nb.evidence.arrays import falsity
 from opik_verify_nb.evidence.cache_hits import cache_hits
 from opik_verify_nb.evidence.check_outcomes import check_outcomes, new_failures
 from opik_verify_nb.evidence.grading import Evaluator, grade
@@ -170,7 +172,7 @@ def compare(pair: Pair, scoring: Scoring) -> Comparison:
     )
     change, flaky = items["change"], items["flaky"] | before
     anew = new_failures(items, checks, change == "still_failing")
-    certain = count_by_item(anew[anew["certain"]]) > 0
+    certain = count_by_item(anew, anew["certain"]) > 0
     marks = safety_marks(pair, scoring.safety_tags)
     safety = pair.ids.isin(scoring.safety_ids) if scoring.safety_ids else False
     items = items.assign(
@@ -207,19 +209,16 @@ def _scored(pair: Pair, scoring: Scoring) -> Comparison:
     unscored = due == 0
     if unscored.any():
         # An item that never ran on a side, or whose judge crashed, may have checks unseen.
-        unscored &= count_by_item(checks[checks["gates"] & checks["passed"].isna()]) == 0
+        unscored &= count_by_item(checks, checks["gates"] & checks["passed"].isna()) == 0
         for side in SIDES:
             unscored &= (recorded[side] > 0) & (tallies[f"{side}_runs_failed"] == 0)
     columns = {name: pair.items[name] for name in ("item_id", "tags", "input", "expected")}
-    columns |= tallies | _execution(pair, scoring)
+    columns |= tallies | _execution(pair, scoring) | {f"{s}_runs": recorded[s] for s in SIDES}
     items = with_outcomes(pd.DataFrame(columns, copy=False), unscored)
     return Comparison(
         pair=pair,
         scoring=scoring,
-        items=items.assign(
-            flaky=items["flaky"] & ~items["parts"],
-            **{f"{side}_runs": recorded[side] for side in SIDES},
-        ),
+        items=items,
         runs=runs,
         checks=checks,
         common_checks=tuple(sorted(common)),
@@ -230,12 +229,12 @@ def _scored(pair: Pair, scoring: Scoring) -> Comparison:
 def _execution(pair: Pair, scoring: Scoring) -> dict[str, pd.Series]:
     """The runs that each item should have, how many must pass, and whether they are parts."""
     declared, threshold = (pair.items[name] for name in ("runs_per_item", "pass_threshold"))
-    recorded = pair.run_counts["baseline"].clip(lower=pair.run_counts["candidate"])
+    recorded = np.maximum(pair.run_counts["baseline"], pair.run_counts["candidate"])
     given = declared.notna() | threshold.notna() | (scoring.pass_threshold is not None)
     parts = ~pair.items["repeats"].fillna(given).astype(bool) & (recorded > 1)
     # A threshold of 3 implies 3 runs: with fewer, the rest are missing and not failed.
     needed = threshold.fillna(1).astype(int)
-    total = recorded.clip(lower=declared.fillna(1).astype(int)).clip(lower=needed)
+    total = np.maximum(np.maximum(recorded, declared.fillna(1).astype(int)), needed)
     if scoring.pass_threshold is not None:
         needed = (
             total if scoring.pass_threshold == "all" else total.clip(upper=scoring.pass_threshold)
@@ -258,9 +257,9 @@ def _with_certain_changes(
             candidate_passed=items["candidate_passed"].mask(uneven & (after < before)),
         )
     # A check that the baseline lacks does not excuse another, which it passed.
-    unknown = items["baseline_passed"].isna() & ~items["candidate_passed"].fillna(True) & ~uneven
+    unknown = items["baseline_passed"].isna() & falsity(items["candidate_passed"]) & ~uneven
     if not unknown.any():
         return items
-    cells = check_outcomes(items[unknown], checks)
-    regressed = count_by_item(cells[cells["change"] == "regressed"]) > 0
+    cells = check_outcomes(items, checks, unknown)
+    regressed = count_by_item(cells, cells["change"] == "regressed") > 0
     return items.assign(change=items["change"].mask(regressed, "regressed"))

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from opik_verify_nb.evidence.arrays import arrow, positions, take, text_column
+from opik_verify_nb.evidence.arrays import Mask, arrow, positions, take, text_column
 from opik_verify_nb.evidence.schema import TEXT, TEXT_LIST
 
 
@@ -73,12 +73,25 @@ def per_row(values: pd.Series, rows: pd.DataFrame) -> pd.Series:
 
 def of_items(rows: pd.DataFrame, mask: pd.Series) -> pd.DataFrame:
     """The rows that belong to the items in `mask`, which is a flag for each row of `items`."""
-    return rows[per_row(mask, rows).to_numpy()]
+    return rows[mask.to_numpy()[rows["item_id"].array.codes]]
 
 
-def count_by_item(rows: pd.DataFrame) -> pd.Series:
-    """How many of `rows` each item has, as a column of `items`."""
-    return pd.Series(rows["item_id"].value_counts(sort=False).to_numpy())
+def count_by_item(rows: pd.DataFrame, where: pd.Series | Mask | None = None) -> pd.Series:
+    """How many of `rows` each item has, or how many of those in a mask, as a column of `items`."""
+    ids = rows["item_id"].array
+    codes = ids.codes if where is None else ids.codes[np.asarray(where)]
+    return pd.Series(np.bincount(codes[codes >= 0], minlength=len(ids.categories)), copy=False)
+
+
+def sum_by(rows: pd.DataFrame, keys: list[str], **columns: Mask) -> pd.DataFrame:
+    """`groupby(keys).sum()` of some masks of `rows`, with the keys as columns."""
+    group, _ = pd.factorize(key_of(rows, keys).to_numpy(), sort=True)
+    example = np.zeros(group.max(initial=-1) + 1, int)
+    example[group] = np.arange(len(group))
+    sums = {
+        name: np.bincount(group[mask], minlength=len(example)) for name, mask in columns.items()
+    }
+    return pd.DataFrame({key: rows[key].array.take(example) for key in keys} | sums, copy=False)
 
 
 def with_ids(frame: pd.DataFrame, ids: pd.CategoricalDtype) -> pd.DataFrame:

@@ -5,11 +5,13 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
+from opik_verify_nb.evidence.arrays import Mask, falsity, truth
 from opik_verify_nb.evidence.keyed import count_by_item, key_of, per_row, repeats_last, with_ids
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.schema import CHECK_KEYS, RUN_KEYS, SIDES, TEXT
 
 CHANGES = ("fixed", "regressed", "still_passing", "still_failing", "missing", "unscored")
+_CHANGE = pd.CategoricalDtype(CHANGES)
 # The Opik SDK files a judge's crash under this name. It is no check of the item's other runs.
 _JUDGE_CRASH = "llm_judge"
 # Fails a run that a source calls failed without showing why. No other run needs a result for it.
@@ -28,7 +30,7 @@ def own_checks(
     if _JUDGE_CRASH in names.cat.categories:
         seen &= (names != _JUDGE_CRASH) | passed.notna()
     if UNSEEN_FAILURE in names.cat.categories:
-        seen &= (names != UNSEEN_FAILURE) | passed.fillna(True).astype(bool)
+        seen &= (names != UNSEEN_FAILURE) | ~falsity(passed)
     rows = checks.loc[seen, ["item_id", "check"]]
     rows = rows[~key_of(rows, list(rows)).duplicated()].astype({"check": "category"})
     listed = [with_ids(e.declared, pair.ids.dtype) for e in pair.experiments] if declared else []
@@ -44,30 +46,30 @@ def run_outcomes(runs: pd.DataFrame, checks: pd.DataFrame, due: pd.Series) -> pd
     results = pd.DataFrame(
         {
             # A check with two passes on one run counts once.
-            "passed": passed.fillna(False).astype(bool) & ~repeats_last(key_of(checks, CHECK_KEYS)),
-            "failed": ~passed.fillna(True).astype(bool),
+            "passed": ~repeats_last(key_of(checks, CHECK_KEYS)) & truth(passed),
+            "failed": falsity(passed),
             "missing": passed.isna() & checks["gates"],
-        }
+        },
+        copy=False,
     )
     tally = results.groupby(key_of(checks, RUN_KEYS), sort=False).sum()
     tally = tally.reindex(key_of(runs, RUN_KEYS), fill_value=0).set_axis(runs.index)
     failed = (tally["failed"] > 0) | runs["error"].notna()
     due = per_row(due, runs)
     complete = (tally["passed"] == due) & (due > 0) & (tally["missing"] == 0)
-    return (~failed).astype("boolean").where(failed | complete)
+    return pd.Series(_known(~failed.to_numpy(), (failed | complete).to_numpy()), runs.index)
 
 
 def tally_runs(runs: pd.DataFrame) -> dict[str, pd.Series]:
     """Columns of `items`: each side's runs that passed, failed and crashed."""
     kinds = {
-        "passed": runs["passed"].fillna(False).astype(bool),
-        "failed": ~runs["passed"].fillna(True).astype(bool),
-        "crashed": runs["error"].notna(),
+        "passed": truth(runs["passed"]),
+        "failed": falsity(runs["passed"]),
+        "crashed": runs["error"].notna().to_numpy(),
     }
-    ids = runs[["item_id"]]
-    sides = {side: runs["side"] == side for side in SIDES}
+    sides = {side: runs["side"].array == side for side in SIDES}
     return {
-        f"{side}_runs_{kind}": count_by_item(ids[own & rows])
+        f"{side}_runs_{kind}": count_by_item(runs, own & rows)
         for side, own in sides.items()
         for kind, rows in kinds.items()
     }
@@ -76,32 +78,42 @@ def tally_runs(runs: pd.DataFrame) -> dict[str, pd.Series]:
 def with_outcomes(tallies: pd.DataFrame, unscored: pd.Series | bool = False) -> pd.DataFrame:
     """Tallies of runs with each side's `_passed`, the `change`, and `flaky`.
 
-    A row fails only if it could not reach `runs_needed` even had every missing run passed. A
-    crash of the baseline says nothing of how it answers, so it makes no row flaky.
+    A row fails only if it could not reach `runs_needed` even had every missing run passed. Parts
+    are never flaky, and a crash of the baseline, which says nothing of how it answers, is no flake.
     """
-    needed, columns = tallies["runs_needed"], {}
+    needed, columns = tallies["runs_needed"].to_numpy(), {}
     passes, fails, flaky = [], [], False
     for side in SIDES:
-        passed, failed, total = (tallies[f"{side}_runs_{n}"] for n in ("passed", "failed", "total"))
+        passed, failed, total = (
+            tallies[f"{side}_runs_{kind}"].to_numpy() for kind in ("passed", "failed", "total")
+        )
         passes.append(passed >= needed)
         fails.append(total - failed < needed)
-        columns[f"{side}_passed"] = passes[-1].astype("boolean").where(passes[-1] | fails[-1])
+        columns[f"{side}_passed"] = _known(passes[-1], passes[-1] | fails[-1])
         crashed = tallies.get("baseline_runs_crashed", 0) if side == "baseline" else 0
-        flaky |= (passed > 0) & (failed > crashed)
+        flaky |= (passed > 0) & (failed > np.asarray(crashed))
     kinds = [fails[0] & passes[1], passes[0] & fails[1], passes[0] & passes[1], fails[0] & fails[1]]
     codes = np.select(kinds, range(4), np.where(unscored, 5, 4))
-    return tallies.assign(**columns, change=pd.Categorical.from_codes(codes, CHANGES), flaky=flaky)
+    return tallies.assign(
+        **columns,
+        change=pd.Categorical.from_codes(codes, dtype=_CHANGE),
+        flaky=flaky & ~np.asarray(tallies.get("parts", False)),
+    )
+
+
+def _known(values: Mask, known: Mask) -> pd.arrays.BooleanArray:
+    return pd.arrays.BooleanArray(values & known, ~known)
 
 
 def is_scored(items: pd.DataFrame) -> pd.Series:
     """The rows whose change is known. Rates and flips use these alone."""
-    return items["change"].cat.codes < CHANGES.index("missing")
+    return pd.Series(items["change"].array.codes < CHANGES.index("missing"), items.index)
 
 
 def passing(items: pd.DataFrame, side: str) -> pd.Series:
     """The scored rows that pass on one side."""
-    change = items["change"]
-    return (change == "still_passing") | (change == ("fixed", "regressed")[side == "baseline"])
+    change, flip = items["change"].array, "regressed" if side == "baseline" else "fixed"
+    return pd.Series((change == "still_passing") | (change == flip), items.index)
 
 
 def is_tested_fix(items: pd.DataFrame) -> pd.Series:

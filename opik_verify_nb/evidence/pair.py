@@ -100,8 +100,8 @@ class Pair:
     @cached_property
     def run_counts(self) -> pd.DataFrame:
         """For each row of `items`, how many runs each side holds."""
-        ids, side = self.runs[["item_id"]], self.runs["side"]
-        return pd.DataFrame({name: count_by_item(ids[side == name]) for name in SIDES})
+        side = self.runs["side"].array
+        return pd.DataFrame({name: count_by_item(self.runs, side == name) for name in SIDES})
 
     @property
     def tag_names(self) -> list[str]:

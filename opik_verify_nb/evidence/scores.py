@@ -20,6 +20,8 @@ def item_scores(checks: pd.DataFrame, evaluators: Sequence[Evaluator]) -> pd.Dat
     side's mean is missing where no run has a value within its evaluator's range.
     """
     scores = checks.loc[checks["is_score"], ["side", "item_id", "check", "value", "exact", "label"]]
+    if scores.empty:
+        return scores[["item_id", "check", "label"]].assign(baseline=0.0, candidate=0.0)
     for evaluator in evaluators:
         if evaluator.minimum is not None or evaluator.maximum is not None:
             own = scores[scores["check"] == evaluator.name]
@@ -39,7 +41,7 @@ def _means(scores: pd.DataFrame, values: pd.Series, label: str | None) -> pd.Dat
     if values.hasnans:
         scores, values = scores[values.notna()], values.dropna()
     cell = key_of(scores, ["check", "item_id"])
-    sides = pd.DataFrame({side: values.where(scores["side"] == side) for side in SIDES})
+    sides = pd.DataFrame({side: values.where(scores["side"].array == side) for side in SIDES})
     # The order in which runs were summed must not make equal means differ.
     means = sides.groupby(cell).mean().astype("float64")
     means["candidate"] = means["candidate"].mask(

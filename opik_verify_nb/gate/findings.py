@@ -5,7 +5,7 @@ import pandas as pd
 from opik_verify_nb.evidence.arrays import as_text_column
 from opik_verify_nb.evidence.check_outcomes import CRASH, new_failures
 from opik_verify_nb.evidence.comparison import Comparison
-from opik_verify_nb.evidence.keyed import count_by_item, of_items, per_row
+from opik_verify_nb.evidence.keyed import count_by_item, join_on_item, key_of, of_items, per_row
 from opik_verify_nb.evidence.outcomes import run_tally, runs_scored
 from opik_verify_nb.evidence.schema import CHECK_KEYS, RUN_KEYS, SIDES, TEXT
 
@@ -92,14 +92,19 @@ def missing(comparison: Comparison) -> pd.DataFrame:
 
 def checks_without_result(comparison: Comparison, mask: pd.Series) -> pd.DataFrame:
     """One row per `side`, `item_id` and `check` that has no result on one of its missing runs."""
-    runs = _rows(comparison.runs[[*RUN_KEYS, "passed"]], mask)
-    runs = runs.loc[runs["passed"].isna(), RUN_KEYS]
-    common = pd.DataFrame({"check": pd.array(comparison.common_checks, TEXT)})
-    due = [runs.merge(_rows(comparison.own_checks, mask)), runs.merge(common, how="cross")]
-    given = _rows(comparison.checks[[*CHECK_KEYS, "passed"]], mask).dropna(subset="passed")
-    found = pd.concat(due).merge(given, "left", CHECK_KEYS, indicator=True)
-    lost = found.loc[found["_merge"] == "left_only", ["side", "item_id", "check"]]
-    return lost.drop_duplicates().sort_values(list(lost), ignore_index=True)
+    runs, checks = comparison.runs, comparison.checks
+    runs = runs.loc[per_row(mask, runs) & runs["passed"].isna(), RUN_KEYS]
+    given = checks.loc[per_row(mask, checks) & checks["passed"].notna(), CHECK_KEYS]
+    names = checks["check"].cat.categories.union(comparison.own_checks["check"].cat.categories)
+    names = pd.CategoricalDtype(names.union(pd.Index(comparison.common_checks, dtype=TEXT)))
+    own = of_items(comparison.own_checks, mask).astype({"check": names})
+    common = pd.DataFrame({"check": pd.Categorical(comparison.common_checks, dtype=names)})
+    due = [join_on_item(runs, own)] if len(own) or common.empty else []
+    due += [runs.merge(common, how="cross")] if len(common) else []
+    answered = key_of(given.astype({"check": names}), CHECK_KEYS)
+    lost = [_as_text(rows[~key_of(rows, CHECK_KEYS).isin(answered)]) for rows in due]
+    found = pd.concat(lost)[["side", "item_id", "check"]].drop_duplicates()
+    return found.sort_values(list(found), ignore_index=True)
 
 
 def review_items(comparison: Comparison, parts: list[pd.DataFrame]) -> pd.DataFrame:

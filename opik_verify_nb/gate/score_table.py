@@ -38,7 +38,9 @@ def score_table(comparison: Comparison, evaluators: Sequence[Evaluator]) -> pd.D
         parts.append(whole.assign(items=0, safety_lost=0, boolean=False, of_items=False))
     extra = ["moved", "variance", "third", "p"]
     extra += ["baseline_only", "candidate_only", "safety_lost", "boolean", "of_items"]
-    table = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+    if not parts:
+        return pd.DataFrame(columns=[*SCORES, *extra, "judged"])
+    table = pd.concat(parts, ignore_index=True)
     table = table.reindex(columns=[*SCORES, *extra]).astype({"name": TEXT, "label": TEXT})
     shown = [e.name for e in evaluators if e.direction == "none"]
     marked = [e.name for e in evaluators if e.threshold is not None and e.max_drop is None]
