@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import opik_verify_nb as ov
+from tests.builders import suite, verdict
 from tests.langfuse.suite import ITEMS, run
 from tests.standins.langfuse import LangfuseStandIn
 from tests.standins.opik import JUDGE_MODEL, OpikStandIn
@@ -77,3 +78,12 @@ def test_the_api_page_names_everything_public():
     page = (ROOT / "docs" / "api.md").read_text("utf-8")
     public = [*ov.__all__, *(name for name in vars(ov.Verdict) if not name.startswith("_"))]
     assert [name for name in public if not re.search(rf"[`.]{name}\b", page)] == []
+
+
+def test_the_criterion_in_the_architecture_page_works_once_it_is_listed(monkeypatch):
+    names = {}
+    exec(EXAMPLE.search((ROOT / "docs" / "architecture.md").read_text("utf-8"))[2], names)
+    monkeypatch.setattr(ov.Policy, "rules", (*ov.Policy.rules, names["RULE"]))
+    result = verdict(suite(rest="PPP"), suite({3: "PPX"}, rest="PPP"))
+    assert (result.status, result.next_step) == ("needs_review", "Read the errors on i03.")
+    assert "`crashes` fails: 1 item over" in repr(result.explain())
