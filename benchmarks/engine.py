@@ -1,4 +1,4 @@
-"""Loaded experiments to a verdict, beside plain loops that compute the same criteria.
+"""Loaded experiments to a verdict, beside plain loops that compute most of its criteria.
 
 Run as `python -m benchmarks.engine [RUNS]`; RUNS counts the item-runs of both sides together.
 The data is synthetic. The loops get it as lists of tuples, made outside the timing.
@@ -20,6 +20,8 @@ from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.evidence.schema import TEXT
 
 REPEATS = 3
+# The library evaluates these too, so the ratio is in the loops' favour.
+BEYOND_THE_LOOPS = ("checks", "scores", "validity")
 POLICY = {"judge_validated": True, "subgroup_key": "category", "max_missing": 5}
 SHAPES = {
     "one check": {},
@@ -89,16 +91,17 @@ def plain(experiment: ov.Experiment) -> Plain:
         return column.to_numpy(object, na_value=None).tolist()
 
     ids, runs, checks = values(experiment.items["item_id"]), experiment.runs, experiment.checks
-    tags, results = [[] for _ in ids], [[] for _ in range(len(runs))]
-    for item, tag in experiment.tags.itertuples(index=False):
-        tags[item].append(tag)
-    for row, *result in zip(*(values(checks[c]) for c in ("row", "check", "passed")), strict=True):
-        results[row].append(tuple(result))
-    facts = values(experiment.items["input"]), values(experiment.data["category"]), tags
+    tags, keys = values(experiment.items["tags"]), ["item_id", "run"]
+    results = {key: [] for key in zip(*(values(runs[key]) for key in keys), strict=True)}
+    for *key, check, passed in zip(
+        *(values(checks[c]) for c in (*keys, "check", "passed")), strict=True
+    ):
+        results[tuple(key)].append((check, passed))
+    facts = values(experiment.items["input"]), values(experiment.data["category"]), map(list, tags)
     columns = [values(runs[name]) for name in ("error", "output", "duration_ms", "cost")]
     return Plain(
         dict(zip(ids, zip(*facts, strict=True), strict=True)),
-        list(zip([ids[item] for item in runs["item"]], results, *columns, strict=True)),
+        list(zip(values(runs["item_id"]), results.values(), *columns, strict=True)),
     )
 
 
@@ -193,7 +196,8 @@ def loops(baseline: Plain, candidate: Plain) -> list[str]:
 
 def engine(baseline: ov.Experiment, candidate: ov.Experiment) -> list[str]:
     criteria = ov.verify(baseline, candidate, POLICY).criteria
-    return list(criteria["name"][criteria["state"] == "failed"])
+    failed = criteria["name"][criteria["state"] == "failed"]
+    return [name for name in failed if name not in BEYOND_THE_LOOPS]
 
 
 def sides(runs: int, **shape: int) -> list[ov.Experiment]:

@@ -50,10 +50,10 @@ def generated(runs: int, fields: int = 0, **shape: int) -> list[ov.Experiment]:
     pair, rng = sides(runs, **shape), np.random.default_rng(3)
     size = len(pair[0].items)
     extra = {
-        f"field {n}": "value " + pd.Series(rng.integers(0, 2 + n, size)).astype(TEXT)
+        f"data.field {n}": "value " + pd.Series(rng.integers(0, 2 + n, size)).astype(TEXT)
         for n in range(fields)
     }
-    return [replace(side, data=side.data.assign(**extra)) for side in pair]
+    return [replace(side, items=side.items.assign(**extra)) for side in pair]
 
 
 def time_steps(pair: list[ov.Experiment], policy: dict) -> dict[str, float]:
