@@ -9,15 +9,16 @@ from typing import Any
 
 import pandas as pd
 
+from opik_verify_nb.evidence.entry import Entry, timestamp
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 
 _LISTED = 10
 # Words in a name that give its role. The first of each is enough alone; the others are too
 # common, and count only where both names have one.
-_BASELINE_WORDS = ("baseline", "base", "before", "champion", "control", "main", "old", "prod")
+BASELINE_WORDS = ("baseline", "base", "before", "champion", "control", "main", "old", "prod")
 _CANDIDATE_WORDS = ("candidate", "after", "challenger", "new", "pr", "proposed", "treatment")
-_UUID_7 = r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}"
+UUID_7 = r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,35 @@ class Selection:
                 f"Run {self.unverified} again to its end, then verify that run.",
             )
         return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lineup:
+    """A baseline and several candidates. The other attributes are as in `Selection`."""
+
+    baseline: Entry
+    candidates: Sequence[Entry]
+    notes: tuple[str, ...] = ()
+    unapproved: tuple[str, str] | None = None
+    by_date: bool = False
+
+
+def unapproved_baseline(
+    name: str, recorded: str | None, candidate_id: str | None
+) -> tuple[str, str]:
+    """Why the run before is no approved baseline, and the next step.
+
+    A held run that CI repeats would otherwise be its own baseline, and ship.
+    """
+    why = "is only the run before: the suite has older ones, and no recorded `ship`"
+    if recorded:
+        why = f"was recorded as `{recorded}`"
+    return (
+        f"nobody has approved the baseline, as {name} {why}",
+        f'Verify against the run that is released, as in `ov.verify("ITS ID", "{candidate_id}")`, '
+        "and `record()` the verdict. Or accept `validity` and `record()`, or set "
+        "`baseline_run_id`.",
+    )
 
 
 def as_given(baseline: Experiment, candidate: Experiment) -> Selection:
@@ -131,8 +161,7 @@ def _matching(found: Sequence[Experiment], name: str | None, id: str | None) -> 
 
 
 def _started(experiment: Experiment) -> pd.Timestamp | None:
-    date = pd.to_datetime(experiment.info.created_at or "", utc=True, errors="coerce")
-    return None if pd.isna(date) else date
+    return timestamp(experiment.info.created_at)
 
 
 def _overlap(older: Experiment, newer: Experiment) -> bool:
@@ -140,18 +169,18 @@ def _overlap(older: Experiment, newer: Experiment) -> bool:
     if older.info.ended_at and (start := _started(newer)):
         return start < pd.to_datetime(older.info.ended_at, utc=True)
     before, after = (each.runs["trace_id"].dropna() for each in (older, newer))
-    timed = all(len(ids) and ids.str.fullmatch(_UUID_7).all() for ids in (before, after))
+    timed = all(len(ids) and ids.str.fullmatch(UUID_7).all() for ids in (before, after))
     return timed and after.min()[:13] < before.max()[:13]
 
 
 def _named_the_other_way(older: Experiment, newer: Experiment) -> bool:
     first, second = _words(older), _words(newer)
     of_older, of_newer = first - second, second - first
-    as_candidate, as_baseline = of_older & {*_CANDIDATE_WORDS}, of_newer & {*_BASELINE_WORDS}
+    as_candidate, as_baseline = of_older & {*_CANDIDATE_WORDS}, of_newer & {*BASELINE_WORDS}
     return (
         bool(as_candidate and as_baseline)
         or _CANDIDATE_WORDS[0] in as_candidate
-        or _BASELINE_WORDS[0] in as_baseline
+        or BASELINE_WORDS[0] in as_baseline
     )
 
 

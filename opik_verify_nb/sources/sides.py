@@ -13,7 +13,7 @@ from opik_verify_nb.sources.options import Options
 from opik_verify_nb.sources.registry import SOURCES, is_address, is_folder, is_reference, read
 from opik_verify_nb.sources.selection import Selection, order_pair, pick
 
-_FILE_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xls", ".xlsx", ".eval")
+FILE_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xls", ".xlsx", ".eval")
 # More at once would mainly cost memory.
 _FILES_AT_ONCE = 2
 
@@ -24,7 +24,8 @@ def choose(
     """The two experiments that one argument stands for. Pass them on to `load_all`.
 
     Args:
-        source: An Opik suite's name, a compare link, a comparison's export or a folder.
+        source: An Opik suite's name, a compare link, a comparison's export or a folder; or a
+            choice that was made among several experiments.
         options: How to read them.
         project: The Opik project in which to look for a suite.
         baseline_id: The policy's `baseline_run_id`: an experiment's id or name.
@@ -32,7 +33,9 @@ def choose(
     Raises:
         VerifyError: The source cannot be read, or does not show which is the baseline.
     """
-    if not _is_suite_name(source, in_project=project is not None):
+    if isinstance(source, Selection):
+        return source
+    if not is_suite_name(source, in_project=project is not None):
         return order_pair(read(source, options), baseline_id, source)
     from opik_verify_nb.sources.opik.suite import choose_pair
 
@@ -88,13 +91,13 @@ def _read_each(values: dict[int, Any], options: Options) -> dict[int, Experiment
         }
 
 
-def _is_suite_name(source: Any, in_project: bool) -> bool:
+def is_suite_name(source: Any, in_project: bool) -> bool:
     """Whether it is a suite's name, and not a file that is missing.
 
     A suite often shares its name with a folder of code, which is no source of results. Where the
     folder holds results, only `in_project` says that the suite is meant.
     """
-    if not isinstance(source, str) or source.lower().endswith(_FILE_ENDINGS):
+    if not isinstance(source, str) or source.lower().endswith(FILE_ENDINGS):
         return False
     if is_reference(source):
         on_server = any(each.read_many and each.detect(source) for each in SOURCES)
@@ -102,7 +105,7 @@ def _is_suite_name(source: Any, in_project: bool) -> bool:
     path = user_path(source)
     if path.name != source or not is_folder(path):
         return False
-    tables = (file for file in path.glob("*") if file.suffix.lower() in _FILE_ENDINGS)
+    tables = (file for file in path.glob("*") if file.suffix.lower() in FILE_ENDINGS)
     return in_project or not (any(tables) or result_files(path))
 
 

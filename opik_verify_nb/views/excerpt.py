@@ -1,6 +1,7 @@
 """A report cut to the size of one format, and free of control characters."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.views.plain import one_line
@@ -61,6 +62,12 @@ class Excerpt:
     @property
     def headline(self) -> str:
         return f"{self.look.word}: {self.reason}"
+
+
+class Reportable(Protocol):
+    """What the formats lay out: the report of one verdict, or of several."""
+
+    def excerpt(self, rows: int = ..., width: int = ...) -> Excerpt: ...
 
 
 def criterion_line(decision: Decision, name: str, width: int = 240) -> Line:

@@ -3,6 +3,7 @@
 from typing import Any
 from urllib.parse import quote
 
+from opik_verify_nb.evidence.entry import status_in
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.sources.http import Rejected
@@ -68,9 +69,4 @@ def record_verdict(info: Info, verdict: dict[str, Any], *, client: Any = None) -
 
 
 def recorded_status(record: Record) -> str | None:
-    """The status that was recorded for this experiment. One in a copied config is another's."""
-    verdict = record.settings.get("verdict")
-    if not isinstance(verdict, dict) or verdict.get("candidate", record.id) != record.id:
-        return None
-    status = verdict.get("status")
-    return status if isinstance(status, str) else None
+    return status_in(record.settings, record.id)

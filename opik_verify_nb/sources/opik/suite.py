@@ -2,11 +2,10 @@
 
 import difflib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from opik_verify_nb.evidence.arrays import truth
+from opik_verify_nb.evidence.entry import Entry, why_unusable
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.sources.http import NotFound
@@ -15,29 +14,10 @@ from opik_verify_nb.sources.opik.links import could_be_id, tidy_id
 from opik_verify_nb.sources.opik.live import align_judges, read_each, read_records
 from opik_verify_nb.sources.opik.record import recorded_status
 from opik_verify_nb.sources.opik.wire import Named, Page, Record
-from opik_verify_nb.sources.selection import Selection
+from opik_verify_nb.sources.selection import Lineup, Selection, unapproved_baseline
 
 MAX_READS = 20
 MAX_TRIALS_NAMED = 5
-
-
-@dataclass(frozen=True, kw_only=True)
-class SuiteEntry:
-    """One experiment of a suite.
-
-    Attributes:
-        recorded: The status that `record()` stored with it.
-        experiment: None if it could not be read; `error` then says why.
-        unusable: Why it cannot stand for its code, such as a judge that failed.
-    """
-
-    experiment_id: str
-    name: str
-    created_at: str | None
-    recorded: str | None
-    experiment: Experiment | None
-    error: VerifyError | None
-    unusable: str | None
 
 
 def read_suite(
@@ -47,7 +27,7 @@ def read_suite(
     last: int | None = None,
     client: Any = None,
     task_only: bool | None = None,
-) -> list[SuiteEntry]:
+) -> list[Entry]:
     """A suite's experiments, oldest first and without optimizer trials, read in one pass.
 
     Args:
@@ -62,18 +42,69 @@ def read_suite(
     """
     with connect(client) as server:
         regular = (record for record in _listed(server, name, project) if not _is_trial(record))
-        records = list(islice(regular, last))[::-1]
-        found = read_each(server, records, task_only=task_only)
+        return _entries(server, list(islice(regular, last))[::-1], task_only)
+
+
+def choose_candidates(
+    name: str,
+    *,
+    last: int,
+    project: str | None = None,
+    baseline_id: str | None = None,
+    client: Any = None,
+    task_only: bool | None = None,
+) -> Lineup:
+    """A suite's baseline and the experiments after it, at most the `last`, read in one pass.
+
+    The baseline is the pinned one; else the newest with a recorded `ship` on the newest
+    experiment's version; else the one before the others on that version.
+
+    Raises:
+        VerifyError: There is no such suite, or it has no experiment after the baseline.
+    """
+    with connect(client) as server:
+        records = list(_listed(server, name, project))
+        pinned = _pinned(server, records, baseline_id.strip()) if baseline_id else None
+        search = _Search(server, records, pinned, task_only)
+        runs = search.regular
+        if len(runs) < (1 if pinned else 2):
+            found = "no experiment after the baseline" if pinned else "fewer than two experiments"
+            message = f"The suite {name!r} has {found}."
+            raise VerifyError("too_few_experiments", message, "Run a candidate, then compare.")
+        alike = [each for each in runs[1:] if each.dataset_version_id == runs[0].dataset_version_id]
+        approved = pinned or next((each for each in alike if recorded_status(each) == "ship"), None)
+        baseline = approved or (alike[:last] or runs[1:2])[-1]
+        newer = runs if pinned else runs[: runs.index(baseline)]
+        chosen = [baseline, *newer[:last][::-1]]
+        first, *others = _entries(server, chosen, task_only)
+        unapproved = None if approved else _unapproved(search, baseline, runs[0])
+    how = "the newest with a recorded `ship`" if approved else "the one before them"
+    notes = [
+        f"Chosen by date: the candidates are the newest experiments of {name!r}, "
+        f"and {first.name} is {'the named baseline' if pinned else how}."
+    ]
+    if len(newer) > last:
+        notes.append(f"Left out: {len(newer) - last:,} older. A larger `last` takes them in.")
+    return Lineup(
+        baseline=first,
+        candidates=others,
+        notes=tuple(notes),
+        unapproved=unapproved,
+        by_date=not approved,
+    )
+
+
+def _entries(server: Server, records: list[Record], task_only: bool | None) -> list[Entry]:
+    found = read_each(server, records, task_only=task_only)
     aligned = iter(align_judges([each for each in found if isinstance(each, Experiment)]))
     return [
-        SuiteEntry(
+        Entry(
             experiment_id=record.id,
             name=record.label,
             created_at=record.created_at,
             recorded=recorded_status(record),
             experiment=next(aligned) if isinstance(each, Experiment) else None,
             error=None if isinstance(each, Experiment) else each,
-            unusable=_why_unusable(each) if isinstance(each, Experiment) else None,
         )
         for record, each in zip(records, found, strict=True)
     ]
@@ -136,19 +167,10 @@ def choose_pair(
 
 
 def _unapproved(search: "_Search", baseline: Record, candidate: Record) -> tuple[str, str] | None:
-    """A held run that CI repeats would otherwise be its own baseline, and ship."""
-    if status := recorded_status(baseline):
-        why = f"was recorded as `{status}`"
-    elif search.has_usable_before(baseline):
-        why = "is only the run before: the suite has older ones, and no recorded `ship`"
-    else:
-        return None
-    return (
-        f"nobody has approved the baseline, as {baseline.label} {why}",
-        f'Verify against the run that is released, as in `ov.verify("ITS ID", "{candidate.id}")`, '
-        "and `record()` the verdict. Or accept `validity` and `record()`, or set "
-        "`baseline_run_id`.",
-    )
+    status = recorded_status(baseline)
+    if status or search.has_usable_before(baseline):
+        return unapproved_baseline(baseline.label, status, candidate.id)
+    return None
 
 
 def _listed(server: Server, name: str, project: str | None) -> Iterator[Record]:
@@ -249,7 +271,7 @@ class _Search:
             if self._reads > MAX_READS:
                 return True
             (found,) = read_each(self._server, [older], task_only=False)
-            if isinstance(found, VerifyError) or not _why_unusable(found):
+            if isinstance(found, VerifyError) or not why_unusable(found):
                 return True
         return False
 
@@ -284,34 +306,7 @@ class _Search:
                 raise each
         for record in records:
             read = self._read.get(record.id)
-            why = _why_unusable(read) if read else "its results are still arriving"
+            why = why_unusable(read) if read else "its results are still arriving"
             if why and record is not approved:
                 self._skipped[record.id] = why
                 self._read.pop(record.id, None)
-
-
-def _why_unusable(experiment: Experiment) -> str | None:
-    """Why an experiment cannot stand for its code. The SDK marks it `completed` from the start."""
-    items, runs, checks, info = (
-        experiment.items,
-        experiment.runs,
-        experiment.checks,
-        experiment.info,
-    )
-    counts = runs["item_id"].value_counts(sort=False).to_numpy()
-    ran = int((counts > 0).sum())
-    if info.status not in (None, "completed"):
-        return f"it is unfinished (status {info.status})"
-    if runs.empty:
-        return "it has no runs"
-    if ran < len(items):
-        return f"it is unfinished ({ran:,} of {len(items):,} items were run)"
-    if short := truth(items["runs_per_item"] > counts).sum():
-        return f"it is unfinished (runs are missing for {short:,} of {len(items):,} items)"
-    decided = checks["passed"].notna().any()
-    scored = (
-        experiment.declared.empty and not info.declared_checks and checks["value"].notna().any()
-    )
-    if runs["output"].notna().any() and not (decided or scored):
-        return "it has outputs but no results, so its judge failed"
-    return None

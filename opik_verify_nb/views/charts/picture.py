@@ -2,7 +2,8 @@
 
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -53,17 +54,28 @@ def picture(outcome: Outcome) -> bytes | None:
     ]
     look = status_look(decision.status, decision.context.hypothetical)
     heading = f"{look.word}: {decision.reason}"
-    png = io.BytesIO()
+    with canvas(heading, 2.9) as figure:
+        for draw, axes in zip(panels, figure.subplots(1, len(panels)), strict=True):
+            draw(axes)
+        return as_png(figure)
+
+
+@contextmanager
+def canvas(heading: str, height: float) -> Iterator[Figure]:
+    """An empty figure under a heading, in our style. Draw and save it inside the block."""
     # The user's own matplotlib settings must not change what a reviewer sees.
     with matplotlib_style.context(["default", _SETTINGS]), warnings.catch_warnings():
         # A name in a script that the bundled font lacks is still whole in the report above.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure = Figure(figsize=(10, 2.9), dpi=110, layout="constrained")
+        figure = Figure(figsize=(10, height), dpi=110, layout="constrained")
         figure.get_layout_engine().set(w_pad=0.12, h_pad=0.08)  # type: ignore[union-attr, call-arg]
         figure.suptitle(style.shortened(heading, 105), x=0.012, ha="left", size=10, weight="bold")
-        for draw, axes in zip(panels, figure.subplots(1, len(panels)), strict=True):
-            draw(axes)
-        figure.savefig(png, format="png", metadata={"Software": None})
+        yield figure
+
+
+def as_png(figure: Figure) -> bytes:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", metadata={"Software": None})
     return png.getvalue()
 
 
@@ -78,7 +90,7 @@ def _third(decision: Decision) -> list[Callable[[Axes], None]]:
     return [found[name] for name in (*decision.deciding, *found) if name in found][:1]
 
 
-def _title(axes: Axes, title: str, caption: str) -> None:
+def add_title(axes: Axes, title: str, caption: str) -> None:
     axes.set_title(title, loc="left", size=9.5, weight="bold", pad=17)
     above = {"xycoords": "axes fraction", "xytext": (0, 5), "textcoords": "offset points"}
     axes.annotate(caption, (0, 1), color=_FAINT, size=7.5, **above)  # type: ignore[arg-type]
@@ -96,7 +108,7 @@ def _flips(chart: Chart, axes: Axes) -> None:
         xticks=[], xlim=(0, max((steady + flaky).max(), 1) * 1.25), ylim=(len(rows) - 0.4, -0.6)
     )
     axes.spines["bottom"].set_visible(False)
-    _title(axes, "What changed", style.flips_caption(chart))
+    add_title(axes, "What changed", style.flips_caption(chart))
 
 
 def _changes(chart: Chart, axes: Axes) -> None:
@@ -115,7 +127,7 @@ def _changes(chart: Chart, axes: Axes) -> None:
     axes.get_yticklabels()[0].set_fontweight("bold")
     axes.set_ylim(len(table) - 0.4, -0.6)
     axes.locator_params(axis="x", nbins=5)
-    _title(axes, "Change in pass rate", style.change_caption(chart))
+    add_title(axes, "Change in pass rate", style.change_caption(chart))
 
 
 def _distribution(decision: Decision, budget: Budget, axes: Axes) -> None:
@@ -140,7 +152,7 @@ def _distribution(decision: Decision, budget: Budget, axes: Axes) -> None:
     words = {name: budget.write(value, 0) for name, value in marks.items()}
     before, after = (words.get(side, "none") for side in SIDES)
     limit = f"; dashed limit {words['limit']}" if "limit" in words else ""
-    _title(
+    add_title(
         axes,
         f"{budget.name.capitalize()} per run, and {budget.label.split()[0]}",
         f"{before} → {after}{limit}",
@@ -161,4 +173,4 @@ def _run_grid(chart: Chart, axes: Axes) -> None:
     axes.set_yticks(shown, [levels[n] for n in shown], size=7)
     axes.plot(ends, ends, ":", color=style.NEUTRAL, linewidth=0.7, zorder=0)
     axes.set(xlim=ends, ylim=ends, xlabel="Baseline", ylabel="Candidate")
-    _title(axes, "Items by runs passed", "Below the diagonal is worse")
+    add_title(axes, "Items by runs passed", "Below the diagonal is worse")

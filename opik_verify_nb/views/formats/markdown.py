@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from opik_verify_nb.views.excerpt import Excerpt
-from opik_verify_nb.views.report import Report
+from opik_verify_nb.views.excerpt import Excerpt, Reportable
 from opik_verify_nb.views.section import Cell, Link, Section, text_of, url_of
 
 LIMIT = 65_000
@@ -18,7 +17,7 @@ _MARKUP = re.compile(r"[\\`*\[\]|~#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|^\d+[.)](?=
 _HTML = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "$": "<span>$</span>"})
 
 
-def to_markdown(report: Report) -> str:
+def to_markdown(report: Reportable) -> str:
     """A comment of at most `LIMIT` bytes, in which all content is text."""
     for rows, width in _SIZES:
         excerpt = report.excerpt(rows, width)

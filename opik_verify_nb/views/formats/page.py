@@ -2,12 +2,14 @@
 
 import hashlib
 from base64 import b64encode
+from typing import Any
 
 from markupsafe import Markup
 
 from opik_verify_nb.gate.decision import Decision, with_figures
 from opik_verify_nb.views.charts.figures import figures
 from opik_verify_nb.views.charts.picture import picture
+from opik_verify_nb.views.excerpt import Excerpt
 from opik_verify_nb.views.explanation import explanation
 from opik_verify_nb.views.item_detail import item_detail
 from opik_verify_nb.views.report import MOST_ROWS, Report
@@ -27,15 +29,25 @@ def to_html(report: Report) -> str:
     items = list(dict.fromkeys(named))
     details = _details(report, items[:MOST_DETAILS])
     plots = [figure.to_json() for figure in figures(outcome).values()]
-    scripts = [*([_plotly_js()] if plots else []), static("page.js")]
-    png = picture(outcome)
     explained = explanation(outcome).sections if with_figures(outcome) else ()
-    return render(
-        "page.html",
-        report=excerpt,
+    return page(
+        excerpt,
+        plots,
+        picture(outcome),
         explanation=[fitted(section, MOST_ROWS, WIDTH) for section in explained],
         details=details,
         details_left_out=len(items) - len(details),
+        details_of="items",
+    )
+
+
+def page(excerpt: Excerpt, plots: list[str], png: bytes | None, **parts: Any) -> str:
+    """The page of any report. `plots` are figures as JSON, and `parts` fill the template."""
+    scripts = [*([_plotly_js()] if plots else []), static("page.js")]
+    return render(
+        "page.html",
+        **parts,
+        report=excerpt,
         plots=plots,
         picture=png and b64encode(png).decode(),
         style=Markup(static("page.css")),

@@ -3,8 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 
-from opik_verify_nb.views.excerpt import Line
-from opik_verify_nb.views.report import Report
+from opik_verify_nb.views.excerpt import Line, Reportable
 from opik_verify_nb.views.section import Cell, Section, text_of, url_of
 
 WIDTH = 100
@@ -14,7 +13,7 @@ _MARKS = {"✓": "+", "✗": "x", "–": "-", "·": "-", "−": "-", "×": "x"}
 _SIGNS = {"→": "->", "≤": "<=", "≥": ">=", "…": "...", "±": "+/-"}
 
 
-def to_text(report: Report, encoding: str = "utf-8") -> str:
+def to_text(report: Reportable, encoding: str = "utf-8") -> str:
     """The report within 100 columns, links aside, in characters that `encoding` can hold."""
     excerpt = report.excerpt(ROWS)
     layout = _Layout(encoding or "ascii")
