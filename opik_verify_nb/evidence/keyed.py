@@ -73,7 +73,7 @@ def per_row(values: pd.Series, rows: pd.DataFrame) -> pd.Series:
 
 def of_items(rows: pd.DataFrame, mask: pd.Series) -> pd.DataFrame:
     """The rows that belong to the items in `mask`, which is a flag for each row of `items`."""
-    return rows[mask.to_numpy()[rows["item_id"].array.codes]]
+    return _where(rows, mask.to_numpy()[rows["item_id"].array.codes])
 
 
 def count_by_item(rows: pd.DataFrame, where: pd.Series | Mask | None = None) -> pd.Series:
@@ -100,7 +100,15 @@ def with_ids(frame: pd.DataFrame, ids: pd.CategoricalDtype) -> pd.DataFrame:
     same = own.categories is ids.categories or own.categories.equals(ids.categories)
     codes = own.codes if same else positions(frame["item_id"], pd.Series(ids.categories))
     frame = frame.assign(item_id=pd.Categorical.from_codes(codes, dtype=ids, validate=False))
-    return frame if same else frame[codes >= 0].reset_index(drop=True)
+    return frame if same else _where(frame, codes >= 0).reset_index(drop=True)
+
+
+def _where(rows: pd.DataFrame, mask: Mask) -> pd.DataFrame:
+    """`rows[mask]`. Where most rows stay, Arrow filters text several times faster than it takes."""
+    if 2 * np.count_nonzero(mask) < len(mask):
+        return rows[mask]
+    columns = {name: column.array[mask] for name, column in rows.items()}
+    return pd.DataFrame(columns, rows.index[mask], copy=False)
 
 
 def join_on_item(left: pd.DataFrame, right: pd.DataFrame) -> pd.DataFrame:

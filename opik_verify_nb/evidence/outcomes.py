@@ -31,7 +31,8 @@ def own_checks(
         seen &= (names != _JUDGE_CRASH) | passed.notna()
     if UNSEEN_FAILURE in names.cat.categories:
         seen &= (names != UNSEEN_FAILURE) | ~falsity(passed)
-    rows = checks.loc[seen, ["item_id", "check"]]
+    rows = checks[["item_id", "check"]]
+    rows = rows if seen.all() else rows[seen]
     rows = rows[~key_of(rows, list(rows)).duplicated()].astype({"check": "category"})
     listed = [with_ids(e.declared, pair.ids.dtype) for e in pair.experiments] if declared else []
     if not (listed := [frame[~frame["check"].isin(common)] for frame in listed if len(frame)]):
@@ -43,20 +44,14 @@ def own_checks(
 def run_outcomes(runs: pd.DataFrame, checks: pd.DataFrame, due: pd.Series) -> pd.Series:
     """Whether each run passed all of the `due` checks of its item; missing if that is unknown."""
     passed = checks["passed"]
-    results = pd.DataFrame(
-        {
-            # A check with two passes on one run counts once.
-            "passed": ~repeats_last(key_of(checks, CHECK_KEYS)) & truth(passed),
-            "failed": falsity(passed),
-            "missing": passed.isna() & checks["gates"],
-        },
-        copy=False,
-    )
-    tally = results.groupby(key_of(checks, RUN_KEYS), sort=False).sum()
-    tally = tally.reindex(key_of(runs, RUN_KEYS), fill_value=0).set_axis(runs.index)
-    failed = (tally["failed"] > 0) | runs["error"].notna()
+    # A check with two passes on one run counts once.
+    passes = ~repeats_last(key_of(checks, CHECK_KEYS)) & truth(passed)
+    run, own = key_of(checks, RUN_KEYS), key_of(runs, RUN_KEYS)
+    count = own.map(run[passes].value_counts(sort=False)).fillna(0)
+    failed = own.isin(run[falsity(passed)]) | runs["error"].notna()
+    missing = own.isin(run[passed.isna() & checks["gates"]])
     due = per_row(due, runs)
-    complete = (tally["passed"] == due) & (due > 0) & (tally["missing"] == 0)
+    complete = (count == due) & (due > 0) & ~missing
     return pd.Series(_known(~failed.to_numpy(), (failed | complete).to_numpy()), runs.index)
 
 
