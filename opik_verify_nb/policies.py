@@ -22,17 +22,23 @@ PolicyLike = AnyPolicy | Mapping[str, Any] | str | PathLike[str] | None
 def read_policy(policy: PolicyLike) -> AnyPolicy:
     """A policy as given, from a path or a dict; else the repository's; else the defaults."""
     if policy is None and (policy := find_policy_file()) is None:
-        return Policy(source="defaults")
+        return Policy(source="defaults", stated=frozenset())
     if isinstance(policy, Policy | CasePolicy):
         return policy
     if isinstance(policy, Mapping):
-        return _case_policy(policy) or Policy(**known_keys(policy, keys.KEYS))
+        return _case_policy(policy) or Policy(stated=frozenset()).changed(
+            **known_keys(policy, keys.KEYS)
+        )
     if isinstance(policy, str | PathLike):
         path = user_path(policy).absolute()
         content = read_document(path)
         values = _parse(content, path)
         return _case_policy(values, path) or Policy(
-            **known_keys(values, keys.KEYS), source="file", path=path, document=content
+            **known_keys(values, keys.KEYS),
+            source="file",
+            path=path,
+            document=content,
+            stated=frozenset(),
         )
     message = f"The policy is a {type(policy).__name__}."
     raise VerifyError("bad_policy", message, "Pass a path, a dict or a Policy.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,14 @@ from opik_verify_nb.analysis.breakdown import FIGURES, by, group_mask
 from opik_verify_nb.analysis.group_keys import is_check
 from opik_verify_nb.analysis.noise import evidence
 from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.groups import NO_VALUE
 from opik_verify_nb.evidence.outcomes import CHANGES, runs_scored
-from opik_verify_nb.evidence.schema import SIDES
+from opik_verify_nb.evidence.schema import SIDES, TEXT
 from opik_verify_nb.gate.decision import Decision
 
 GROUPS = 12
 CHANGE_WORDS = {name: name.replace("_", " ").capitalize() for name in CHANGES}
-_CHANGE = ["label", "items", "baseline_rate", "candidate_rate", "change"]
+_CHANGE = ["label", "name", "items", "baseline_rate", "candidate_rate", "change"]
 _CHANGE += ["change_low", "change_high", "fixes", "regressions"]
 _MOST_RUNS = 10
 _SHARES = ("none", "up to ¼", "up to ½", "up to ¾", "most", "all")
@@ -31,11 +33,13 @@ class Chart:
         table: One row per bar, cell or point, with a `label` that says what it stands for.
         members: The items behind a row of `table`, as a mask of the comparison's `items`.
         facts: Figures that concern the whole chart.
+        columns: Columns of `items` whose values may be what sets a row's items apart.
     """
 
     table: pd.DataFrame
     members: Callable[[int], pd.Series]
     facts: Mapping[str, Any] = field(default_factory=dict)
+    columns: Sequence[str] = ()
 
 
 def flips(comparison: Comparison) -> Chart:
@@ -53,7 +57,11 @@ def flips(comparison: Comparison) -> Chart:
     table = pd.DataFrame(rows, columns=["kind", "flaky", "items"])
     steady = ", not flaky" if flaky.any() else ""
     table["label"] = table["kind"].map(CHANGE_WORDS) + np.where(table["flaky"], ", flaky", steady)
-    return Chart(table, lambda row: (change == rows[row][0]) & (flaky == rows[row][1]), totals)
+
+    def members(row: int) -> pd.Series:
+        return (change == rows[row][0]) & (flaky == rows[row][1])
+
+    return Chart(table, members, totals, ("change", "flaky"))
 
 
 def rate_changes(
@@ -62,17 +70,30 @@ def rate_changes(
     """The change in pass rate with its interval: all items first, then groups, worst first.
 
     Of more than `most` groups, those that lost the most items are kept, after the first `skip`;
-    `left_out` counts the rest.
+    `left_out` counts the rest. A group's `name` is its label without the names of its fields.
     """
     comparison, figures = decision.comparison, evidence(decision)
     before, after = (np.nan if rate is None else rate for rate in comparison.rates)
     low, high = figures["difference_interval"] or (np.nan, np.nan)
     moved = int(comparison.fixed.sum()), int(comparison.regressed.sum())
-    whole = ("All items", figures["items"], before, after, after - before, low, high, *moved)
+    whole = (
+        "All items",
+        "All items",
+        figures["items"],
+        before,
+        after,
+        after - before,
+        low,
+        high,
+        *moved,
+    )
     table, left_out = pd.DataFrame([whole], columns=_CHANGE), 0
     key = fields[0] if len(fields) == 1 else list(fields)
     if fields:
-        groups = by(decision, key)[["group", *FIGURES]].rename(columns={"group": "label"})
+        groups = by(decision, key)
+        values = groups.drop(columns=["group", *FIGURES]).astype(TEXT).fillna(NO_VALUE)
+        names = reduce(lambda a, b: a + " · " + b, (column for _, column in values.items()))
+        groups = groups[FIGURES].assign(label=groups["group"], name=names)
         groups = groups.assign(net=groups["fixes"] - groups["regressions"])
         # Among groups that did not fall, those that moved say more than those that did not.
         groups["rank"] = groups["net"].where(groups["net"] < 0, 1 / (1 + groups["fixes"]))
@@ -87,7 +108,7 @@ def rate_changes(
         # A row counts scored items. A check may have its results on an item that lacks others.
         return items if any(map(is_check, fields)) else items & comparison.scored
 
-    return Chart(table, members, {"fields": tuple(fields), "left_out": left_out})
+    return Chart(table, members, {"fields": tuple(fields), "left_out": left_out}, fields)
 
 
 def run_grid(comparison: Comparison) -> Chart | None:
@@ -118,4 +139,5 @@ def run_grid(comparison: Comparison) -> Chart | None:
     def members(row: int) -> pd.Series:
         return whole & (before == table["before"][row]) & (after == table["after"][row])
 
-    return Chart(table, members, {"levels": levels, "left_out": int((~whole).sum())})
+    facts = {"levels": levels, "left_out": int((~whole).sum())}
+    return Chart(table, members, facts, [f"{side}_runs_passed" for side in SIDES])

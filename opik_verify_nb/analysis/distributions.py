@@ -1,5 +1,7 @@
 """The small tables behind the charts of latency, cost and scores. None grows with the suite."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -9,21 +11,33 @@ from opik_verify_nb.evidence.keyed import count_by_item
 from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.gate.criteria.budgets import Budget, budgets_of
 from opik_verify_nb.gate.decision import Decision
+from opik_verify_nb.gate.wording import duration, number
 
 MOVERS = 8
 _BINS = 32
+_SECONDS_FROM = 10_000
 _SCORE_CELLS = 24
 # Past this ratio of the largest value to the median, equal bins would pile up at the left.
 _LONG_TAIL = 8
 
 
 def measured(comparison: Comparison) -> list[Budget]:
-    """The budgets for which some run carries a value."""
-    return [
-        budget
-        for budget in budgets_of(comparison.pair)
-        if (comparison.runs[budget.column] > 0).any()
-    ]
+    """The budgets that some run really measured, each written in one unit for all its values."""
+    found = []
+    for budget in budgets_of(comparison.pair):
+        if (most := budget.values(comparison.runs).max()) > 0:
+            mixed = budget.write is duration and most >= _SECONDS_FROM
+            found.append(replace(budget, write=_seconds) if mixed else budget)
+    return found
+
+
+def _seconds(milliseconds: float, extra: int) -> str:
+    return f"{number(milliseconds / 1000, extra)} s"
+
+
+def _measurements(comparison: Comparison, budget: Budget) -> pd.DataFrame:
+    runs = comparison.runs
+    return runs[["side", "item_id"]].assign(**{budget.column: budget.values(runs)}).dropna()
 
 
 def distribution(decision: Decision, budget: Budget) -> Chart:
@@ -32,7 +46,7 @@ def distribution(decision: Decision, budget: Budget) -> Chart:
     The facts hold each side's figure, the `limit` where the gate applies one, and whether the
     bins are even on a `log` scale, in which case the first bin takes the zeros too.
     """
-    runs = decision.comparison.runs[["side", "item_id", budget.column]].dropna()
+    runs = _measurements(decision.comparison, budget)
     values = [runs.loc[runs["side"] == side, budget.column].to_numpy() for side in SIDES]
     figures = [budget.summarise(side) if len(side) else None for side in values]
     gate = decision.results.get(budget.name)
@@ -66,16 +80,16 @@ def distribution(decision: Decision, budget: Budget) -> Chart:
     ]
 
     def members(row: int) -> pd.Series:
-        side, number = cells[row]
-        return count_by_item(runs[(runs["side"] == side) & (runs["bin"] == number)]) > 0
+        side, place = cells[row]
+        return count_by_item(runs[(runs["side"] == side) & (runs["bin"] == place)]) > 0
 
     facts = dict(zip(SIDES, figures, strict=True)) | {"limit": limit, "log": log}
     return Chart(table, members, facts)
 
 
 def item_means(comparison: Comparison, budget: Budget) -> pd.DataFrame:
-    """For each row of `items`, its mean `before` and `after`, over the runs that carry a value."""
-    return _means(comparison.runs, budget.column)
+    """For each row of `items`, its mean `before` and `after`, over the runs that measured it."""
+    return _means(_measurements(comparison, budget), budget.column)
 
 
 def movers(comparison: Comparison, means: pd.DataFrame) -> Chart:
@@ -89,34 +103,46 @@ def movers(comparison: Comparison, means: pd.DataFrame) -> Chart:
     return Chart(table, lambda row: ids == table["label"][row])
 
 
-def score_names(comparison: Comparison) -> list[str]:
-    """The scores that both sides have values for, those with a pass mark first."""
-    checks = comparison.checks
-    scored = checks.loc[checks["value"].notna(), ["side", "check"]]
-    before, after = (set(scored.loc[scored["side"] == side, "check"].unique()) for side in SIDES)
-    marked = {evaluator.name for evaluator in comparison.scoring.marks}
-    return sorted(before & after, key=lambda name: (name not in marked, name))
+def item_score_names(decision: Decision) -> dict[str, str | None]:
+    """The scores that some item has on both sides, the clearest move first.
+
+    A categorical score comes with the label that the verdict follows.
+    """
+    table = decision.scores[decision.scores["items"] > 0]
+    marked = [evaluator.name for evaluator in decision.comparison.scoring.marks]
+    table = table.assign(unmarked=~table["name"].isin(marked))
+    table = table.sort_values(["p_adjusted", "unmarked", "name"])
+    return {row.name: row.label if pd.notna(row.label) else None for row in table.itertuples()}
 
 
-def score_range(comparison: Comparison, name: str) -> tuple[float, float]:
+def score_range(decision: Decision, name: str) -> tuple[float, float]:
     """The least and the greatest value of a score; 0 and 1 if it has none."""
-    values = comparison.checks.loc[comparison.checks["check"] == name, "value"]
-    values = values[np.isfinite(values)]
-    return (float(values.min()), float(values.max())) if len(values) else (0, 1)
+    checks = decision.comparison.checks
+    values = checks.loc[checks["check"] == name, "value"]
+    values = values[np.isfinite(values)].agg(["min", "max"]).dropna().tolist()
+    values = values or [e.info.scores.get(name, 0) for e in decision.pair.experiments]
+    return (float(min(values)), float(max(values))) if any(values) else (0, 1)
 
 
-def scores(comparison: Comparison, name: str) -> Chart:
+def score_means(comparison: Comparison, name: str, label: str | None = None) -> pd.DataFrame:
+    """For each row of `items`, its mean score `before` and `after`, or its share of a `label`."""
+    rows = comparison.item_scores
+    own = rows["label"].isna() if label is None else rows["label"].isin([label])
+    rows = rows[(rows["check"] == name) & own]
+    means = rows.groupby("item_id", observed=False)[list(SIDES)].first()
+    return means.set_axis(comparison.items.index).set_axis(["before", "after"], axis=1)
+
+
+def scores(comparison: Comparison, name: str, label: str | None = None) -> Chart:
     """Items' mean scores `before` and `after`. Near neighbours share a point, at their mean.
 
     `move` is 1 or -1 where the mean crossed the pass mark for the better or the worse. Items on
     different sides of the mark never share a point.
     """
-    checks = comparison.checks
-    # A score outside its evaluator's range is missing.
-    usable = (checks["check"] == name) & (checks["passed"].notna() | ~checks["gates"])
-    items = _means(checks.loc[usable, ["side", "item_id", "value"]], "value").dropna()
+    items = score_means(comparison, name, label).replace([np.inf, -np.inf], np.nan).dropna()
     means = items.to_numpy().T
     evaluator = next((e for e in comparison.scoring.marks if e.name == name), None)
+    name += "" if label is None else f"={label}"
     meets = np.zeros(means.shape, int)
     if evaluator:
         gap = means - float(evaluator.threshold)
@@ -130,8 +156,8 @@ def scores(comparison: Comparison, name: str) -> Chart:
     grouped = points.groupby(point)
     table = grouped.mean().assign(items=grouped.size()).reset_index(drop=True)
     table["label"] = [
-        f"{name[:60]}: {'about ' * (number > 1)}{before:.3g} → {after:.3g}"
-        for before, after, number in zip(
+        f"{name[:60]}: {'about ' * (size > 1)}{before:.3g} → {after:.3g}"
+        for before, after, size in zip(
             *(table[c] for c in ("before", "after", "items")), strict=True
         )
     ]

@@ -1,5 +1,6 @@
 """A report cut to the size of one format, and free of control characters."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -15,6 +16,7 @@ class Line:
 
     Attributes:
         implies: The look of the status that it implies, if it is unmet.
+        decides: Whether that is the verdict's status.
     """
 
     name: str
@@ -24,6 +26,7 @@ class Line:
     limit: str
     note: str
     implies: Look | None
+    decides: bool
 
     @property
     def rule(self) -> str:
@@ -80,4 +83,12 @@ def criterion_line(decision: Decision, name: str, width: int = 240) -> Line:
         limit=one_line(criterion.limit, width),
         note=one_line(criterion.note, 4 * width),
         implies=STATUSES.get(decision.implied.get(name, "")),
+        decides=name in decision.deciding,
     )
+
+
+def in_reading_order(lines: Iterable[Line]) -> tuple[list[Line], list[Line]]:
+    """The criteria that apply, those that weigh most on the verdict first; and the others."""
+    ranked = sorted(lines, key=lambda line: (not line.decides, not line.implies))
+    idle = [line for line in ranked if line.state == "not_applicable"]
+    return [line for line in ranked if line not in idle], idle

@@ -5,9 +5,19 @@ from typing import Any
 
 import pandas as pd
 
+from opik_verify_nb.analysis.distributions import item_means, measured
 from opik_verify_nb.gate.criteria.budgets import Budget, budgets_of
 from opik_verify_nb.gate.decision import Blocked, Decision
-from opik_verify_nb.gate.wording import LISTED
+from opik_verify_nb.gate.wording import (
+    LISTED,
+    count,
+    digits_apart,
+    increase,
+    number,
+    p_value,
+    percent,
+    signed,
+)
 from opik_verify_nb.views.plain import apart
 from opik_verify_nb.views.section import Section, trace
 
@@ -35,6 +45,33 @@ def mismatches(blocked: Blocked, most: int) -> list[Section]:
     ]
     sides = ("Experiment", "Rerun") if pair.differences.empty else ("Baseline", "Candidate")
     return [_listing("Mismatches", len(frame), ("Item", "Field", *sides), rows)]
+
+
+def scores(decision: Decision, most: int) -> Section:
+    """Each score's two means and their difference, the clearest move first."""
+    frame = decision.scores.sort_values("p_adjusted", kind="stable")
+    rows = [_score_row(score) for score in frame.head(most).itertuples()]
+    columns = ("Score", "Baseline", "Candidate", "Change", "95% interval", "Adjusted p", "Over")
+    return _listing("Scores", len(frame), columns, rows)
+
+
+def _score_row(score: Any) -> tuple[str, ...]:
+    """A categorical score is shown by the share of one label."""
+    labelled, means = pd.notna(score.label), (score.baseline, score.candidate)
+    write = percent if labelled else number
+    extra = min(digits_apart(write, *means), 3) if pd.notna(score.change) else 0
+
+    def change(value: float) -> str:
+        return "" if pd.isna(value) else increase(value) if labelled else signed(value)
+
+    return (
+        f"{score.name}={score.label}" if labelled else score.name,
+        *(write(mean, extra) if pd.notna(mean) else "none" for mean in means),
+        change(score.change),
+        change(score.change_low) and f"{change(score.change_low)} to {change(score.change_high)}",
+        p_value(score.p_adjusted)[2:].removeprefix("= ") if pd.notna(score.p_adjusted) else "",
+        count(int(score.items), "item") if score.items else "",
+    )
 
 
 def configs(settings: list[tuple[str, str, str]], most: int) -> list[Section]:
@@ -82,14 +119,15 @@ def _left_out(decision: Decision, most: int) -> Section:
 
 
 def _overspent(decision: Decision) -> list[Budget]:
-    return [b for b in budgets_of(decision.pair) if decision.criteria[b.name].state == "failed"]
+    budgets = budgets_of(decision.pair)
+    failed = [b.name for b in budgets if decision.results[b.name].state == "failed"]
+    return [b for b in measured(decision.comparison) if b.name in failed] if failed else []
 
 
 def _risen(decision: Decision, budget: Budget) -> Section:
-    from opik_verify_nb.analysis.distributions import item_means, movers
-
-    chart = movers(decision.comparison, item_means(decision.comparison, budget))
-    risen = chart.table[chart.table["after"] > chart.table["before"]].head(LISTED)
+    means = item_means(decision.comparison, budget).assign(label=decision.pair.ids)
+    rise = means["after"] - means["before"]
+    risen = means.loc[rise[rise > 0].nlargest(LISTED).index]
     return Section(
         title=f"Largest rises in {budget.name}",
         columns=("Item", "Baseline mean", "Candidate mean"),

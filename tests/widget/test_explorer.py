@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import opik_verify_nb as ov
-from opik_verify_nb.views.widget import state, tabs
+from opik_verify_nb.views.widget import state
 from tests.builders import experiment, item_id, on, suite, verdict
 from tests.case import receipts
 from tests.views.formats import Reading
@@ -65,6 +65,7 @@ def test_a_criterion_a_bar_a_point_and_a_cell_each_filter_the_table(hold):
     def selected(wanted):
         found = shown.widget.selection.sort_index()
         pd.testing.assert_frame_equal(found, items[wanted], check_index_type=False)
+        shown.use("kind", "All")
         return len(found)
 
     shown.pick("flips", "Regressed, flaky")
@@ -75,14 +76,14 @@ def test_a_criterion_a_bar_a_point_and_a_cell_each_filter_the_table(hold):
     assert selected(items["change"].isin(["fixed", "regressed"])) == 16
     shown.use("tab", "flakiness").pick("flakiness", "3/3 → 1/3")
     assert selected((items["baseline_runs_passed"] == 3) & (items["candidate_runs_passed"] == 1))
-    assert len(shown.pick("flakiness", "3/3 → 1/3").ids) == 120
+    assert len(shown.pick("flakiness", "3/3 → 1/3").pick("flakiness", "3/3 → 1/3").ids) == 120
 
 
 def test_two_fields_and_a_found_slice_filter_the_table(hold):
     shown, items = Driver(hold).use("tab", "slices"), hold.items
     shown.use("slices.field", "1", "2").pick("groups", "category=refunds &amp; plan=plus")
     assert set(shown.ids) == set(items.query("category == 'refunds' and plan == 'plus'").item_id)
-    shown.send("slices.load").use("slices.slice", "0")
+    shown.use("kind", "All").send("slices.load").use("slices.slice", "0")
     assert set(shown.ids) == set(items.query("category == 'refunds'").item_id)
 
 
@@ -133,10 +134,13 @@ def test_a_row_opens_and_a_huge_output_is_cut():
 
 
 def test_slow_analyses_and_other_tabs_wait_until_they_are_wanted(hold):
-    slow = dict.fromkeys(("explanation", "found_slices", "slices", "budgets"), mock.DEFAULT)
-    with mock.patch.multiple(tabs, **slow) as mocks:
+    with (
+        mock.patch("opik_verify_nb.views.explanation.explanation") as explain,
+        mock.patch("opik_verify_nb.analysis.slices.search") as search,
+        mock.patch("opik_verify_nb.views.charts.figures.budget_plots") as budgets,
+    ):
         shown = Driver(hold)
-    assert not any(each.called for each in mocks.values())
+    assert not any(each.called for each in (explain, search, budgets))
     assert hold.explain().sections[0].title in shown.send("overview.load").canvas.html
 
 
@@ -163,7 +167,7 @@ def test_every_part_of_each_demo_can_be_shown(status):
 @pytest.mark.parametrize("after", [{}, {"rest": "?", "special": {0: "P"}}, {"cost": 1}])
 def test_bare_data_says_what_it_lacks(after):
     seen = "".join(Driver(verdict(suite({0: "?"}), suite(**after))).tour())
-    for words in ("Each item ran once", "No latency data", "No numeric scores", "No fields to"):
+    for words in ("Each item ran once", "No latency data", "No scores", "No fields to"):
         assert words in seen
 
 
@@ -251,13 +255,16 @@ def test_using_it_makes_no_widgets_and_closing_it_leaves_none(hold):
     assert live_widgets() == before
 
 
-def test_running_a_cell_again_closes_only_what_it_showed_before(hold):
+@pytest.mark.parametrize("whole", [True, False])
+def test_running_a_cell_again_closes_only_what_it_showed_before(hold, whole):
     def run(cell, execution):
-        request = {"metadata": {"cellId": cell}, "header": {"msg_id": execution}}
+        request = {"metadata": {"cellId": f"{cell}{whole}"}, "header": {"msg_id": execution}}
         with (
             mock.patch("IPython.get_ipython", return_value=SimpleNamespace(parent_header=request)),
             mock.patch("IPython.display.display") as display,
         ):
+            if not whole:
+                return hold.widget()
             hold._ipython_display_()
         return display.call_args.args[0]
 

@@ -24,7 +24,7 @@ def test_a_mark_lists_as_many_items_as_its_tooltip_counts(status):
         for trace in shown.use("tab", tab).canvas.plots[plot]["data"]:
             for row, text in list(zip(trace["customdata"], trace["hovertext"], strict=True))[:8]:
                 counted = int(re.search(r"(\d+) items?(<br>|$)", text)[1])
-                assert len(shown.send("pick", plot, row).ids) == counted
+                assert len(shown.send("kind", "All").send("pick", plot, row).ids) == counted
                 checked += 1
     assert checked > 20
 
@@ -65,7 +65,8 @@ def test_a_hypothetical_header_says_what_was_changed_and_what_is_real():
 
 
 def test_a_search_that_the_filter_defeats_offers_all_items():
-    shown = Driver(verdict(suite(), suite({0: "F"}))).use("search", "", "i07")
+    shown = Driver(verdict(suite(), suite({0: "F"}))).use("kind", "Regressed")
+    shown.use("search", "", "i07")
     assert shown.ids == []
     assert "Search all items" in shown.canvas.html
     assert shown.use("kind", "All").ids == ["i07"]
@@ -75,8 +76,13 @@ def test_scores_without_a_pass_mark_lead_to_a_policy_tab():
     found = verdict(*(suite(rest="-", scores={"tone": score}) for score in (0.9, 0.4)))
     assert "v.what_if(evaluators=" in words(Driver(found).canvas.html)
     tried = found.what_if(evaluators=[{"name": "tone", "threshold": 0.5, "direction": "higher"}])
-    shown = Driver(tried).use("tab", "policy").use("policy.set", "evaluators:0", "0.3")
-    assert re.search("Real ! ?BLOCKED .* What if ~ ?HYPOTHETICAL SHIP", words(shown.canvas.html))
+    shown = Driver(tried).use("tab", "policy")
+    assert re.search("What if ~ ?HYPOTHETICAL HOLD", words(shown.canvas.html))
+    # Every item now meets the mark, and the mean has still fallen.
+    shown.use("policy.set", "evaluators:0:threshold", "0.3")
+    assert re.search(
+        "Real ! ?BLOCKED .* What if ~ ?HYPOTHETICAL NEEDS REVIEW", words(shown.canvas.html)
+    )
 
 
 @pytest.mark.parametrize(

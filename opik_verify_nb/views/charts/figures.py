@@ -13,6 +13,7 @@ from opik_verify_nb.gate.wording import count, percent
 from opik_verify_nb.views.charts import style
 from opik_verify_nb.views.charts.parts import (
     LEGEND,
+    NAMED_ROWS,
     RULE,
     Spec,
     at_right,
@@ -44,8 +45,8 @@ def figures(outcome: Outcome) -> dict[str, "Figure"]:
     if grid := charts.run_grid(decision.comparison):
         specs["flakiness"] = run_grid(grid)
     specs |= {name: drawn for name, (_, drawn) in budget_plots(decision).items()}
-    for name in distributions.score_names(decision.comparison)[:MOST_SCORES]:
-        specs[f"score.{name}"] = scores(distributions.scores(decision.comparison, name))
+    for name, label in list(distributions.item_score_names(decision).items())[:MOST_SCORES]:
+        specs[f"score.{name}"] = scores(distributions.scores(decision.comparison, name, label))
     for drawn in specs.values():
         drawn["layout"]["title"]["text"] += " (hypothetical)" * decision.context.hypothetical
     return {name: Figure(drawn) for name, drawn in specs.items()}
@@ -101,7 +102,7 @@ def rate_changes(chart: Chart) -> Spec:
     details = [
         f"{percent(row.baseline_rate)} → {percent(row.candidate_rate)} of "
         f"{count(row.items, 'item')}<br>{row.fixes:,} fixed, {row.regressions:,} regressed<br>"
-        f"{style.points(row.change)} points "
+        f"{style.in_points(row.change)} "
         f"({style.points(row.change_low)} to {style.points(row.change_high)})"
         for row in rows.itertuples()
     ]
@@ -120,7 +121,7 @@ def rate_changes(chart: Chart) -> Spec:
                 | {"color": colour, "thickness": 2, "width": 0}
             }
         )
-    names = [literal(label) for label in style.group_labels(chart, 24)]
+    names = [literal(label) for label in style.group_labels(chart, 32)]
     fields = " and ".join(literal(name, 24) for name in chart.facts["fields"])
     return spec(
         data,
@@ -131,6 +132,7 @@ def rate_changes(chart: Chart) -> Spec:
         xaxis=axis(zeroline=True, zerolinecolor=RULE, rangemode="tozero", nticks=5, tickangle=0),
         yaxis=row_axis([f"<b>{names[0]}</b>", *names[1:]]),
         annotations=at_right(style.change_values(chart)),
+        meta=NAMED_ROWS,
     )
 
 
@@ -239,7 +241,8 @@ def _movers(chart: Chart, budget: Budget) -> Spec:
         margin={"r": 96},
         xaxis=axis(showticklabels=False, showgrid=False, zeroline=True, zerolinecolor=RULE),
         yaxis=row_axis([literal(label, 24) for label in table["label"]], distributions.MOVERS),
-        annotations=at_right([literal("+−"[m < 0] + budget.write(abs(m), 0)) for m in moves]),
+        annotations=at_right([literal(style.with_sign(budget.write, move)) for move in moves]),
+        meta=NAMED_ROWS,
     )
 
 
@@ -279,7 +282,7 @@ def scores(chart: Chart) -> Spec:
         data,
         literal(chart.facts["name"], 48),
         f"Mean per item; {rule}" + f"; {left_out:,} without one left out" * bool(left_out),
-        height=420,
+        height=360,
         legend=LEGEND,
         xaxis=axis("Baseline", range=ends),
         yaxis=axis("Candidate", range=ends),

@@ -15,6 +15,8 @@ _GRID, RULE = "rgba(135,145,160,.2)", "rgba(135,145,160,.75)"
 _HOVER = {"align": "left", "bgcolor": "#2b313a", "bordercolor": RULE, "font": {"color": "white"}}
 LEGEND = {"orientation": "h", "x": 0, "xref": "container", "y": 0, "yref": "container"}
 LEGEND |= {"font": {"size": 11}}
+# Tells `static/plot.js` that each name on the vertical axis stands for that row of the table.
+NAMED_ROWS = {"namedRows": True}
 
 
 def literal(text: str, most: int = 80) -> str:

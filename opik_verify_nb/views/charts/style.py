@@ -1,6 +1,7 @@
 """The colours and words that the plotly figures and the static picture share."""
 
 import math
+from collections.abc import Callable
 
 from opik_verify_nb.analysis.charts import Chart
 from opik_verify_nb.gate.wording import count, percent
@@ -28,6 +29,17 @@ def points(change: float) -> str:
     return percent(change, signed=change != 0).removesuffix("%").replace("-", "−")
 
 
+def in_points(change: float) -> str:
+    """`+1.7 points`, `+1 point`."""
+    text = points(change)
+    return f"{text} point" + "s" * (text.lstrip("+−") != "1")
+
+
+def with_sign(write: Callable[[float, int], str], change: float) -> str:
+    """A change of a figure that `write` gives with its unit, such as `+$0.40`."""
+    return ("+−"[int(change < 0)] if change else "") + write(abs(change), 0)
+
+
 def flips_caption(chart: Chart) -> str:
     caption = f"{chart.facts['still_passing']:,} still passing, not drawn"
     hatched = chart.table["items"][chart.table["flaky"]].any()
@@ -36,7 +48,7 @@ def flips_caption(chart: Chart) -> str:
 
 def group_labels(chart: Chart, most: int) -> list[str]:
     """Each group's name, cut to `most` characters, and how many scored items it holds."""
-    return [f"{shortened(row.label, most)} (n={row.items:,})" for row in chart.table.itertuples()]
+    return [f"{shortened(row.name, most)} (n={row.items:,})" for row in chart.table.itertuples()]
 
 
 def change_values(chart: Chart) -> list[str]:

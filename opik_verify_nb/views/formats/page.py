@@ -43,7 +43,7 @@ def to_html(report: Report) -> str:
 
 def page(excerpt: Excerpt, plots: list[str], png: bytes | None, **parts: Any) -> str:
     """The page of any report. `plots` are figures as JSON, and `parts` fill the template."""
-    scripts = [*([_plotly_js()] if plots else []), static("page.js")]
+    scripts = [*([_plotly_js()] if plots else []), static("plot.js") + static("page.js")]
     return render(
         "page.html",
         **parts,

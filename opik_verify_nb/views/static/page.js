@@ -1,16 +1,6 @@
 function drawPlots() {
-  const clear = "rgba(0,0,0,0)";
-  const color = getComputedStyle(document.body).color;
-  for (const element of document.querySelectorAll(".plot")) {
-    const { data, layout } = JSON.parse(element.dataset.figure);
-    const font = { ...layout.font, color, family: "system-ui, sans-serif" };
-    element.style.height = `${layout.height}px`;
-    Plotly.react(
-      element,
-      data.map((trace) => ({ ...trace, textfont: { ...trace.textfont, color } })),
-      { ...layout, font, paper_bgcolor: clear, plot_bgcolor: clear },
-      { responsive: true, displayModeBar: false, showSendToCloud: false },
-    );
+  for (const host of document.querySelectorAll(".plot")) {
+    drawFigure(Plotly, host, JSON.parse(host.dataset.figure));
   }
 }
 
@@ -24,6 +14,7 @@ if (document.querySelector(".plot")) {
   document.getElementById("picture")?.remove();
   drawPlots();
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawPlots);
+  addEventListener("resize", drawPlots);
 }
 
 openItem(location.hash);

@@ -8,6 +8,8 @@ from typing import Any
 import anywidget
 import traitlets
 
+from opik_verify_nb.views.templating import static
+
 # Requests for plotly.js queue up while the kernel is busy, and one answer serves them all.
 _QUIET_SECONDS = 3
 
@@ -18,19 +20,23 @@ class Canvas(anywidget.AnyWidget):
     Attributes:
         html: The open tab, escaped by its templates.
         plots: The plotly figure for each `data-plot` element.
-        picked: The plot and the row of the mark that is selected, if one is.
+        picked: The row of the mark that is selected, by plot.
+        model: The model's id, by which the browser asks whether its kernel is still there.
     """
 
-    _esm = files(__package__).joinpath("explorer.js").read_text(encoding="utf-8")
+    _esm = static("plot.js") + files(__package__).joinpath("explorer.js").read_text(
+        encoding="utf-8"
+    )
     _css = files(__package__).joinpath("explorer.css").read_text(encoding="utf-8")
 
     html = traitlets.Unicode().tag(sync=True)
     plots = traitlets.Dict().tag(sync=True)
-    picked: "traitlets.List[Any]" = traitlets.List().tag(sync=True)
+    picked = traitlets.Dict().tag(sync=True)
+    model = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, act: Callable[[str, str, Any], None], **traits: Any):
         super().__init__(**traits)
-        self._act = act
+        self._act, self.model = act, self.model_id
         self._answered = -float("inf")
         self.on_msg(self._receive)
 

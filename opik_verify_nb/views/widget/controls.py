@@ -19,6 +19,7 @@ from opik_verify_nb.views.plain import one_line
 Control = dict[str, Any]
 
 _MOST_CHOICES = 16
+_BETTER = ("higher", "lower")
 # Any other heading follows these.
 _HEADINGS = (keys.OUTCOMES, keys.BUDGETS, keys.EVIDENCE)
 # An argument of `what_if` that belongs to the suite, and so is no key of the policy.
@@ -40,8 +41,7 @@ class Controls:
             if isinstance(control, Names)
         }
         self._ranges = [
-            distributions.score_range(self._comparison, name)
-            for name in self._choices["evaluators"]
+            distributions.score_range(decision, name) for name in self._choices["evaluators"]
         ]
 
     def groups(self, values: Mapping[str, Any]) -> dict[str, list[Control]]:
@@ -58,7 +58,7 @@ class Controls:
 
         Args:
             values: The policy as the controls have it now.
-            control: A key, then any of `:off`, `:POSITION` and `:POSITION:PART`.
+            control: A key, then any of `:off`, `:POSITION` and `:POSITION:PART[:off]`.
             value: What the control holds: text, or a checkbox's state.
         """
         key, _, part = control.partition(":")
@@ -84,7 +84,7 @@ class Controls:
                 own = {} if real is None or str(real) in offered else {str(real): str(real)}
                 return [{"kind": "choice", "options": offered | own}]
             case Names(of="scores"):
-                return [self._mark(number, values) for number in range(len(self._ranges))]
+                return [self._score(number, values) for number in range(len(self._ranges))]
             case Names():
                 chosen = _names(values[key])
                 ticks = [(one_line(name, 40), name in chosen) for name in self._choices[key]]
@@ -96,7 +96,7 @@ class Controls:
             return self._comparison.pair.tags["tag"].value_counts().index
         if control.of == "fields":
             return [name for name in offered_fields(self._decision) if not is_check(name)]
-        return distributions.score_names(self._comparison)
+        return self._decision.scores["name"].tolist()
 
     def _thresholds(self, comparison: Comparison) -> dict[str, str]:
         runs = min(comparison.items["baseline_runs_total"].to_numpy().max(initial=1), 100)
@@ -135,21 +135,42 @@ class Controls:
         always_list = getattr(Keys, key) is not None
         return names if always_list or names[1:] else next(iter(names), None)
 
-    def _mark(self, position: int, values: Mapping[str, Any]) -> Control:
+    def _score(self, position: int, values: Mapping[str, Any]) -> Control:
         name, (low, high) = self._choices["evaluators"][position], self._ranges[position]
         now, real = (_named(v["evaluators"], name) for v in (values, self.real))
-        ends = [low, high, *([float(real["threshold"])] if "threshold" in real else [])]
-        step = 10.0 ** math.floor(math.log10((max(ends) - min(ends) or 1) / 20))
+        ends = [low, high, *([real["threshold"]] if "threshold" in real else [])]
+        span = max(ends) - min(ends) or 1
+        step = 10.0 ** math.floor(math.log10(span / 20))
         low, high = math.floor(min(ends) / step) * step, math.ceil(max(ends) / step) * step
-        control = _slider(f"evaluators:{position}", round(low, 12), round(high, 12), step)
-        control |= {"kind": "mark", "name": one_line(name, 60), "changed": now != real}
-        return control | {"value": now.get("threshold"), "direction": now.get("direction", "")}
+        ranges = {"threshold": (low, high), "max_drop": (0, max(span, real.get("max_drop", 0)))}
+        limits = [
+            _slider(f"evaluators:{position}:{part}", round(a, 12), round(b, 12), step)
+            | {"name": part, "value": now.get(part), "changed": now.get(part) != real.get(part)}
+            for part, (a, b) in ranges.items()
+            if now.get("direction") in _BETTER
+        ]
+        control = {"key": f"evaluators:{position}", "kind": "score", "name": one_line(name, 60)}
+        return control | {"changed": now != real, "value": now.get("direction"), "limits": limits}
 
-    def _evaluators(self, now: list[Any], position: str, part: str = "", *, value: Any) -> Any:
+    def _evaluators(
+        self, now: list[Any], position: str, part: str, off: str = "", *, value: Any
+    ) -> Any:
+        """The evaluators with one part of one set: its direction, a limit, or a limit's box."""
         name, (low, high) = self._choices["evaluators"][int(position)], self._ranges[int(position)]
-        fresh = {"name": name, "threshold": float(f"{(low + high) / 2:.2g}")}
-        entry = _named(now, name) or _named(self.real["evaluators"], name) or fresh
-        entry = entry | ({"direction": value} if part else {"threshold": _number(value)})
+        real = _named(self.real["evaluators"], name)
+        entry = dict(_named(now, name) or real or {"name": name})
+        if part == "direction":
+            if entry.get(part) not in _BETTER:
+                entry = real | entry
+            entry[part] = value
+            if value not in _BETTER:
+                entry |= {"threshold": None, "max_drop": None}
+        elif off:
+            usual = (low + high) / 2 if part == "threshold" else (high - low) / 20
+            entry[part] = None if value else real.get(part, float(f"{usual:.2g}"))
+        else:
+            entry[part] = _number(value)
+        entry = {key: kept for key, kept in entry.items() if kept is not None}
         entries = {e["name"]: e for e in now} | {name: entry}
         order = self._choices["evaluators"]
         return [entries[n] for n in order if entries.get(n, {}).get("direction")]

@@ -2,7 +2,7 @@
 
 const RETRY_MS = 4000;
 const TYPING_MS = 200;
-const PLOT_CONFIG = { displayModeBar: false, showSendToCloud: false, doubleClick: false };
+const TEXT_BOXES = "[type=search], [type=number], [type=text], textarea";
 
 // One copy of plotly.js serves every explorer on the page.
 const library = (globalThis.opikVerifyPlotly ??= { asked: 0 });
@@ -51,10 +51,7 @@ function patch(node, fresh) {
     if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
     return;
   }
-  if (node.dataset.plot) {
-    node.style.height = fresh.style.height;
-    return;
-  }
+  if (node.dataset.plot) return;
   for (const name of new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (name === "open" || value === node.getAttribute(name)) continue;
@@ -69,6 +66,8 @@ function patch(node, fresh) {
   else if (node.matches("input, select") && !editing) node.value = fresh.value;
 }
 
+const isGone = (root) => root.classList.contains("ovx-dead");
+
 // Sends one action at a time. While one is under way, a slider's later values replace its earlier.
 function outbox(model, root) {
   const sender = Math.random().toString(36).slice(2);
@@ -81,10 +80,15 @@ function outbox(model, root) {
   }
   return {
     send(action, key, value, replaces = false) {
+      if (isGone(root)) return;
       const last = waiting.at(-1);
       if (replaces && last?.action === action && last.key === key) waiting.pop();
       waiting.push({ action, key, value });
       if (!busy) next();
+    },
+    forget() {
+      waiting.length = 0;
+      next();
     },
     receive(message) {
       if (message.done === sender) next();
@@ -98,9 +102,8 @@ function plotter(model, root, send) {
 
   function drawOne(host) {
     const name = host.dataset.plot;
-    const [pickedPlot, pickedRow] = model.get("picked");
-    const row = pickedPlot === name ? pickedRow : null;
-    const { color, fontFamily } = getComputedStyle(root);
+    const row = model.get("picked")[name] ?? null;
+    const { color } = getComputedStyle(root);
     const spec = model.get("plots")[name];
     const state = JSON.stringify([spec, row, host.clientWidth, color]);
     if (!spec || !host.clientWidth || drawn.get(host) === state) return;
@@ -111,12 +114,19 @@ function plotter(model, root, send) {
       trace.selectedpoints = [trace.customdata.indexOf(row)].filter((point) => point >= 0);
       trace.unselected = { marker: { opacity: 0.35 }, textfont: { color } };
     }
-    for (const trace of data.filter((trace) => trace.text)) trace.textfont = { color };
-    Object.assign(layout, { paper_bgcolor: "transparent", plot_bgcolor: "transparent" });
-    Object.assign(layout.font, { color, family: fontFamily });
-    library.plotly.react(host, data, { ...layout, width: host.clientWidth }, PLOT_CONFIG);
+    host.classList.toggle("ovx-named", Boolean(layout.meta?.namedRows));
+    drawFigure(library.plotly, host, { data, layout });
     if (!first) return;
     host.on("plotly_click", ({ points }) => send("pick", name, points[0].customdata));
+    host.addEventListener("click", ({ clientX: x, clientY: y }) => {
+      if (!model.get("plots")[name]?.layout.meta?.namedRows) return;
+      const row = [...host.querySelectorAll(".ytick text")].findIndex((label) => {
+        const box = label.getBoundingClientRect();
+        return box.left <= x && x <= box.right && box.top <= y && y <= box.bottom;
+      });
+      // Over a mark, plotly reports the click itself.
+      if (row >= 0 && !host.classList.contains("ovx-over")) send("pick", name, row);
+    });
     host.on("plotly_hover", () => host.classList.add("ovx-over"));
     host.on("plotly_unhover", () => host.classList.remove("ovx-over"));
   }
@@ -133,6 +143,8 @@ function plotter(model, root, send) {
       [...drawn.keys()].filter((host) => !hosts.includes(host)).forEach(forget);
       hosts.filter((host) => !drawn.has(host)).forEach((host) => sizes.observe(host));
       hosts.forEach(drawOne);
+    } else if (isGone(root)) {
+      return;
     } else if (hosts.length && !library.loading && Date.now() - library.asked > RETRY_MS) {
       library.asked = Date.now();
       model.send({ action: "plotly" });
@@ -159,12 +171,19 @@ function plotter(model, root, send) {
 }
 
 function listen(root, send) {
-  let typing;
+  // What was typed waits for a pause, and goes first if the user turns to something else.
+  let typed, pause;
+  function flush() {
+    clearTimeout(pause);
+    typed?.();
+    typed = null;
+  }
+  root.addEventListener("focusout", flush);
   root.addEventListener("click", ({ target }) => {
-    const { action, key, value } = target.closest("a, form, [data-action]")?.dataset ?? {};
-    if (action && !target.closest("a, form, [data-action]").matches("form, input, select")) {
-      send(action, key, value);
-    }
+    const control = target.closest("a, form, [data-action]");
+    if (!control || control.matches("a, form, input, select")) return;
+    flush();
+    send(control.dataset.action, control.dataset.key, control.dataset.value);
   });
   root.addEventListener("submit", (event) => {
     event.preventDefault();
@@ -174,31 +193,79 @@ function listen(root, send) {
   root.addEventListener("input", ({ target }) => {
     const { action, key } = target.dataset;
     if (!action) return;
-    const report = () =>
-      send(action, key, target.type === "checkbox" ? target.checked : target.value, true);
-    if (target.type !== "search" && target.type !== "number") return report();
-    clearTimeout(typing);
-    if (target.value || target.type === "search") typing = setTimeout(report, TYPING_MS);
+    const value = target.type === "checkbox" ? target.checked : target.value;
+    clearTimeout(pause);
+    typed = target.type === "number" && !value ? null : () => send(action, key, value, true);
+    if (target.matches(TEXT_BOXES)) pause = setTimeout(flush, TYPING_MS);
+    else flush();
   });
+}
+
+// Plain keys work the controls, and Jupyter must not take them as its own shortcuts. Saving,
+// running a cell and other chords stay Jupyter's, but for those that edit text in a box.
+function shareKeys(root) {
+  function onKey(event) {
+    const { target, key } = event;
+    if (!root.contains(target)) return;
+    const chord = event.ctrlKey || event.metaKey;
+    const runs = key === "Enter" && (chord || event.shiftKey || event.altKey);
+    const jupyters = runs || (chord && (key === "s" || !target.matches(TEXT_BOXES)));
+    root.toggleAttribute("data-lm-suppress-shortcuts", !jupyters);
+    // Jupyter runs no cell while a text box has the focus.
+    if (runs) root.focus({ preventScroll: true });
+  }
+  // On the window, so that it comes before Jupyter's own listener.
+  window.addEventListener("keydown", onKey, true);
   root.addEventListener("keydown", (event) => {
+    if (!root.hasAttribute("data-lm-suppress-shortcuts")) return;
+    event.stopPropagation();
     const step = { ArrowLeft: "previousElementSibling", ArrowRight: "nextElementSibling" };
     const tab = event.target.role === "tab" && event.target[step[event.key]];
     if (tab) {
       tab.focus();
       tab.click();
     }
-    // Jupyter would take the keys that work a control as its own shortcuts.
-    if (!event.shiftKey && !event.ctrlKey && !event.metaKey) event.stopPropagation();
   });
+  return () => window.removeEventListener("keydown", onKey, true);
+}
+
+// Runs `update`. If that takes away what had the focus, the nearest `data-focus` element gets it.
+function keepingFocus(root, update) {
+  const path = [];
+  for (let at = root.getRootNode().activeElement; root.contains(at); at = at.parentElement) {
+    path.push(at);
+  }
+  update();
+  if (!path.length || (path[0].isConnected && !path[0].disabled)) return;
+  const heirs = path.filter((at) => at.isConnected).map((at) => at.querySelector("[data-focus]"));
+  (heirs.find((heir) => heir && !heir.disabled) ?? root).focus({ preventScroll: true });
+}
+
+// Calls `changed` with whether the model still has a kernel. Only the host's own model knows.
+function watchKernel(model, changed) {
+  let own;
+  const report = () => own && changed(own.comm_live !== false);
+  async function find() {
+    own = await Promise.resolve()
+      .then(() => model.widget_manager.get_model(model.get("model")))
+      .catch(() => null);
+    report();
+  }
+  model.on("comm_live_update", report);
+  model.on("change:model", find);
+  find();
+  // No kernel will close it now, and what it showed would be saved with the notebook.
+  return () => own?.comm_live === false && setTimeout(() => own.close(true));
 }
 
 function render({ model, el }) {
   const root = el.appendChild(document.createElement("div"));
   root.className = "ovx tex2jax_ignore mathjax_ignore";
-  root.dataset.lmSuppressShortcuts = "true";
-  const { send, receive } = outbox(model, root);
+  root.tabIndex = -1;
+  const { send, receive, forget } = outbox(model, root);
   const plots = plotter(model, root, send);
   listen(root, send);
+  const stopSharingKeys = shareKeys(root);
 
   // Slow parts are asked for only once they are scrolled into view.
   const lazy = new IntersectionObserver((entries) => {
@@ -211,7 +278,12 @@ function render({ model, el }) {
   function show() {
     const wanted = document.createElement("template");
     wanted.innerHTML = model.get("html");
-    morph(root, wanted.content);
+    if (isGone(root)) {
+      const controls = wanted.content.querySelectorAll("button, input, select, textarea");
+      controls.forEach((control) => (control.disabled = true));
+      if (root.contains(document.activeElement)) root.focus({ preventScroll: true });
+    }
+    keepingFocus(root, () => morph(root, wanted.content));
     lazy.disconnect();
     root.querySelectorAll("[data-lazy]").forEach((part) => lazy.observe(part));
     plots.draw();
@@ -228,13 +300,20 @@ function render({ model, el }) {
     plots.draw();
     // Below a tall tab, the answer to a click would otherwise be out of sight.
     const first = root.querySelector(".ovx-row[data-action]");
-    if (model.get("picked").length && root.matches(":hover")) {
+    if (Object.keys(model.get("picked")).length && root.matches(":hover")) {
       first?.scrollIntoView({ block: "nearest", behavior: "smooth" });
     }
   });
   model.on("msg:custom", onMessage);
   show();
+  const release = watchKernel(model, (live) => {
+    root.classList.toggle("ovx-dead", !live);
+    if (!live) forget();
+    show();
+  });
   return () => {
+    release();
+    stopSharingKeys();
     plots.stop();
     lazy.disconnect();
   };

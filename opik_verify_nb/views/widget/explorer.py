@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import IPython.display
 import ipywidgets
 import pandas as pd
 import traitlets
@@ -38,7 +39,7 @@ class Explorer(ipywidgets.VBox):
     """A verdict to explore. A click on a criterion, bar, cell or point filters the item table.
 
     Attributes:
-        selected: The table's filter and search in words. Observe it to follow `selection`.
+        selected: The table's filters and search in words. Observe it to follow `selection`.
     """
 
     selected = traitlets.Unicode(read_only=True)
@@ -50,6 +51,7 @@ class Explorer(ipywidgets.VBox):
         self._header = ipywidgets.HTML(_header(report), layout={"margin": "0"})
         super().__init__([self._header, self._canvas], layout={"width": "100%", "min_width": "0"})
         self._announce()
+        _close_earlier_runs(self)
 
     @property
     def selection(self) -> pd.DataFrame:
@@ -100,9 +102,8 @@ class Explorer(ipywidgets.VBox):
         self._announce()
 
     def _announce(self) -> None:
-        if state := self._state:
-            search = f", holding {state.search!r}" if state.search else ""
-            self.set_trait("selected", state.filter.label + search)
+        if self._state:
+            self.set_trait("selected", self._state.selected)
 
     def _view(self) -> dict[str, Any]:
         if self._state:
@@ -115,26 +116,25 @@ class Explorer(ipywidgets.VBox):
         return {"html": render("widget/blocked.html", sections=sections, attempt=attempt)}
 
 
-# By notebook cell: the run of it that last showed explorers, and those explorers.
-_shown: dict[str, tuple[str, list[Explorer]]] = {}
+# By notebook cell: the run of it that last made explorers, and those explorers.
+_made: dict[str, tuple[str, list[Explorer]]] = {}
+
+
+def _close_earlier_runs(explorer: Explorer) -> None:
+    """Close the explorers that an earlier run of the current cell made.
+
+    They would stay in memory, and what they show would be saved with the notebook's widget state.
+    """
+    request = getattr(IPython.get_ipython(), "parent_header", None) or {}
+    if cell := request.get("metadata", {}).get("cellId"):
+        run, explorers = _made.get(cell, ("", []))
+        while explorers and run != request["header"]["msg_id"]:
+            explorers.pop().close()
+        _made[cell] = request["header"]["msg_id"], [*explorers, explorer]
 
 
 def show_explorer(report: Report) -> None:
-    """Display an explorer, and close those that an earlier run of the same cell displayed.
-
-    Nothing else refers to them, so they would stay in memory and in saved widget state.
-    """
-    from IPython import get_ipython
-    from IPython.display import display
-
-    explorer = Explorer(report)
-    request = getattr(get_ipython(), "parent_header", None) or {}
-    if cell := request.get("metadata", {}).get("cellId"):
-        run, explorers = _shown.get(cell, ("", []))
-        while explorers and run != request["header"]["msg_id"]:
-            explorers.pop().close()
-        _shown[cell] = request["header"]["msg_id"], [*explorers, explorer]
-    display(explorer)
+    IPython.display.display(Explorer(report))
 
 
 def _header(report: Report, replaced: bool = False) -> str:

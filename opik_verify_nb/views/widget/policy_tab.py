@@ -4,18 +4,18 @@ import difflib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from opik_verify_nb.analysis import what_if
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.gate.decision import Blocked, Decision, Outcome
-from opik_verify_nb.gate.policy import Policy
-from opik_verify_nb.gate.policy_file import read_document
+from opik_verify_nb.gate.policy import Policy, keys_of
+from opik_verify_nb.gate.policy_file import BOM, read_document, write_document
 from opik_verify_nb.views.names import has_case_policy
 from opik_verify_nb.views.plain import one_line
 from opik_verify_nb.views.theme import STATES, status_look
 from opik_verify_nb.views.widget.controls import Controls
+from opik_verify_nb.views.widget.filters import criterion_filter
 from opik_verify_nb.views.widget.tab import Content, Tab
 
 if TYPE_CHECKING:
@@ -25,12 +25,20 @@ _MOST_LINES = 200
 
 
 @dataclass(frozen=True)
-class _Offer:
-    """What saving would do: put `text` at `path`, in place of `old` if there is such a file."""
+class _Edit:
+    """Putting `text` at `path`, in place of `old` if there is such a file."""
 
     path: Path
     old: bytes | None
     text: str
+
+    @property
+    def lines(self) -> list[str]:
+        """The new text, marked against the old."""
+        encoding = "utf-16" if (self.old or b"")[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        old, new = (self.old or b"").decode(encoding), self.text.removeprefix(BOM)
+        diff = difflib.unified_diff(old.splitlines(), new.splitlines(), n=_MOST_LINES, lineterm="")
+        return list(diff)[3:]
 
 
 class PolicyTab(Tab):
@@ -45,59 +53,53 @@ class PolicyTab(Tab):
 
     def __init__(self, state: "State"):
         super().__init__(state)
-        self.reset()
+        self.overrides: dict[str, Any] = {}
+        self.report = state.report
+        self._saved: dict[str, Any] | None = None
+        self.on_cancel()
 
     @classmethod
     def offered(cls, decision: Decision) -> bool:
         return super().offered(decision) and not has_case_policy(decision)
 
-    def on_set(self, control: str, value: Any) -> None:
-        self.set(control, value)
-        self.state.drop_hypothetical_filter()
-
-    def on_step(self, step: str, _: Any = None) -> None:
-        steps = {"offer": self.offer, "save": self.save, "cancel": self.cancel}
-        steps.get(step, self.reset)()
-        if step not in steps:
-            self.state.drop_hypothetical_filter()
-
     def build(self) -> Content:
         return Content(self.context())
 
-    @cached_property
-    def _controls(self) -> Controls:
-        return Controls(self.decision)
-
-    def reset(self) -> None:
-        self.overrides: dict[str, Any] = {}
-        self.report = self.state.report
-        self.cancel()
-
-    def cancel(self) -> None:
-        self._offer: _Offer | None = None
-        self._notice = ""
-
-    def set(self, control: str, value: Any) -> None:
+    def on_set(self, control: str, value: Any) -> None:
         real = self._controls.real
         key, value = self._controls.read(real | self.overrides, control, value)
-        overrides = {k: v for k, v in (self.overrides | {key: value}).items() if v != real[k]}
-        self.reset()
-        if overrides:
-            self.overrides, self.report = overrides, self.state.report.what_if(**overrides)
+        self._try({k: v for k, v in (self.overrides | {key: value}).items() if v != real[k]})
 
-    def offer(self) -> None:
+    def on_reset(self, *_: Any) -> None:
+        self._saved = None
+        self._try({})
+
+    def on_criterion(self, name: str, _: Any = None) -> None:
+        if isinstance(decision := self.report.outcome, Decision):
+            self.state.filters.toggle(criterion_filter(decision, name, hypothetical=True))
+
+    def on_cancel(self, *_: Any) -> None:
+        self._offer: _Edit | None = None
+        self._written: _Edit | None = None
+        self._notice = ""
+
+    def on_offer(self, *_: Any) -> None:
         """Show what saving would write, and where."""
-        self.cancel()
+        self.on_cancel()
+        path, real = self._policy.target, (self.decision.context.real or self.decision).policy
+        assert real is not None
         try:
-            self._offer = _rehearse(self._policy)
+            old = read_document(path) if path.exists() else None
+            text = self._policy.saved_text(path, old or b"", self._saved or real.values)
+            self._offer = _Edit(path, old, text)
         except VerifyError as error:
             self._notice = f"{error.message} {error.next_step}"
 
-    def save(self) -> None:
+    def on_save(self, *_: Any) -> None:
         """Write what was offered, unless the file has changed since."""
         if (offered := self._offer) is None:
             return
-        self.offer()
+        self.on_offer()
         if self._offer is None:
             return
         if offered != self._offer:
@@ -105,10 +107,12 @@ class PolicyTab(Tab):
             return
         self._offer = None
         try:
-            self._policy.save(offered.path, overwrite=offered.old is not None)
-            self._notice = f"Wrote {offered.path}. Verify again for a verdict under it."
+            write_document(offered.path, offered.text, overwrite=offered.old is not None)
         except VerifyError as error:
             self._notice = f"{error.message} {error.next_step}"
+            return
+        self._written, self._saved = offered, self._policy.values
+        self._notice = f"Wrote {offered.path}. Verify again for a verdict under it."
 
     def context(self) -> dict[str, Any]:
         outcome = self.report.outcome
@@ -117,6 +121,8 @@ class PolicyTab(Tab):
             for row in what_if.changes(outcome).itertuples()
             if row.real in STATES
         ]
+        edit = self._offer or self._written
+        saved = keys_of(edit.text.encode()).values if edit else self._policy.values
         return {
             "groups": self._controls.groups(self._controls.real | self.overrides),
             "real": _verdict(outcome.context.real or outcome),
@@ -126,9 +132,15 @@ class PolicyTab(Tab):
             "diff": what_if.policy_diff(outcome).splitlines()[3:][:_MOST_LINES],
             "moved": bool(self.overrides),
             "threshold": outcome.context.changes.get("pass_threshold"),
-            "offer": self._offer and self._offered(self._offer),
+            "offer": self._offer,
+            "written": self._written,
+            "unsaved": [key for key, value in self._policy.values.items() if value != saved[key]],
             "notice": self._notice,
         }
+
+    @cached_property
+    def _controls(self) -> Controls:
+        return Controls(self.decision)
 
     @property
     def _policy(self) -> Policy:
@@ -136,29 +148,13 @@ class PolicyTab(Tab):
         assert isinstance(policy, Policy)
         return policy
 
-    def _offered(self, offer: _Offer) -> dict[str, Any]:
-        old = (offer.old or b"").decode("utf-8-sig", errors="replace").splitlines()
-        new = offer.text.splitlines()
-        lines = list(difflib.unified_diff(old, new, n=_MOST_LINES, lineterm=""))[3:]
-        return {
-            "path": str(offer.path),
-            "replaces": offer.old is not None,
-            "lines": lines,
-            "validated": self._policy.judge_validated,
-        }
+    def _try(self, overrides: dict[str, Any]) -> None:
+        self.on_cancel()
+        self.state.filters.remove("hypothetical")
+        self.overrides = overrides
+        self.report = self.state.report.what_if(**overrides) if overrides else self.state.report
 
 
 def _verdict(outcome: Outcome) -> dict[str, Any]:
     look = status_look(outcome.status, outcome.context.hypothetical)
     return {"look": look, "reason": one_line(outcome.reason, 400)}
-
-
-def _rehearse(policy: Policy) -> _Offer:
-    """Save over a scratch copy of the file, so that what is shown is what `save` writes."""
-    path = policy.target
-    old = read_document(path) if path.exists() else None
-    with TemporaryDirectory() as folder:
-        copy = Path(folder, path.name)
-        if old is not None:
-            copy.write_bytes(old)
-        return _Offer(path, old, policy.save(copy, overwrite=True).read_text(encoding="utf-8"))

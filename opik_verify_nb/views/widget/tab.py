@@ -46,6 +46,11 @@ class Tab:
     def offered(cls, decision: Decision) -> bool:
         return not decision.withheld
 
+    @property
+    def columns(self) -> list[str]:
+        """Keys of the item table's further columns that this tab is about, which stay in view."""
+        return self.state.table.deciding
+
     def build(self) -> Content:
         """What the tab shows. It is kept until one of the tab's own actions has run."""
         return Content()

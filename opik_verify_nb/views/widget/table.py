@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,29 +10,37 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from opik_verify_nb.analysis import distributions
+from opik_verify_nb.analysis.group_keys import gated_fields
 from opik_verify_nb.evidence.arrays import arrow, as_text_column
 from opik_verify_nb.evidence.keyed import count_by_item
 from opik_verify_nb.evidence.schema import SIDES, TEXT
 from opik_verify_nb.gate import findings
-from opik_verify_nb.gate.criteria.budgets import Budget
 from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.gate.wording import increase
-from opik_verify_nb.views.charts.style import shortened
+from opik_verify_nb.gate.wording import number
+from opik_verify_nb.views.charts.style import shortened, with_sign
 from opik_verify_nb.views.item_detail import item_marks, side_look
 from opik_verify_nb.views.plain import one_line
 from opik_verify_nb.views.theme import CHANGES
 
 _CELL, _ID = 160, 72
+# How many columns of fields, budgets and scores are shown unasked.
+_FURTHER = 3
 _URGENCY = ("regressed", "missing", "fixed", "still_failing", "unscored", "still_passing")
 
 
 @dataclass(frozen=True)
 class Column:
-    """A column's heading, the `kind` of its cells, and what it sorts by, for each item."""
+    """A column's heading, the `kind` of its cells, and what it sorts by, for each item.
+
+    Attributes:
+        cell: A row's cell, from its label, for a column that only some tables have.
+    """
 
     title: str
     kind: str
     values: Callable[[], pd.Series]
+    cell: Callable[[int], Any] | None = None
+    worst_is_largest: bool = False
 
 
 class ItemTable:
@@ -49,7 +57,8 @@ class ItemTable:
 
     @cached_property
     def columns(self) -> dict[str, Column]:
-        items = self._items
+        """Every column that can be shown, by its key."""
+        items, comparison = self._items, self._comparison
         columns = {
             "item": Column("Item", "item", lambda: items["item_id"].astype(TEXT)),
             "change": Column("Change", "change", self._urgency),
@@ -61,34 +70,63 @@ class ItemTable:
             columns["about"] = Column("Input", "about", lambda: items["input"])
         else:
             columns["about"] = Column("Why it fails", "about", lambda: self._failed(items.index))
-        for name in self._fields[:1]:
-            values = self._decision.pair.field(name)
-            columns[f"data.{name}"] = Column(one_line(name, 40), "field", values.copy)
-        for budget, means in self._means.items():
-            rise = means["after"] - means["before"]
-            columns[budget.name.value] = Column(budget.name.capitalize(), "number", rise.copy)
+        for name in self._fields:
+            columns[f"data.{name}"] = _field_column(name, self._decision.pair.field(name))
+        for budget in distributions.measured(comparison):
+            means = partial(distributions.item_means, comparison, budget)
+            columns[budget.name.value] = _change_column(
+                budget.name.capitalize(), means, budget.write
+            )
+        lower = [e.name for e in comparison.scoring.evaluators if e.direction == "lower"]
+        for name, label in distributions.item_score_names(self._decision).items():
+            means = partial(distributions.score_means, comparison, name, label)
+            title = name if label is None else f"{name}={label}"
+            worse = name in lower or label is not None
+            columns[f"score.{name}"] = _change_column(title, means, number, worse)
         return columns
 
-    def arrange(self, mask: pd.Series | None, search: str, sort: str, descending: bool) -> pd.Index:
-        """The rows in `mask`, or all rows, that hold the text `search`, in order."""
-        if search != self._found[0]:
-            self._found = search, self._search(search) if search else self._everything
-        wanted = self._found[1] if mask is None else self._found[1] & mask
+    @cached_property
+    def deciding(self) -> list[str]:
+        """The keys of the further columns that the verdict is about."""
+        about = {
+            "subgroups": [f"data.{name}" for name in gated_fields(self._decision)],
+            "scores": [key for key in self.columns if key.startswith("score.")][:1],
+        }
+        return [key for name in self._decision.deciding for key in about.get(name, [name])]
+
+    def on_show(self, wanted: Sequence[str]) -> dict[str, bool]:
+        """The keys of the columns to show, each with whether a narrow table can spare it."""
+        own = [key for key, column in self.columns.items() if column.cell is None]
+        further = [key for key in self.columns if key not in own]
+        needed = [key for key in dict.fromkeys(wanted) if key in further]
+        usual = [f"data.{name}" for name in self._fields[:1]]
+        usual += [key for key in further if not key.startswith("data.")]
+        shown = list(dict.fromkeys([*needed, *usual]))[: max(_FURTHER, len(needed))]
+        return dict.fromkeys(own, False) | {k: k not in needed for k in further if k in shown}
+
+    def holding(self, text: str) -> pd.Series:
+        """A mask of the items that hold some text."""
+        if text != self._found[0]:
+            self._found = text, self._search(text) if text else self._everything
+        return self._found[1]
+
+    def arrange(self, mask: pd.Series, sort: str, descending: bool) -> pd.Index:
+        """The rows in `mask`, in order."""
         if (sort, descending) not in self._orders:
             values = self.columns[sort].values()
             ordered = values.sort_values(ascending=not descending, kind="stable")
             self._orders[sort, descending] = ordered.index
         order = self._orders[sort, descending]
-        return order[wanted.loc[order].to_numpy()]
+        return order[mask.loc[order].to_numpy()]
 
-    def rows(self, labels: Sequence[int]) -> list[dict[str, Any]]:
-        """One page's rows. Each has a value for every column, by the column's key."""
+    def rows(self, labels: Sequence[int], keys: Sequence[str]) -> list[dict[str, Any]]:
+        """One page's rows. Each has a value for each column in `keys`."""
         page = self._items.loc[list(labels)]
         failed = self._failed(page.index)
-        fields = {k: c.values() for k, c in self.columns.items() if c.kind == "field"}
+        cells = {key: cell for key in keys if (cell := self.columns[key].cell)}
         rows = []
         for label, item in page.to_dict("index").items():
-            row: dict[str, Any] = {key: _cell(values[label]) for key, values in fields.items()}
+            row = {key: cell(label) for key, cell in cells.items()}
             row |= {"label": label, "item": shortened(item["item_id"], _ID)}
             row["change"] = CHANGES[item["change"]], item_marks(self._decision, item)
             row["about"] = _cell(item["input"]), _cell(failed[label])
@@ -98,15 +136,8 @@ class ItemTable:
                 # Without any result, "0/3" would read as three failures.
                 tallied = total > 1 and passed + item[f"{side}_runs_failed"]
                 row[side] = look, f"{passed}/{total}" if tallied else look.word
-            for budget, means in self._means.items():
-                row[budget.name] = _measure(budget, means["before"][label], means["after"][label])
             rows.append(row)
         return rows
-
-    @cached_property
-    def _means(self) -> dict[Budget, pd.DataFrame]:
-        budgets = distributions.measured(self._comparison)
-        return {budget: distributions.item_means(self._comparison, budget) for budget in budgets}
 
     def _urgency(self) -> pd.Series:
         """Regressions first: on safety items, then those that count."""
@@ -155,8 +186,27 @@ def _cell(value: Any) -> str:
     return "" if pd.isna(value) is True else one_line(str(value), _CELL)
 
 
-def _measure(budget: Budget, before: float, after: float) -> tuple[str, str]:
-    """The candidate's mean, and how far it is from the baseline's."""
-    if np.isnan(after):
-        return "", ""
-    return budget.write(after, 0), increase(round(after / before - 1, 2)) if before > 0 else ""
+def _field_column(name: str, values: pd.Series) -> Column:
+    return Column(one_line(name, 40), "field", values.copy, lambda label: _cell(values[label]))
+
+
+def _change_column(
+    title: str,
+    find_means: Callable[[], pd.DataFrame],
+    write: Callable[[float, int], str],
+    worst_is_largest: bool = True,
+) -> Column:
+    """The change in each item's mean, over both means. It sorts by the change."""
+    means = cache(find_means)
+
+    def cell(label: int) -> tuple[str, str]:
+        before, after = means().loc[label]
+        both = " → ".join("none" if np.isnan(mean) else write(mean, 0) for mean in (before, after))
+        if np.isnan(change := after - before):
+            return "", "" if np.isnan(before) and np.isnan(after) else both
+        return with_sign(write, change), both
+
+    def changes() -> pd.Series:
+        return means()["after"] - means()["before"]
+
+    return Column(one_line(title, 40), "number", changes, cell, worst_is_largest)

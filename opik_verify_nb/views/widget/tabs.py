@@ -3,6 +3,8 @@
 from functools import cached_property
 from typing import Any
 
+import pandas as pd
+
 from opik_verify_nb.analysis import charts, distributions
 from opik_verify_nb.analysis.group_keys import gated_fields
 from opik_verify_nb.analysis.margins import margins
@@ -11,9 +13,10 @@ from opik_verify_nb.gate.criteria.budgets import budgets_of
 from opik_verify_nb.gate.criteria.pass_rate import pass_rule
 from opik_verify_nb.gate.decision import Decision, with_figures
 from opik_verify_nb.gate.wording import count, p_value, percent
+from opik_verify_nb.views import lists
 from opik_verify_nb.views.charts import figures
-from opik_verify_nb.views.charts.style import points
-from opik_verify_nb.views.excerpt import criterion_line
+from opik_verify_nb.views.charts.style import in_points, points
+from opik_verify_nb.views.excerpt import criterion_line, in_reading_order
 from opik_verify_nb.views.names import has_case_policy
 from opik_verify_nb.views.plain import apart, clip, one_line
 from opik_verify_nb.views.section import Section, fitted
@@ -23,7 +26,7 @@ from opik_verify_nb.views.widget.tab import Content, Tab
 from opik_verify_nb.views.word_diff import word_diff
 
 GROUPS = 20
-_OVERVIEW_GROUPS = 6
+_OVERVIEW_GROUPS, _MOST_SCORES = 6, 50
 _ROWS, _WIDTH, _PROMPT = 12, 240, 2000
 
 
@@ -48,8 +51,8 @@ class Overview(Tab):
     @cached_property
     def _overview(self) -> Content:
         decision = self.decision
-        criteria = [criterion_line(decision, name) for name in decision.criteria]
-        content = Content({"criteria": criteria, "figures": [], "ledger": []})
+        criteria, idle = in_reading_order(criterion_line(decision, n) for n in decision.criteria)
+        content = Content({"criteria": criteria, "idle": idle, "figures": [], "ledger": []})
         content.values |= _configs(self.state.report.configs)
         content.values["margins"] = {
             row.name: one_line(row.margin.removeprefix("none found, "), _WIDTH)
@@ -91,6 +94,10 @@ class Slices(Tab):
         gated = gated_fields(self.decision)
         return tuple(gated) if len(gated) == 2 else (*self.state.fields[:1], "", "")[:2]
 
+    @property
+    def columns(self) -> list[str]:
+        return [f"data.{name}" for name in self.fields]
+
     def build(self) -> Content:
         content = Content({"fields": self.state.fields, "groups": 0, "groups_per_page": GROUPS})
         if fields := tuple(dict.fromkeys(name for name in self.fields if name)):
@@ -106,7 +113,6 @@ class Slices(Tab):
 
     def on_page(self, _: str, page: str) -> None:
         self.page = int(page)
-        self.state.unpick()
 
     def on_load(self, *_: Any) -> None:
         from opik_verify_nb.analysis.slices import search
@@ -114,16 +120,23 @@ class Slices(Tab):
         if self.found is None:
             found = search(self.decision)
             rows = [
-                row | {"words": one_line(row["slice"], _WIDTH), "p": p_value(row["p_adjusted"])}
+                row
+                | {
+                    "filter": self._filter(row["slice"], found.masks),
+                    "p": p_value(row["p_adjusted"]),
+                }
                 for row in found.table.to_dict("records")
             ]
             note = one_line(found.table.attrs["note"], 4 * _WIDTH)
-            self.found = {"note": note, "rows": rows, "masks": found.masks}
+            self.found = {"note": note, "rows": rows}
 
     def on_slice(self, position: str, _: Any = None) -> None:
         assert self.found
-        label = self.found["rows"][int(position)]["slice"]
-        self.state.choose(Filter(label, self.found["masks"][label], ("slice", int(position))))
+        self.state.filters.toggle(self.found["rows"][int(position)]["filter"])
+
+    def _filter(self, label: str, masks: dict[str, pd.Series]) -> Filter:
+        fields = [name for name in self.state.fields if f"{name}=" in label]
+        return Filter("slice", label, label, masks[label], fields)
 
 
 class Flakiness(Tab):
@@ -151,6 +164,10 @@ class Flakiness(Tab):
 class Budgets(Tab):
     name, title, criteria = "budgets", "Latency and cost", ("latency", "cost")
 
+    @property
+    def columns(self) -> list[str]:
+        return list(self.criteria)
+
     def build(self) -> Content:
         decision = self.decision
         gates = {
@@ -161,22 +178,35 @@ class Budgets(Tab):
 
 
 class Scores(Tab):
-    """The scores, two at a time."""
+    """Every score's two means, and two of the scores item by item."""
 
     name, title, criteria = "scores", "Scores", ("scores",)
     page = 0
 
+    @property
+    def columns(self) -> list[str]:
+        return [f"score.{name}" for name, _ in self._on_page]
+
+    @cached_property
+    def _plotted(self) -> list[tuple[str, str | None]]:
+        return list(distributions.item_score_names(self.decision).items())
+
+    @property
+    def _on_page(self) -> list[tuple[str, str | None]]:
+        return self._plotted[2 * self.page :][:2]
+
     def build(self) -> Content:
-        comparison, first = self.decision.comparison, 2 * self.page
-        names = distributions.score_names(comparison)
-        content = Content({"scores": len(names)})
-        for position, name in enumerate(names[first : first + 2], first):
-            content.plot(f"score{position}", distributions.scores(comparison, name), figures.scores)
+        decision = self.decision
+        means = fitted(lists.scores(decision, _MOST_SCORES), _MOST_SCORES, _WIDTH)
+        line = "scores" in decision.criteria and criterion_line(decision, "scores")
+        content = Content({"means": means, "line": line, "plotted": len(self._plotted)})
+        for position, score in enumerate(self._on_page, 2 * self.page):
+            chart = distributions.scores(decision.comparison, *score)
+            content.plot(f"score{position}", chart, figures.scores)
         return content
 
     def on_page(self, _: str, page: str) -> None:
         self.page = int(page)
-        self.state.unpick()
 
 
 TABS: tuple[type[Tab], ...] = (
@@ -208,7 +238,7 @@ def _headline_figures(decision: Decision) -> list[tuple[str, str, str]]:
         test += f", without {hesitant:,} where the judge hesitated"
     return [
         ("Pass rate", f"{percent(before)} → {percent(after)}", "baseline → candidate"),
-        ("Change", f"{points(known['difference'])} points", f"95% interval {low} to {high}"),
+        ("Change", in_points(known["difference"]), f"95% interval {low} to {high}"),
         ("Fixed and regressed", f"▲ {fixed:,} ▼ {regressed:,}", test),
         ("Scored", f"{known['items']:,} of {count(len(comparison.pair), 'item')}", rule),
     ]
