@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from opik_verify_nb import Verdict, VerifyError, __version__, api, verify_receipt
+from opik_verify_nb.views.plain import visible
 
 DEMOS = ("hold", "ship", "needs_review", "insufficient_evidence", "blocked")
 _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
@@ -32,20 +33,29 @@ def _columns(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> d
 @click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.argument("sources", nargs=-1, metavar="[SUITE | URL | BASELINE CANDIDATE]")
 @click.option("--policy", metavar="FILE", help="The policy; by default the repository's.")
+@click.option("--review", metavar="FILE", help="Accepted findings; by default beside the policy.")
+@click.option(
+    "--accept",
+    multiple=True,
+    metavar="ID",
+    help="Accept the findings on an item, or a criterion's on the whole suite; may be repeated.",
+)
+@click.option("--why", metavar="TEXT", help="The reason for --accept.")
+@click.option("--by", metavar="NAME", help="Who accepts; by default git's user name.")
 @click.option("--project", metavar="NAME", help="The Opik project that holds SUITE.")
 @click.option(
     "--baseline-rerun",
     "baseline_reruns",
     multiple=True,
     metavar="SOURCE",
-    help="Another run of the baseline's code; may be repeated.",
+    help="Another run of the baseline's code, of all items or some; may be repeated.",
 )
 @click.option(
     "--candidate-rerun",
     "candidate_reruns",
     multiple=True,
     metavar="SOURCE",
-    help="Another run of the candidate's code; may be repeated.",
+    help="The same for the candidate; may be repeated.",
 )
 @click.option(
     "--pass-threshold", type=click.IntRange(min=1), metavar="N", help="Runs that an item must pass."
@@ -95,8 +105,15 @@ def main(**given: Any) -> None:
 
     Exits with 0 for ship or pass, 2 for blocked or a wrong call, else 1.
     """
-    verdict = _verdict(given)
-    faults = _export(verdict, given)
+    if bool(given["accept"]) != (given["why"] is not None) or (given["by"] and not given["accept"]):
+        raise click.UsageError("--accept needs --why, and --why and --by need --accept.")
+    verdict, faults = _verdict(given), []
+    if given["accept"]:
+        try:
+            verdict = verdict.accept(given["accept"], why=given["why"], by=given["by"])
+        except VerifyError as error:
+            faults.append(error.redacted + f" {error.next_step}" if given["redact"] else str(error))
+    faults += map(str, _export(verdict, given))
     if given["as_json"]:
         click.echo(json.dumps(verdict.to_dict(), indent=2, allow_nan=False))
     elif given["receipt"] is None:
@@ -104,7 +121,7 @@ def main(**given: Any) -> None:
     else:
         _print_as_guardian(verdict)
     for fault in faults:
-        click.echo(f"Error: {fault}", err=True)
+        click.echo(f"Error: {visible(fault)}", err=True)
     sys.exit(2 if faults else verdict.exit_code)
 
 
@@ -118,18 +135,20 @@ def _print_as_guardian(verdict: Verdict) -> None:
 
 def _verdict(given: dict[str, Any]) -> Verdict:
     if (receipt := given["receipt"]) is not None:
-        if any(given[name] for name in ("sources", "policy", "record", "demo", *_READING)):
+        others = ("sources", "policy", "record", "demo", "review", "accept", *_READING)
+        if any(given[name] for name in others):
             raise click.UsageError("--receipt holds its own policy and runs, and records nothing.")
         return verify_receipt(sys.stdin if receipt == "-" else receipt, given["redact"])
     if given["demo"]:
         if any(given[name] for name in ("sources", "record", *_READING)):
             raise click.UsageError("--demo reads its own experiments, and records nothing.")
-        return api.demo(given["demo"], policy=given["policy"], redact=bool(given["redact"]))
+        options = {name: given[name] for name in ("policy", "review")}
+        return api.demo(given["demo"], redact=bool(given["redact"]), **options)
     if len(given["sources"]) not in (1, 2):
         raise click.UsageError(
             "Give a suite, a compare URL, or a baseline and a candidate. Try --demo."
         )
-    options = {name: given[name] for name in (*_READING, "policy", "redact")}
+    options = {name: given[name] for name in (*_READING, "policy", "redact", "review")}
     return api.verify(*given["sources"], **options)
 
 

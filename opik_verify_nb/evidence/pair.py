@@ -104,6 +104,15 @@ class Pair:
         return pd.DataFrame({name: count_by_item(self.runs, side == name) for name in SIDES})
 
     @property
+    def partial(self) -> bool:
+        """Whether the candidate, as a rerun, leaves out over a tenth of its side's items.
+
+        Its items were then chosen for their results, so it does not measure the suite's noise.
+        """
+        before, after = (self.run_counts[side] > 0 for side in SIDES)
+        return bool(10 * (before & ~after).sum() > before.sum())
+
+    @property
     def tag_names(self) -> list[str]:
         """Every tag seen, sorted."""
         return sorted(self.tags["tag"].unique().tolist())
@@ -176,10 +185,19 @@ def pair_up(
         fields=tuple(fields),
         differences=differences(item_id, facts, any(e.info.source == "table" for e in sides)),
         reruns=(
-            tuple(pair_up(baseline, rerun) for rerun in baseline_reruns),
-            tuple(pair_up(candidate, rerun) for rerun in candidate_reruns),
+            tuple(_with_rerun(baseline, rerun, ids) for rerun in baseline_reruns),
+            tuple(_with_rerun(candidate, rerun, ids) for rerun in candidate_reruns),
         ),
     )
+
+
+def _with_rerun(side: Experiment, rerun: Experiment, ids: pd.CategoricalDtype) -> Pair:
+    """A side and a rerun over the items `ids`. The rerun may lack any of them."""
+    lacks_some = len(side.items) < len(ids.categories)
+    pair = pair_up(side, rerun, required=pd.Series(ids.categories) if lacks_some else None)
+    rows = pair.differences
+    unrun = (rows["field"] == "item") & (rows["candidate"] == "absent")
+    return replace(pair, differences=rows[~unrun].reset_index(drop=True))
 
 
 def each_changed(pair: Pair, change: Callable[[Experiment], Experiment]) -> Pair:

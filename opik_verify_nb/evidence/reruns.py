@@ -4,6 +4,9 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from opik_verify_nb.evidence.outcomes import run_tally
+from opik_verify_nb.evidence.schema import SIDES, TEXT
+
 
 def flips_in_reruns(items: pd.DataFrame, side: str, reruns: Sequence[pd.DataFrame]) -> pd.Series:
     """The items that both pass and fail among one side and its reruns.
@@ -31,3 +34,44 @@ def flips_in_reruns(items: pd.DataFrame, side: str, reruns: Sequence[pd.DataFram
         fails |= failed & ~rerun["candidate_passed"].fillna(True)
         mixed |= failed & (rerun["candidate_runs_passed"] > 0) & ~rerun["parts"]
     return mixed | (passes & fails).astype(bool)
+
+
+def rerun_results(
+    items: pd.DataFrame, reruns: Sequence[Sequence[pd.DataFrame]]
+) -> dict[str, pd.Series]:
+    """Columns of `items`: each side's rerun runs that passed and failed, and `reproduced`.
+
+    A regression is reproduced if it failed in each rerun of the candidate that has a result for
+    it, and in no rerun of the baseline. It is null where no rerun speaks to it.
+
+    Args:
+        items: The comparison's.
+        reruns: For each side, the `items` of that side against each of its reruns.
+    """
+    none = pd.Series(0, items.index)
+    columns = {
+        f"{side}_rerun_runs_{kind}": sum((rerun[f"candidate_runs_{kind}"] for rerun in each), none)
+        for side, each in zip(SIDES, reruns, strict=True)
+        for kind in ("passed", "failed")
+    }
+    again, undone = none > 0, none > 0
+    for rerun in reruns[0]:
+        undone |= _fails(rerun) & (rerun["candidate_runs_crashed"] == 0)
+    for rerun in reruns[1]:
+        again |= _fails(rerun)
+        undone |= rerun["candidate_passed"].fillna(False).astype(bool)
+    known = (items["change"] == "regressed") & (again | undone)
+    return columns | {"reproduced": (~undone).astype("boolean").where(known)}
+
+
+def rerun_tallies(items: pd.DataFrame) -> pd.Series:
+    """For rows of `items`, the runs passed in reruns: `baseline 2/2, candidate 0/2`, or empty."""
+    words = pd.Series("", items.index, TEXT)
+    for side in SIDES:
+        passed, failed = (items[f"{side}_rerun_runs_{kind}"] for kind in ("passed", "failed"))
+        words += (f", {side} " + run_tally(passed, passed + failed)).where(passed + failed > 0, "")
+    return words.str.removeprefix(", ")
+
+
+def _fails(rerun: pd.DataFrame) -> pd.Series:
+    return ~rerun["candidate_passed"].fillna(True).astype(bool)

@@ -5,6 +5,7 @@ from itertools import combinations
 import pandas as pd
 
 from opik_verify_nb.evidence.arrays import positions
+from opik_verify_nb.evidence.changed_items import changed_items, versions_differ
 from opik_verify_nb.evidence.differences import EXECUTION
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
@@ -34,7 +35,7 @@ def check(pair: Pair, policy: Keys) -> None:
     for role, experiment in roles.items():
         _check_finished(role, experiment)
     for names, each in pairs.items():
-        _check_comparable(each, names)
+        _check_comparable(each, names, policy.changed_items == "review" and each is pair)
     _check_equal_runs(pair)
     for names, each in pairs.items():
         _check_judged(
@@ -101,7 +102,7 @@ def _check_finished(role: str, experiment: Experiment) -> None:
         raise VerifyError("unfinished_experiment", message, "Verify once it has run to its end.")
 
 
-def _check_comparable(pair: Pair, roles: tuple[str, str]) -> None:
+def _check_comparable(pair: Pair, roles: tuple[str, str], reviews_changes: bool) -> None:
     sides = f"The {roles[0]} and the {roles[1]}"
     before, after = (experiment.info for experiment in pair.experiments)
 
@@ -118,9 +119,14 @@ def _check_comparable(pair: Pair, roles: tuple[str, str]) -> None:
     _check_ids(pair, sides)
     found = pair.differences
     changed = f" They differ in {count(found['item_id'].nunique(), 'item')}." if len(found) else ""
-    # A Langfuse version is only the time at which the dataset was read; its items are compared.
-    if not before.source == after.source == "langfuse":
-        differ("suite_version", "different_version", "versions of the suite", again, changed)
+    offer = ""
+    if roles == SIDES and _can_review_changes(pair):
+        offer = " Or set `changed_items: review`, to decide on the items that did not change."
+    if offer and reviews_changes:
+        found = found[~found["item_id"].isin(changed_items(pair)["item_id"])]
+    elif versions_differ(pair):
+        step = again + offer
+        differ("suite_version", "different_version", "versions of the suite", step, changed)
     absent, executed = found["field"] == "item", found["field"].isin(EXECUTION)
     for code, what, rows in (
         ("different_items", "do not hold the same items", absent),
@@ -136,9 +142,20 @@ def _check_comparable(pair: Pair, roles: tuple[str, str]) -> None:
                 again += " Use the same number of runs or trials, and the same pass threshold."
             elif rows is not absent and _NOT_AS_STORED & {before.source, after.source}:
                 again += " If the suite was not edited, load each side with `data=suite`."
-            raise about_items(pair, ids, code, message, again)
+            elif rows is absent and roles != SIDES:
+                again = f"Give a rerun that holds only items of the {roles[0]}."
+            raise about_items(pair, ids, code, message, again + offer * (rows is not executed))
     _check_run_counts(pair, roles)
     differ("judge_model", "different_judge", "judge models", "Score both with the same judge.")
+
+
+def _can_review_changes(pair: Pair) -> bool:
+    """Whether some item is unchanged, and the suite may really have changed."""
+    before, after = (experiment.info.suite_version for experiment in pair.experiments)
+    # On one version of a suite, an item that a side lacks was not removed: it is missing.
+    if (before and before == after) or (pair.differences.empty and not versions_differ(pair)):
+        return False
+    return len(changed_items(pair)) < len(pair)
 
 
 def _check_ids(pair: Pair, sides: str) -> None:

@@ -1,15 +1,19 @@
 """The one function that decides, for every policy."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import pandas as pd
 
 from opik_verify_nb.evidence.comparison import Comparison, compare
 from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.gaps import Fact, Gap
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.gate.criterion import Criterion
 from opik_verify_nb.gate.decision import Blocked, Context, Decision
 from opik_verify_nb.gate.requirements import evaluate, open_gaps
+from opik_verify_nb.gate.review.coverage import REVIEWABLE, WITHOUT_ACCEPTED, Coverage
+from opik_verify_nb.gate.review.subjects import Sides
 from opik_verify_nb.gate.rule import INSUFFICIENT, AnyPolicy, Rule
 from opik_verify_nb.gate.wording import IN_ORDER, count
 
@@ -31,18 +35,48 @@ def decide(
         comparison = compare(pair, scoring)
     comparison = policy.examine(comparison)
     gaps = open_gaps(comparison)
-    results = {rule.name: evaluate(rule, comparison, policy, gaps) for rule in policy.rules}
+    results = _results(policy.rules, comparison, policy, gaps)
+    decision = Decision(comparison=comparison, policy=policy, results=results, context=context)
+    return _reviewed(decision, gaps) if context.review and context.review.entries else decision
+
+
+def _reviewed(decision: Decision, gaps: Mapping[Fact, Gap]) -> Decision:
+    """The decision with the findings that its review file covers taken out."""
+    comparison, policy, context = decision.comparison, decision.policy, decision.context
+    assert context.review is not None
+    # A what-if that leaves items out is still about the experiments that were reviewed.
+    sides = Sides((context.real and context.real.pair) or comparison.pair)
+    coverage = Coverage(comparison, context.review.entries, sides)
+    results, fewer = dict(decision.results), []
+    if coverage.left_out is not None:
+        fewer = [coverage.applied_to(r) for r in policy.rules if r.name in WITHOUT_ACCEPTED]
+        results |= _results(fewer, comparison.leaving_out(coverage.left_out), policy, gaps)
+    done = {rule.name for rule in fewer}
+    rest = [coverage.applied_to(r) for r in policy.rules if r.name in {*REVIEWABLE} - done]
+    results |= _results(rest, comparison, policy, gaps)
+    before = {
+        name: criterion.finding
+        for name, criterion in decision.results.items()
+        if criterion.finding != results[name].finding
+    }
+    return replace(decision, results=results, review=coverage.reviewed(before))
+
+
+def _results(
+    rules: Sequence[Rule], comparison: Comparison, policy: AnyPolicy, gaps: Mapping[Fact, Gap]
+) -> dict[str, Criterion]:
+    results = {rule.name: evaluate(rule, comparison, policy, gaps) for rule in rules}
     crashed = comparison.items["baseline_runs_crashed"] > 0
     if policy.discounts_crashes and crashed.any():
         # A crash says nothing of how the baseline would have answered, so it must not help.
         others = comparison.leaving_out(crashed)
         heading = f"Without the {count(int(crashed.sum()), 'item')} on which the baseline crashed:"
-        for rule in policy.rules:
+        for rule in rules:
             if rule.on_failure and results[rule.name].state != "failed":
                 again = evaluate(rule, others, policy, gaps)
                 if again.state == "failed":
                     results[rule.name] = _discounted(again, heading, rule, comparison.ids(crashed))
-    return Decision(comparison=comparison, policy=policy, results=results, context=context)
+    return results
 
 
 def _discounted(criterion: Criterion, heading: str, rule: Rule, crashed: pd.Series) -> Criterion:

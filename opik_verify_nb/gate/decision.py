@@ -12,7 +12,10 @@ from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.gate import findings
 from opik_verify_nb.gate.criterion import Criterion, review_suite
+from opik_verify_nb.gate.next_step import next_step
 from opik_verify_nb.gate.notes import comparison_notes, pair_notes
+from opik_verify_nb.gate.review.coverage import WITHOUT_ACCEPTED, Reviewed
+from opik_verify_nb.gate.review.file import ReviewFile
 from opik_verify_nb.gate.rule import AnyPolicy
 from opik_verify_nb.gate.score_table import SCORES, score_table
 from opik_verify_nb.gate.wording import sentence
@@ -35,6 +38,7 @@ class Context:
     Attributes:
         notes: Sentences on how the pair was chosen.
         input_sha256: The hash of the receipt that held the policy and both experiments.
+        review: The review file, if the policy takes one.
         real: The real result, if this one is hypothetical.
         changes: What a hypothetical one changed, by `what_if` argument.
     """
@@ -42,6 +46,7 @@ class Context:
     notes: tuple[str, ...] = ()
     caveat: Caveat | None = None
     input_sha256: str | None = None
+    review: ReviewFile | None = None
     real: "Decision | Blocked | None" = None
     changes: Mapping[str, Any] = field(default_factory=dict)
 
@@ -81,16 +86,28 @@ class Decision:
 
     Attributes:
         results: Each rule's criterion by name, in the policy's order, with placeholders for ids.
+        review: What the review file's entries did to them.
     """
 
     comparison: Comparison
     policy: AnyPolicy
     results: Mapping[str, Criterion]
     context: Context
+    review: Reviewed = field(default_factory=Reviewed)
 
     @property
     def pair(self) -> Pair:
         return self.comparison.pair
+
+    @cached_property
+    def gated(self) -> Comparison:
+        """The comparison without the accepted regressions, as counts, rates and tests take it."""
+        left_out = self.review.left_out
+        return self.comparison if left_out is None else self.comparison.leaving_out(left_out)
+
+    def seen_by(self, criterion: str) -> Comparison:
+        """The comparison on which a criterion was evaluated."""
+        return self.gated if criterion in WITHOUT_ACCEPTED else self.comparison
 
     @cached_property
     def criteria(self) -> dict[str, Criterion]:
@@ -145,7 +162,8 @@ class Decision:
         reasons = [self.results[name].finding for name in self.deciding]
         if self.context.caveat:
             reasons.insert(0, self.context.caveat.reason)
-        return "; ".join(dict.fromkeys(reasons)) or "every criterion that applies is met"
+        reason = "; ".join(dict.fromkeys(reasons)) or "every criterion that applies is met"
+        return f"{self.review.count:,} accepted; {reason}" if self.review.count else reason
 
     @property
     def next_step(self) -> str:
@@ -154,8 +172,9 @@ class Decision:
         if self.context.caveat and self.status == self.policy.undecided:
             return self.context.caveat.next_step
         if self.deciding:
-            first = "safety" if "safety" in self.deciding else self.deciding[0]
-            return self.criteria[first].remedy
+            return next_step(self)
+        if self.review.count:
+            return "Commit the review file, and attach this report to the release review."
         return "Attach this report to the release review."
 
     @cached_property
@@ -167,12 +186,18 @@ class Decision:
     @cached_property
     def counted(self) -> pd.Series:
         """A mask of `items`: the regressions that count."""
-        return self.policy.counted(self.comparison)
+        return self.policy.counted(self.gated)
+
+    @cached_property
+    def open_regressions(self) -> pd.Series:
+        """A mask of `items`: those that count, and any other that a failed rate rests on."""
+        rates = any(name in self.implied for name in ("pass_rate", "subgroups"))
+        return self.gated.regressed if rates else self.counted
 
     @cached_property
     def scores(self) -> pd.DataFrame:
         """One row per score, with both means and the interval of their difference."""
-        return score_table(self.comparison, self.comparison.scoring.evaluators)[SCORES]
+        return score_table(self.gated, self.comparison.scoring.evaluators)[SCORES]
 
     @cached_property
     def regressions(self) -> pd.DataFrame:

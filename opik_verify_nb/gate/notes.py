@@ -15,7 +15,7 @@ def pair_notes(pair: Pair) -> Iterator[str]:
         yield from experiment.info.notes
     for name, side in zip(SIDES, pair.reruns, strict=True):
         if side:
-            names = ", ".join(rerun.candidate.name for rerun in side)
+            names = ", ".join(map(_rerun_name, side))
             yield f"Reruns of the {name}, used only to mark flaky items: {names}."
     recorded = [
         {
@@ -32,6 +32,11 @@ def pair_notes(pair: Pair) -> Iterator[str]:
     for name, own, other in zip(SIDES, recorded, recorded[::-1], strict=True):
         if alone := [fact for fact in own if own[fact] and not other[fact]]:
             yield f"Only the {name} records these, so they may differ unseen: {', '.join(alone)}."
+
+
+def _rerun_name(rerun: Pair) -> str:
+    before, after = (int((rerun.run_counts[side] > 0).sum()) for side in SIDES)
+    return rerun.candidate.name + (f" ({after:,} of {before:,} items)" if after < before else "")
 
 
 def comparison_notes(comparison: Comparison) -> Iterator[str]:

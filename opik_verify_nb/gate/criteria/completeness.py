@@ -26,7 +26,7 @@ def completeness(comparison: Comparison, policy: Keys) -> Criterion:
     if comparison.scores_only:
         # Such an item has its result if both sides scored it; `scores` sees to each score.
         unsafe &= ~(comparison.unscored & comparison.has_scores)
-    unrun = max(0, *((e.info.items_total or 0) - len(pair) for e in pair.experiments))
+    unrun = max(0, *((e.info.items_total or 0) - len(e.items) for e in pair.experiments))
     if all(e.info.subset for e in pair.experiments):
         unrun = 0
     missing = int(comparison.missing.sum()) + unrun
@@ -53,6 +53,8 @@ def completeness(comparison: Comparison, policy: Keys) -> Criterion:
     if unrun:
         notes.append(f"{count(unrun, 'item')} of the suite ran on neither side.")
     which = "{items}" if lacking.any() else "the whole suite"
+    # To keep the results and replace only some would be to choose among them.
+    sides = " and the ".join(side for side in SIDES if unrun or short[side][lacking].any())
     criterion = Criterion(
         state=passed_if(missing <= policy.max_missing and not unsafe.any() and not thin),
         threshold=policy.max_missing,
@@ -60,7 +62,8 @@ def completeness(comparison: Comparison, policy: Keys) -> Criterion:
         limit=f"at most {policy.max_missing:,}, no safety item",
         finding=finding,
         note=" ".join(notes) or "Every item that has checks has a result on both sides.",
-        remedy=f"Run {which} again, in a new experiment, until every check has a result.",
+        remedy=f"Run the {sides or 'experiments'} again, so that every check has a result on "
+        f"{which}, and verify the new run. A rerun fills no gap.",
         items=comparison.ids(lacking),
         mentions={"missing": comparison.ids(comparison.missing), "unsafe": comparison.ids(unsafe)},
     )

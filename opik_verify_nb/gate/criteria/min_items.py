@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from opik_verify_nb.evidence.changed_items import is_changed
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.gate.criterion import Criterion, passed_if
 from opik_verify_nb.gate.keys import Keys
@@ -14,7 +15,9 @@ def min_items(comparison: Comparison, policy: Keys) -> Criterion:
     judged = comparison.has_scores if comparison.scores_only else comparison.scored
     scored = int(judged.sum())
     note = f"{scored:,} of {count(len(comparison.items), 'item')} scored on both sides"
-    for kind, mask in (("missing", comparison.missing), ("unscored", comparison.unscored)):
+    changed = is_changed(comparison.pair)
+    others = {"missing": comparison.missing, "unscored": comparison.unscored & ~changed}
+    for kind, mask in (others | {"changed": changed}).items():
         note += f", {left:,} {kind}" if (left := (mask & ~judged).sum()) else ""
     return Criterion(
         state=passed_if(scored >= policy.min_items),

@@ -97,7 +97,8 @@ def _runs(comparison: Comparison, mask: pd.Series) -> pd.Series:
 
     words = tally(comparison.items, "baseline") + " → " + tally(comparison.items, "candidate")
     for rerun in comparison.reruns[1]:
-        words += ", then " + tally(rerun.items, "candidate")
+        ran = runs_scored(rerun.items, "candidate")[mask] > 0
+        words += (", then " + tally(rerun.items, "candidate")).where(ran, "")
     return words
 
 

@@ -1,0 +1,1 @@
+"""Decisions by people: the review file, and what its entries cover."""
