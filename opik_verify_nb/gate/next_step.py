@@ -6,7 +6,7 @@ import pandas as pd
 
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.gaps import Fact
-from opik_verify_nb.evidence.outcomes import runs_scored
+from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.gate.criteria.evidence_strength import tested_flips
 from opik_verify_nb.gate.exact import fisher_fall, run_counts, sign_test
 from opik_verify_nb.gate.key_values import RELATIVE
@@ -48,11 +48,18 @@ def unsettled(comparison: Comparison) -> pd.Series:
     """The regressions that could be chance, and that no rerun has reproduced or undone."""
     items = comparison.items
     p = fisher_fall(run_counts(items)[comparison.regressed]).reindex(items.index)
-    tried = items["candidate_rerun_runs_passed"] + items["candidate_rerun_runs_failed"] > 0
-    seen_flaky = items["flaky"] & (runs_scored(items, "candidate") > 1)
+    known = items["flaky"] | items["same_output"] | _was_rerun(items, "candidate")
     # 3/3 to 0/3 is exactly 0.05, which rounding must not push over.
-    could_be_chance = (p.round(9) > CHANCE) & ~seen_flaky
-    return could_be_chance & items["reproduced"].isna() & ~tried & ~items["same_output"]
+    return (p.round(9) > CHANCE) & ~known
+
+
+def sides_to_rerun(comparison: Comparison, mask: pd.Series) -> list[str]:
+    """The sides that have not been rerun on all the items in `mask`."""
+    return [side for side in SIDES if not _was_rerun(comparison.items, side)[mask].all()]
+
+
+def _was_rerun(items: pd.DataFrame, side: str) -> pd.Series:
+    return items[f"{side}_rerun_runs_passed"] + items[f"{side}_rerun_runs_failed"] > 0
 
 
 def _rests_on_regressions(decision: "Decision", name: str) -> bool:
@@ -73,8 +80,9 @@ def _for_regressions(decision: "Decision") -> str:
     if regressions > fixes and sign_test(fixes, regressions) <= CHANCE:
         return f"Find out why {named} regressed, fix the candidate and verify again. {accept}"
     if (again := mask & unsettled(comparison)).any():
+        sides = " and the ".join(sides_to_rerun(comparison, again))
         return (
-            f"Rerun {item_phrase(comparison.ids(again))} on both sides, to tell a fault from "
+            f"Rerun the {sides} on {item_phrase(comparison.ids(again))}, to tell a fault from "
             f"noise: `v.explain()` has the lines. Or read the outputs. {accept}"
         )
     if items["reproduced"][mask].fillna(False).all():
