@@ -10,6 +10,7 @@ import pandas as pd
 
 from opik_verify_nb.analysis import noise, what_if
 from opik_verify_nb.evidence import schema
+from opik_verify_nb.evidence.changed_items import CHANGED_ITEMS
 from opik_verify_nb.evidence.differences import MISMATCHES
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
@@ -17,6 +18,8 @@ from opik_verify_nb.evidence.files import user_path, write_whole
 from opik_verify_nb.evidence.keyed import in_key_order, with_plain_lists
 from opik_verify_nb.gate import findings
 from opik_verify_nb.gate.decision import Blocked, Outcome, with_figures
+from opik_verify_nb.gate.next_step import unsettled
+from opik_verify_nb.gate.review.coverage import ACCEPTED
 from opik_verify_nb.gate.rule import AnyPolicy
 from opik_verify_nb.gate.score_table import SCORES
 from opik_verify_nb.guardian import audit
@@ -83,6 +86,23 @@ class Verdict:
     def candidate(self) -> Experiment | None:
         return None if self._outcome.pair is None else self._outcome.pair.candidate
 
+    @property
+    def baseline_reruns(self) -> list[Experiment]:
+        pair = self._outcome.pair
+        return [] if pair is None else [rerun.candidate for rerun in pair.reruns[0]]
+
+    @property
+    def candidate_reruns(self) -> list[Experiment]:
+        pair = self._outcome.pair
+        return [] if pair is None else [rerun.candidate for rerun in pair.reruns[1]]
+
+    @property
+    def rerun_ids(self) -> list[str]:
+        """The regressions that could be chance, and that no rerun has tried yet."""
+        if isinstance(self._outcome, Blocked):
+            return []
+        return self._outcome.gated.ids(unsettled(self._outcome.gated)).tolist()
+
     @cached_property
     def evidence(self) -> dict[str, Any]:
         """The flips, their tests and the interval for the change in pass rate; null if withheld."""
@@ -137,6 +157,18 @@ class Verdict:
         return self._findings("review_items", findings.REVIEW_ITEMS)
 
     @cached_property
+    def accepted(self) -> pd.DataFrame:
+        """One row per entry of the review file that applies. A null id concerns the whole suite."""
+        if isinstance(self._outcome, Blocked):
+            return _empty(ACCEPTED)
+        return self._outcome.review.accepted.copy()
+
+    @cached_property
+    def changed_items(self) -> pd.DataFrame:
+        """Under `changed_items: review`, the items that were added, removed or edited."""
+        return self._findings("changed_items", CHANGED_ITEMS)
+
+    @cached_property
     def findings(self) -> pd.DataFrame:
         """Under a case policy, one row per finding, with Guardian's code and in its order."""
         return audit.findings(self._outcome)
@@ -169,6 +201,26 @@ class Verdict:
         from opik_verify_nb.views.explanation import explanation
 
         return explanation(self._report.outcome)
+
+    def accept(self, items: Iterable[Any] | str, why: str, by: str | None = None) -> "Verdict":
+        """Record in the review file that some findings need not stop the release.
+
+        Args:
+            items: Ids of regressions or review items; or the name of a criterion, for its
+                findings on the whole suite.
+            why: The reason, which every report shows.
+            by: Who decided. By default git's user name.
+
+        Returns:
+            The real verdict with those findings accepted. This one stays as it is.
+
+        Raises:
+            VerifyError: One of them cannot be accepted, and nothing was written.
+        """
+        from opik_verify_nb.gate.review.accepting import accept
+
+        outcome = accept(self._outcome, items, why, by)
+        return Verdict(outcome, redact=self._report.redacted, client=self._client)
 
     def what_if(
         self,
@@ -277,6 +329,8 @@ class Verdict:
             "at": datetime.now(UTC).isoformat(timespec="seconds"),
             "baseline": decision.pair.baseline.experiment_id,
         }
+        if decision.review.count:
+            verdict["accepted"] = data.review_records(self._report.outcome)["accepted"]
         record_verdict(decision.pair.candidate.info, verdict, client=self._client)
         self._report.recorded = True
 

@@ -38,7 +38,7 @@ def measure(decision: Decision) -> dict[str, Margin]:
         criterion = decision.results[rule.name]
         if criterion.passed is None or criterion.partial:
             return Margin(words=criterion.finding, room=None)
-        return rule.margin(criterion, decision.comparison, decision.policy)
+        return rule.margin(criterion, decision.seen_by(rule.name), decision.policy)
 
     return {rule.name: margin(rule) for rule in decision.policy.rules if rule.on_failure}
 
@@ -60,4 +60,5 @@ def _would_pass(decision: Decision, rule: Rule, margin: Margin) -> bool:
         policy = decision.policy.changed(**{margin.key: margin.admits})
     except VerifyError:
         return False
-    return bool(evaluate(rule, decision.comparison, policy, open_gaps(decision.comparison)).passed)
+    seen = decision.seen_by(rule.name)
+    return bool(evaluate(rule, seen, policy, open_gaps(decision.comparison)).passed)

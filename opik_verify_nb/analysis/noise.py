@@ -37,7 +37,7 @@ def evidence(outcome: Outcome) -> dict[str, Any]:
     common number of runs that an item has scored on both sides.
     """
     decision = with_figures(outcome)
-    return dict.fromkeys(EVIDENCE) | (_evidence(decision.comparison) if decision else {})
+    return dict.fromkeys(EVIDENCE) | (_evidence(decision.gated) if decision else {})
 
 
 def items_fell(comparison: Comparison) -> bool:
@@ -49,7 +49,7 @@ def items_fell(comparison: Comparison) -> bool:
 def run_tests(comparison: Comparison) -> pd.DataFrame:
     """The run-level test of the candidate against the baseline, then of each rerun."""
     pairs = [(*SIDES, comparison)]
-    for side, reruns in zip(SIDES, comparison.reruns, strict=True):
+    for side, reruns in zip(SIDES, comparison.whole_reruns, strict=True):
         for number, rerun in enumerate(reruns, 1):
             pairs.append((side, f"{side}'s rerun" + f" {number}" * (len(reruns) > 1), rerun))
     counts = [(first, second, run_counts(each.items)) for first, second, each in pairs]

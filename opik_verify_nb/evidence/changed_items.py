@@ -6,17 +6,18 @@ from opik_verify_nb.evidence.differences import EXECUTION
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.schema import TEXT
 
-
+CHANGED_ITEMS = ["item_id", "change"]
 
 
 def changed_items(pair: Pair) -> pd.DataFrame:
     """One row per such item, sorted: its id as text, and `added`, `removed` or `edited`."""
+    if pair.differences.empty and not versions_differ(pair):
+        return pd.DataFrame({name: pd.array([], TEXT) for name in CHANGED_ITEMS})
     rows = pair.differences[~pair.differences["field"].isin(EXECUTION)]
     edited = pd.concat([rows["item_id"], _with_other_checks(pair)]).drop_duplicates().sort_values()
     change = pd.Series("edited", edited.array, TEXT)
     for word, experiment in (("added", pair.baseline), ("removed", pair.candidate)):
-        if len(change):
-            change[~change.index.isin(experiment.items["item_id"].cat.categories)] = word
+        change[~change.index.isin(experiment.items["item_id"].cat.categories)] = word
     return pd.DataFrame({"item_id": edited.array, "change": change.array})
 
 

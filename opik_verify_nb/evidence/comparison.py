@@ -10,6 +10,7 @@ import pandas as pd
 
 from opik_verify_nb.evidence.arrays import falsity
 from opik_verify_nb.evidence.cache_hits import cache_hits
+from opik_verify_nb.evidence.changed_items import is_changed
 from opik_verify_nb.evidence.check_outcomes import check_outcomes, new_failures
 from opik_verify_nb.evidence.grading import Evaluator, grade
 from opik_verify_nb.evidence.keyed import count_by_item, of_items
@@ -23,7 +24,7 @@ from opik_verify_nb.evidence.outcomes import (
     with_outcomes,
 )
 from opik_verify_nb.evidence.pair import Pair
-from opik_verify_nb.evidence.reruns import flips_in_reruns
+from opik_verify_nb.evidence.reruns import flips_in_reruns, rerun_results
 from opik_verify_nb.evidence.safety import safety_marks
 from opik_verify_nb.evidence.same_output import same_output_flags
 from opik_verify_nb.evidence.schema import CHECKS, ITEMS, RUNS, SIDES, column_for
@@ -139,6 +140,11 @@ class Comparison:
         return count_by_item(self.item_scores.dropna(subset=list(SIDES))) > 0
 
     @property
+    def whole_reruns(self) -> tuple[tuple["Comparison", ...], ...]:
+        """`reruns` less the partial ones, whose items were chosen for their results."""
+        return tuple(tuple(r for r in side if not r.pair.partial) for side in self.reruns)
+
+    @property
     def flakiness_known(self) -> bool:
         return self.repeated or any(self.reruns)
 
@@ -181,6 +187,7 @@ def compare(pair: Pair, scoring: Scoring) -> Comparison:
         new_failure=certain,
         check_unknown=(count_by_item(anew) > 0) & ~certain,
         safety=safety | (sum(marks.values()) > 0),
+        **rerun_results(items, [[rerun.items for rerun in side] for side in reruns]),
         **same_output_flags((change == "fixed") | (change == "regressed"), runs, checks),
     )
     data = pair.data.rename(columns=lambda name: column_for(name, ITEMS))
@@ -190,6 +197,12 @@ def compare(pair: Pair, scoring: Scoring) -> Comparison:
         safety_sources={place: int(mask.sum()) for place, mask in marks.items()},
         reruns=reruns,
     )
+
+
+def with_changed_items(comparison: Comparison) -> Comparison:
+    """The comparison with the runs of the changed items too, which a policy leaves out."""
+    pair = comparison.pair
+    return compare(pair, comparison.scoring) if is_changed(pair).any() else comparison
 
 
 def _scored(pair: Pair, scoring: Scoring) -> Comparison:

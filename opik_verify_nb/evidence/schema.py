@@ -79,6 +79,11 @@ ITEMS = [
     "check_unknown",
     "same_output",
     "judge_hesitated",
+    "reproduced",
+    "baseline_rerun_runs_passed",
+    "baseline_rerun_runs_failed",
+    "candidate_rerun_runs_passed",
+    "candidate_rerun_runs_failed",
 ]
 
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
+from opik_verify_nb.evidence.changed_items import changed_items
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.pair import Pair
@@ -213,6 +214,11 @@ class Decision:
     def missing(self) -> pd.DataFrame:
         """The items without a result, and why."""
         return findings.missing(self.comparison)
+
+    @cached_property
+    def changed_items(self) -> pd.DataFrame:
+        """The items that were added, removed or edited, and so not compared."""
+        return changed_items(self.pair)
 
     @cached_property
     def review_items(self) -> pd.DataFrame:

@@ -3,16 +3,18 @@
 import pandas as pd
 
 from opik_verify_nb.evidence.arrays import as_text_column
+from opik_verify_nb.evidence.changed_items import is_changed
 from opik_verify_nb.evidence.check_outcomes import CRASH, new_failures
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.keyed import count_by_item, join_on_item, key_of, of_items, per_row
 from opik_verify_nb.evidence.outcomes import run_tally, runs_scored
-from opik_verify_nb.evidence.schema import CHECK_KEYS, RUN_KEYS, SIDES, TEXT
+from opik_verify_nb.evidence.reruns import rerun_tallies
+from opik_verify_nb.evidence.schema import CHECK_KEYS, ITEMS, RUN_KEYS, SIDES, TEXT
 
 _TALLIES = ["baseline_runs", "candidate_runs"]
 REGRESSIONS = ["item_id", "input", "assertion", "score", "reason", "trace_url", "safety", "flaky"]
-REGRESSIONS += _TALLIES
-FLAKY = ["item_id", *_TALLIES, "change"]
+REGRESSIONS += [*_TALLIES, "reproduced", "reruns"]
+FLAKY = ["item_id", *_TALLIES, "change", "reproduced", "reruns"]
 MISSING_ITEMS = ["item_id", "change", "safety", "why", "trace_url"]
 REVIEW_ITEMS = ["item_id", "why", "trace_url"]
 
@@ -70,7 +72,9 @@ def short_of_runs(items: pd.DataFrame) -> pd.Series:
 def missing(comparison: Comparison) -> pd.DataFrame:
     """Missing and unscored items, and safety items with a missing run: safety first."""
     items = comparison.items
-    listed = ~comparison.scored | (items["safety"] & short_of_runs(items))
+    listed = (~comparison.scored & ~is_changed(comparison.pair)) | (
+        items["safety"] & short_of_runs(items)
+    )
     if not listed.any():
         return pd.DataFrame(columns=MISSING_ITEMS).astype(TEXT).astype({"safety": bool})
     frame, lost = _listed(comparison, listed), checks_without_result(comparison, listed)
@@ -133,7 +137,9 @@ def _sorted(frame: pd.DataFrame, rank: pd.Series) -> pd.DataFrame:
 def _listed(comparison: Comparison, mask: pd.Series) -> pd.DataFrame:
     counts = [f"{side}_runs_{kind}" for side in SIDES for kind in ("passed", "failed", "total")]
     columns = ["item_id", "input", "change", "safety", "flaky", "baseline_passed", *counts]
+    columns += ["reproduced", *(name for name in ITEMS if "_rerun_runs_" in name)]
     frame = _as_text(comparison.items.loc[mask, columns]).reset_index(drop=True)
+    frame["reruns"] = rerun_tallies(frame)
     for name in _TALLIES:
         frame[name] = run_tally(frame[f"{name}_passed"], frame[f"{name}_total"])
     # Such an item regressed on one check while the baseline lacks another.

@@ -82,6 +82,9 @@ class Keys:
     evaluators: tuple[Evaluator, ...] = key(
         (), kinds.EVALUATORS, heading=SCORES, control=Names("scores")
     )
+    changed_items: Literal["block", "review"] = key(
+        "block", kinds.word("block", "review"), heading=EVIDENCE
+    )
     baseline_run_id: str | None = key(
         None, kinds.NAME, heading=EVIDENCE, control=Choice(_baselines)
     )

@@ -32,7 +32,8 @@ def next_step(decision: "Decision") -> str:
         return step
     rule = next(rule for rule in decision.policy.rules if rule.name == first)
     if _rests_on_regressions(decision, first):
-        step = _for_regressions(decision)
+        mask = decision.counted if first == "regressions" else decision.open_regressions
+        step = _for_regressions(decision, mask)
     elif asks_for_review(rule, criterion := decision.results[first]):
         named, _ = review_subjects(decision.comparison, criterion)
         if not (named & may_hide_safety(decision.comparison)).any():
@@ -68,12 +69,14 @@ def _rests_on_regressions(decision: "Decision", name: str) -> bool:
     if decision.implied[name] != HOLD or Fact.RUNS in open_gaps(decision.comparison):
         return False
     strict = policy.values.get("max_drop") is None
-    relative = name == "subgroups" or (name == "pass_rate" and policy.values["pass_rate"] == RELATIVE)
+    relative = name == "subgroups" or (
+        name == "pass_rate" and policy.values["pass_rate"] == RELATIVE
+    )
     return (name == "regressions" or (strict and relative)) and decision.open_regressions.any()
 
 
-def _for_regressions(decision: "Decision") -> str:
-    comparison, mask = decision.gated, decision.open_regressions
+def _for_regressions(decision: "Decision", mask: pd.Series) -> str:
+    comparison = decision.gated
     items, named = comparison.items, item_phrase(comparison.ids(mask))
     fixes, regressions = (int(flips.sum()) for flips in tested_flips(comparison))
     accept = f"If one is no fault of the candidate's, record that with {_BY_ID}."

@@ -7,14 +7,15 @@ from typing import Any, Literal, Self
 
 import pandas as pd
 
+from opik_verify_nb.evidence.changed_items import is_changed
 from opik_verify_nb.evidence.comparison import Comparison, Scoring
 from opik_verify_nb.evidence.files import user_path
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.gate import blockers, policy_file
-from opik_verify_nb.gate.criteria import RULES, regressions
+from opik_verify_nb.gate.criteria import RULES, changed_items, regressions
 from opik_verify_nb.gate.key_kinds import known_keys
 from opik_verify_nb.gate.keys import KEYS, Keys
-from opik_verify_nb.gate.rule import HOLD, INSUFFICIENT, REVIEW, SHIP
+from opik_verify_nb.gate.rule import HOLD, INSUFFICIENT, REVIEW, SHIP, Rule
 from opik_verify_nb.gate.score_names import with_score_names
 
 
@@ -35,13 +36,16 @@ class Policy(Keys):
     document: bytes = field(default=b"", compare=False, repr=False)
     stated: frozenset[str] | None = field(default=None, compare=False, repr=False)
 
-    rules = RULES
     # A known regression outranks thin evidence.
     precedence = (HOLD, INSUFFICIENT, REVIEW, SHIP)
     undecided = REVIEW
     redacts = False
     discounts_crashes = True
     beyond_what_if = ()
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        return (*RULES, changed_items.RULE) if self.changed_items == "review" else RULES
 
     @property
     def scoring(self) -> Scoring:
@@ -54,7 +58,8 @@ class Policy(Keys):
         blockers.check(pair, self)
 
     def examine(self, comparison: Comparison) -> Comparison:
-        return comparison
+        changed = is_changed(comparison.pair)
+        return comparison.leaving_out(changed) if changed.any() else comparison
 
     def counted(self, comparison: Comparison) -> pd.Series:
         return regressions.counted(comparison.items, self)

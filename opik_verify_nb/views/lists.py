@@ -41,10 +41,11 @@ def mismatches(blocked: Blocked, most: int) -> list[Section]:
         return []
     frame = pair.mismatches
     rows = [
-        (row.item_id, row.field, *apart(row.baseline, row.candidate)) for row in _first(frame, most)
+        (row.item_id, row.field, *apart(row.baseline, row.candidate))
+        for row in first_rows(frame, most)
     ]
     sides = ("Experiment", "Rerun") if pair.differences.empty else ("Baseline", "Candidate")
-    return [_listing("Mismatches", len(frame), ("Item", "Field", *sides), rows)]
+    return [list_section("Mismatches", len(frame), ("Item", "Field", *sides), rows)]
 
 
 def scores(decision: Decision, most: int) -> Section:
@@ -77,7 +78,7 @@ def _score_row(score: Any) -> tuple[str, ...]:
 def configs(settings: list[tuple[str, str, str]], most: int) -> list[Section]:
     rows = [(key, *apart(before, after)) for key, before, after in settings[:most]]
     columns = ("Key", "Baseline", "Candidate")
-    section = _listing("Config differences", len(settings), columns, rows, folded=True)
+    section = list_section("Config differences", len(settings), columns, rows, folded=True)
     return [section] if settings else []
 
 
@@ -88,15 +89,22 @@ def _regressions(decision: Decision, most: int) -> Section:
             row.item_id,
             ", ".join(kind for kind in ("safety", "flaky") if getattr(row, kind)),
             f"{row.baseline_runs} → {row.candidate_runs}",
+            _reruns(row),
             row.input,
             _failed_check(row),
             row.reason,
             trace(row.trace_url),
         )
-        for row in _first(frame, most)
+        for row in first_rows(frame, most)
     ]
-    columns = ("Item", "Kind", "Runs passed", "Input", "Failed check", "Reason", "Trace")
-    return _item_listing("Regressions", frame, columns, rows)
+    columns = ("Item", "Kind", "Runs passed", "Reruns", "Input", "Failed check", "Reason", "Trace")
+    return item_section("Regressions", frame, columns, rows)
+
+
+def _reruns(row: Any) -> str:
+    if row.reproduced == "":
+        return row.reruns
+    return f"{'reproduced' if row.reproduced else 'not reproduced'}: {row.reruns}"
 
 
 def _failed_check(row: Any) -> str:
@@ -111,10 +119,15 @@ def _left_out(decision: Decision, most: int) -> Section:
     listed = flaky["item_id"].isin(decision.regressions["item_id"])
     frame = flaky[(flaky["change"] == "regressed") & ~listed]
     rows = [
-        (row.item_id, f"{row.baseline_runs} → {row.candidate_runs}") for row in _first(frame, most)
+        (row.item_id, f"{row.baseline_runs} → {row.candidate_runs}", _reruns(row))
+        for row in first_rows(frame, most)
     ]
-    return _item_listing(
-        "Flaky regressions, not counted", frame, ("Item", "Runs passed"), rows, folded=True
+    return item_section(
+        "Flaky regressions, not counted",
+        frame,
+        ("Item", "Runs passed", "Reruns"),
+        rows,
+        folded=True,
     )
 
 
@@ -143,36 +156,36 @@ def _review(decision: Decision, most: int) -> Section:
     frame = decision.review_items
     rows = [
         (row.item_id or "(whole suite)", row.why, trace(row.trace_url))
-        for row in _first(frame, most)
+        for row in first_rows(frame, most)
     ]
     # Beside a known failure, open questions can wait.
     folded = decision.status != decision.policy.undecided
-    return _item_listing("To review", frame, ("Item", "Why", "Trace"), rows, folded=folded)
+    return item_section("To review", frame, ("Item", "Why", "Trace"), rows, folded=folded)
 
 
 def _missing(decision: Decision, most: int) -> Section:
     frame = decision.missing
     rows = [
         (row.item_id, "safety" if row.safety else "", row.why, trace(row.trace_url))
-        for row in _first(frame, most)
+        for row in first_rows(frame, most)
     ]
-    return _item_listing("Missing results", frame, ("Item", "Kind", "Why", "Trace"), rows)
+    return item_section("Missing results", frame, ("Item", "Kind", "Why", "Trace"), rows)
 
 
-def _first(frame: pd.DataFrame, most: int) -> list[Any]:
+def first_rows(frame: pd.DataFrame, most: int) -> list[Any]:
     """The first rows, with empty text for what is missing."""
     first = frame.head(most).astype(object)
     return list(first.where(first.notna(), "").itertuples())
 
 
-def _item_listing(
+def item_section(
     title: str, frame: pd.DataFrame, columns: tuple[str, ...], rows: list[Any], folded: bool = False
 ) -> Section:
     items = tuple(frame["item_id"].head(len(rows)).fillna(""))
-    return replace(_listing(title, len(frame), columns, rows, folded), items=items)
+    return replace(list_section(title, len(frame), columns, rows, folded), items=items)
 
 
-def _listing(
+def list_section(
     title: str, total: int, columns: tuple[str, ...], rows: list[Any], folded: bool = False
 ) -> Section:
     return Section(

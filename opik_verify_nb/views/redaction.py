@@ -54,6 +54,7 @@ def redacted(outcome: Outcome, real: Outcome | None = None) -> Outcome:
     return _RedactedDecision(
         policy=outcome.policy,
         chosen_regressions=redactor.listing(outcome.regressions),
+        review=replace(outcome.review, accepted=redactor.listing(outcome.review.accepted)),
         comparison=redactor.comparison(outcome.comparison),
         results={name: redactor.criterion(found) for name, found in outcome.results.items()},
         context=context,

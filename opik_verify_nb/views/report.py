@@ -19,6 +19,7 @@ from opik_verify_nb.views.excerpt import Excerpt, criterion_line
 from opik_verify_nb.views.names import has_case_policy, side_names
 from opik_verify_nb.views.plain import one_line, visible
 from opik_verify_nb.views.redaction import redacted, redacted_configs
+from opik_verify_nb.views.review_lists import review_lists
 from opik_verify_nb.views.section import Cell, Link, Section, fitted, fitted_cell
 from opik_verify_nb.views.templating import safe_url
 from opik_verify_nb.views.theme import STATES, Look, status_look
@@ -124,7 +125,7 @@ class Report:
 
             sections = [*ledger(outcome, MOST_ROWS)]
         else:
-            sections = lists.release_lists(outcome, MOST_ROWS)
+            sections = lists.release_lists(outcome, MOST_ROWS) + review_lists(outcome, MOST_ROWS)
         if outcome.notes:
             sections.append(Section(title="Notes", sentences=outcome.notes))
         sections += lists.configs(self.configs, MOST_ROWS)

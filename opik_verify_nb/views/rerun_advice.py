@@ -46,7 +46,8 @@ def advice(decision: Decision) -> Iterator[str]:
     ):
         if mask.any():
             noun = "item" if mask is comparison.missing else "regressed item"
-            yield f"{words.format(count(int(mask.sum()), noun))}: {item_listing(comparison.ids(mask))}."
+            ids = comparison.ids(mask)
+            yield f"{words.format(count(len(ids), noun))}: {item_listing(ids)}."
     if not decision.passing:
         yield f"Next step: {decision.next_step}"
 
@@ -72,7 +73,7 @@ def rerun_lines(decision: Decision) -> str:
             lines.append("# Any results for these ids will do. If they are an Opik dataset's:")
         lines += [
             f"dataset = opik.Opik().get_dataset({name})",
-            f'only = {{"dataset_item_ids": ids, "trial_count": {trials}, "scoring_metrics": metrics}}',
+            f"only = dict(dataset_item_ids=ids, trial_count={trials}, scoring_metrics=metrics)",
             *(
                 f"{side}_rerun = opik.evaluate(dataset, {side}_task, **only).experiment_id"
                 for side in sides

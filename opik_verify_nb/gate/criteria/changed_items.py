@@ -22,7 +22,7 @@ def changed_items(comparison: Comparison, policy: Keys) -> Criterion:
     added, removed, edited = (change.isin([word]) for word in ("added", "removed", "edited"))
     before, after = (_alone(comparison, experiment) for experiment in pair.experiments)
     # A crash or a missing result does not show that the baseline failed.
-    may_pass = before["passed"] | before["missing"] | before["crashed"]
+    may_pass = before["passed"] | before["missing"] | before["crashed"] | comparison.scores_only
     safety = before["safety"] | after["safety"]
     fails, unknown = (added | edited) & after["failed"], (added | edited) & after["missing"]
     flagged = fails | ((removed | edited) & may_pass) | (removed & safety)
@@ -62,7 +62,9 @@ def _alone(comparison: Comparison, experiment: Experiment) -> dict[str, pd.Serie
     )
     flags = flags.astype(dict.fromkeys(flags.columns[1:], "boolean"))
     ids = comparison.pair.ids.dtype
-    return {name: aligned(flags, name, ids).fillna(False).astype(bool) for name in flags.columns[1:]}
+    return {
+        name: aligned(flags, name, ids).fillna(False).astype(bool) for name in flags.columns[1:]
+    }
 
 
 RULE = Rule("changed_items", changed_items, REVIEW, requires=(Fact.ITEMS,))

@@ -81,7 +81,9 @@ def findings_named(decision: Decision, names: list[str]) -> list[Finding]:
             if of_suite and rule.name in ids and rule.name not in dict(found):
                 found.append((rule.name, suite_finding(rule.name, sides)))
     accepted, still_open = decision.review.accepted, dict(found)
-    earlier = zip(accepted["item_id"].fillna(accepted["what"]), decision.review.findings, strict=True)
+    earlier = zip(
+        accepted["item_id"].fillna(accepted["what"]), decision.review.findings, strict=True
+    )
     found += [(name, each) for name, each in earlier if name in ids and name not in still_open]
     if refused := sorted(ids.difference(dict(found))):
         _refuse(decision, refused[0])

@@ -110,7 +110,9 @@ class Coverage:
 
     def _take(self, finding: Finding, item_id: str | None) -> bool:
         self._seen[finding.what, finding.item] = finding
-        entries = [e for e in self._by_subject.get(finding.subject, ()) if e.finding.covers(finding)]
+        entries = [
+            e for e in self._by_subject.get(finding.subject, ()) if e.finding.covers(finding)
+        ]
         self._applied |= dict.fromkeys(entries, item_id)
         return bool(entries)
 

@@ -9,7 +9,8 @@ import pyarrow as pa
 from opik_verify_nb.analysis.noise import evidence
 from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.evidence.schema import SIDES
-from opik_verify_nb.gate.decision import Blocked, Decision, with_figures
+from opik_verify_nb.gate.decision import Blocked, Decision, Outcome, with_figures
+from opik_verify_nb.gate.review.coverage import Reviewed
 from opik_verify_nb.views.report import Report
 
 CRITERIA = ["name", "threshold", "observed", "passed", "note", "state"]
@@ -35,7 +36,7 @@ def to_dict(report: Report) -> dict[str, Any]:
             "name": info.name or None,
             "url": info.url,
             "items": None if pair is None else len(pair.experiments[side].items),
-            "pass_rate": figures.comparison.rates[side] if figures else None,
+            "pass_rate": figures.gated.rates[side] if figures else None,
         }
         for side, (name, info) in enumerate(zip(SIDES, infos, strict=True))
     }
@@ -61,6 +62,7 @@ def to_dict(report: Report) -> dict[str, Any]:
         "criteria": criteria_records(report),
         **lists,
         "flaky": lists["flaky"] if comparison and comparison.flakiness_known else "not_evaluated",
+        **review_records(outcome),
         "mismatches": [] if pair is None else _records(pair.mismatches),
         "evidence": evidence(outcome),
         "notes": list(outcome.notes),
@@ -68,6 +70,16 @@ def to_dict(report: Report) -> dict[str, Any]:
         "redacted": report.redacted,
         "recorded": report.recorded,
         "next_step": report.next_step,
+    }
+
+
+def review_records(outcome: Outcome) -> dict[str, Any]:
+    """What was accepted, the findings without it, and the entries that no longer apply."""
+    review = outcome.review if isinstance(outcome, Decision) else Reviewed()
+    return {
+        "accepted": _records(review.accepted),
+        "before_acceptance": dict(review.before),
+        "lapsed": _records(review.lapsed),
     }
 
 
