@@ -4,10 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
+from opik_verify_nb.gate.criterion import Criterion
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.views.plain import one_line
 from opik_verify_nb.views.section import Cell, Section
 from opik_verify_nb.views.theme import STATES, STATUSES, Look
+
+_FOLDS = {"passed": "Also met", "not_applicable": "Not applicable"}
+# Criteria that have no arithmetic to check unless they find something.
+_GUARDS = ("attribution", "completeness", "checks", "scores")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +22,7 @@ class Line:
     Attributes:
         implies: The look of the status that it implies, if it is unmet.
         decides: Whether that is the verdict's status.
+        minor: Whether it does not apply, or is a guard that found nothing.
     """
 
     name: str
@@ -26,7 +32,8 @@ class Line:
     limit: str
     note: str
     implies: Look | None
-    decides: bool
+    decides: bool = False
+    minor: bool = False
 
     @property
     def rule(self) -> str:
@@ -36,6 +43,20 @@ class Line:
     @property
     def measured(self) -> str:
         return f"{self.finding} [{self.rule}]" if self.rule else self.finding
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Minor criteria in one state, which share a line."""
+
+    title: str
+    look: Look
+    lines: list[Line]
+
+    @property
+    def words(self) -> str:
+        named = ", ".join(f"{line.name} ({line.finding})" for line in self.lines)
+        return f"{self.look.mark} {self.title}: {named}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +84,10 @@ class Excerpt:
     colophon: str
 
     @property
+    def reading_order(self) -> tuple[list[Line], list[Fold]]:
+        return in_reading_order(self.criteria)
+
+    @property
     def headline(self) -> str:
         return f"{self.look.word}: {self.reason}"
 
@@ -84,11 +109,22 @@ def criterion_line(decision: Decision, name: str, width: int = 240) -> Line:
         note=one_line(criterion.note, 4 * width),
         implies=STATUSES.get(decision.implied.get(name, "")),
         decides=name in decision.deciding,
+        minor=_is_minor(name, criterion),
     )
 
 
-def in_reading_order(lines: Iterable[Line]) -> tuple[list[Line], list[Line]]:
-    """The criteria that apply, those that weigh most on the verdict first; and the others."""
+def in_reading_order(lines: Iterable[Line]) -> tuple[list[Line], list[Fold]]:
+    """The criteria that have a line each, those that weigh most first; and the others."""
     ranked = sorted(lines, key=lambda line: (not line.decides, not line.implies))
-    idle = [line for line in ranked if line.state == "not_applicable"]
-    return [line for line in ranked if line not in idle], idle
+    folds = [
+        Fold(title, STATES[state], [line for line in ranked if line.minor and line.state == state])
+        for state, title in _FOLDS.items()
+    ]
+    return [line for line in ranked if not line.minor], [fold for fold in folds if fold.lines]
+
+
+def _is_minor(name: str, criterion: Criterion) -> bool:
+    # One that is turned off still has its figure, which must stay in sight.
+    if criterion.state == "not_applicable":
+        return criterion.observed is None
+    return criterion.state == "passed" and name in _GUARDS and not criterion.observed

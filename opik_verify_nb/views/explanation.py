@@ -16,10 +16,9 @@ from opik_verify_nb.analysis.statistics import ALPHA
 from opik_verify_nb.gate.decision import Blocked, Decision, Outcome
 from opik_verify_nb.views import sentences
 from opik_verify_nb.views.captioned import captioned
-from opik_verify_nb.views.notebook import markdown_block
+from opik_verify_nb.views.notebook import markdown
 from opik_verify_nb.views.plain import one_line
 from opik_verify_nb.views.section import Section
-from opik_verify_nb.views.templating import render
 from opik_verify_nb.views.theme import Look, status_look
 
 _LONGEST = 900
@@ -64,8 +63,7 @@ class Explanation:
         return "\n".join(lines)
 
     def _repr_markdown_(self) -> str:
-        words = {"look": self.look, "reason": self.reason, "sections": self.sections}
-        return markdown_block(render("explanation.html", **words))
+        return markdown([f"{self.look.mark} {self.look.word}: {self.reason}"], self.sections)
 
 
 def explanation(decision: Outcome) -> Explanation:

@@ -18,8 +18,12 @@ from opik_verify_nb.gate.wording import (
     percent,
     signed,
 )
-from opik_verify_nb.views.plain import apart
-from opik_verify_nb.views.section import Section, trace
+from opik_verify_nb.views.links import item_url
+from opik_verify_nb.views.plain import Words, apart
+from opik_verify_nb.views.section import Cell, Link, Section, trace
+from opik_verify_nb.views.templating import safe_url
+
+_LINKS = ("Trace", "Compare")
 
 
 def release_lists(decision: Decision, most: int) -> list[Section]:
@@ -28,6 +32,7 @@ def release_lists(decision: Decision, most: int) -> list[Section]:
         _regressions(decision, most),
         _left_out(decision, most),
         *(_risen(decision, budget) for budget in _overspent(decision)),
+        scores(decision, most),
         _review(decision, most),
         _missing(decision, most),
     ]
@@ -53,7 +58,7 @@ def scores(decision: Decision, most: int) -> Section:
     frame = decision.scores.sort_values("p_adjusted", kind="stable")
     rows = [_score_row(score) for score in frame.head(most).itertuples()]
     columns = ("Score", "Baseline", "Candidate", "Change", "95% interval", "Adjusted p", "Over")
-    return _listing("Scores", len(frame), columns, rows)
+    return replace(list_section("Scores", len(frame), columns, rows), whole=True)
 
 
 def _score_row(score: Any) -> tuple[str, ...]:
@@ -93,11 +98,11 @@ def _regressions(decision: Decision, most: int) -> Section:
             row.input,
             _failed_check(row),
             row.reason,
-            trace(row.trace_url),
+            *_links(decision, row),
         )
         for row in first_rows(frame, most)
     ]
-    columns = ("Item", "Kind", "Runs passed", "Reruns", "Input", "Failed check", "Reason", "Trace")
+    columns = ("Item", "Kind", "Runs passed", "Reruns", "Input", "Failed check", "Reason", *_LINKS)
     return item_section("Regressions", frame, columns, rows)
 
 
@@ -105,6 +110,15 @@ def _reruns(row: Any) -> str:
     if row.reproduced == "":
         return row.reruns
     return f"{'reproduced' if row.reproduced else 'not reproduced'}: {row.reruns}"
+
+
+def _links(decision: Decision, row: Any) -> tuple[Cell, Cell]:
+    return trace(row.trace_url), _compare(decision, row.item_id)
+
+
+def _compare(decision: Decision, item_id: str) -> Cell:
+    url = safe_url(item_url(decision.pair, item_id))
+    return Link("compare", url) if url else ""
 
 
 def _failed_check(row: Any) -> str:
@@ -143,9 +157,14 @@ def _risen(decision: Decision, budget: Budget) -> Section:
     risen = means.loc[rise[rise > 0].nlargest(LISTED).index]
     return Section(
         title=f"Largest rises in {budget.name}",
-        columns=("Item", "Baseline mean", "Candidate mean"),
+        columns=("Item", "Baseline mean", "Candidate mean", "Compare"),
         rows=tuple(
-            (row.label, budget.write(row.before, 0), budget.write(row.after, 0))
+            (
+                row.label,
+                budget.write(row.before, 0),
+                budget.write(row.after, 0),
+                _compare(decision, row.label),
+            )
             for row in risen.itertuples()
         ),
         items=tuple(risen["label"]),
@@ -155,21 +174,21 @@ def _risen(decision: Decision, budget: Budget) -> Section:
 def _review(decision: Decision, most: int) -> Section:
     frame = decision.review_items
     rows = [
-        (row.item_id or "(whole suite)", row.why, trace(row.trace_url))
+        (row.item_id or "(whole suite)", Words(row.why), *_links(decision, row))
         for row in first_rows(frame, most)
     ]
     # Beside a known failure, open questions can wait.
     folded = decision.status != decision.policy.undecided
-    return item_section("To review", frame, ("Item", "Why", "Trace"), rows, folded=folded)
+    return item_section("To review", frame, ("Item", "Why", *_LINKS), rows, folded=folded)
 
 
 def _missing(decision: Decision, most: int) -> Section:
     frame = decision.missing
     rows = [
-        (row.item_id, "safety" if row.safety else "", row.why, trace(row.trace_url))
+        (row.item_id, "safety" if row.safety else "", Words(row.why), *_links(decision, row))
         for row in first_rows(frame, most)
     ]
-    return item_section("Missing results", frame, ("Item", "Kind", "Why", "Trace"), rows)
+    return item_section("Missing results", frame, ("Item", "Kind", "Why", *_LINKS), rows)
 
 
 def first_rows(frame: pd.DataFrame, most: int) -> list[Any]:

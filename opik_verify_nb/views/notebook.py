@@ -1,18 +1,120 @@
-"""HTML in the one form that every notebook viewer shows: a block inside a Markdown output."""
+"""A report as the Markdown output of a notebook cell.
+
+It holds no HTML, which some viewers escape. It is made of tight lists alone, because nbconvert's
+sanitiser prints the tags of paragraphs, headings and table heads as text.
+"""
 
 import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import cycle
 
-# JupyterLab looks for maths, code spans and its own `@@0@@` markers before it parses HTML.
-_ENTITIES = {ord(sign): f"&#{ord(sign)};" for sign in "$\\`@"}
-_LAYOUT = re.compile(r"(?<=>)\n[ \n]*|(?<!\n)\n[ \n]*(?=<)")
+from opik_verify_nb.views.excerpt import Excerpt, Line, in_reading_order
+from opik_verify_nb.views.plain import Words, one_line, with_code
+from opik_verify_nb.views.section import Cell, Link, Section, fitted, text_of, url_of
+
+_ROWS, _WIDTH = 50, 400
+# Entities, since JupyterLab takes a backslash for maths and `@@0@@` for a marker of its own.
+_MARKUP = re.compile(
+    r"[`*\[\]<>&~|@#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+](?=[ -]|$)|^\d+[.)](?= |$)",
+    re.IGNORECASE,
+)
+# MathJax reads the page after the Markdown is rendered, and leaves only code alone.
+_MATHS = re.compile(r"((?:[$\\]+(?:[.,]?\d)*)+)")
 
 
-def markdown_block(html: str) -> str:
-    """Escaped HTML as the value of a `text/markdown` output.
+def markdown(heading: Sequence[str], sections: Iterable[Section]) -> str:
+    """Sections under a heading, whose first line is bold."""
+    heading = [one_line(text, 4 * _WIDTH) for text in heading]
+    lines = [*(_bold(text) for text in heading[:1]), *map(_words, heading[1:])]
+    return _lists(lines, (_section(fitted(section, _ROWS, _WIDTH)) for section in sections))
 
-    A blank line would end the block, so it holds no newline: one beside a tag is taken as the
-    template's layout, and one between words becomes `<br>`.
-    """
-    text = re.sub(r"\r\n?", "\n", html.strip())
-    joined = _LAYOUT.sub(" ", text).replace("\n", "<br>")
-    return f'<div class="tex2jax_ignore mathjax_ignore">{joined.translate(_ENTITIES)}</div>'
+
+def report_markdown(excerpt: Excerpt) -> str:
+    facts = [f"{escape(label)}: {_cell(cell)}" for label, cell in excerpt.facts]
+    facts += [_cell(Link("Compare view", excerpt.compare_url))] if excerpt.compare_url else []
+    heading = [
+        _bold(f"{excerpt.look.mark} {excerpt.headline}"),
+        f"**Next step:** {_words(excerpt.next_step)}",
+        " · ".join(facts),
+    ]
+    return _lists(
+        heading,
+        [
+            *map(_section, excerpt.what_if),
+            _criteria(excerpt.criteria),
+            *map(_section, excerpt.sections),
+            [f"*{escape(excerpt.colophon)}*"],
+        ],
+    )
+
+
+def escape(text: str) -> str:
+    """One line of text, such that it can make no link, maths or markup."""
+    return "".join(
+        f"`{part}`" if n % 2 else _MARKUP.sub(lambda found: _entity(found[0]), part)
+        for n, part in enumerate(_MATHS.split(text))
+    )
+
+
+def _entity(text: str) -> str:
+    return f"{text[:-1]}&#{ord(text[-1])};"
+
+
+def _lists(heading: list[str], parts: Iterable[Iterable[str]]) -> str:
+    """Each part is a list of one entry. With one bullet, they would join into a loose list."""
+    blocks = ["\n".join(f"> - {line}" for line in heading if line)]
+    entries = filter(None, ("\n  ".join(part) for part in parts))
+    blocks += [f"{bullet} {entry}" for bullet, entry in zip(cycle("*+"), entries)]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _criteria(criteria: Sequence[Line]) -> Iterator[str]:
+    lines, folds = in_reading_order(criteria)
+    if criteria:
+        yield "**Criteria**"
+    for line in lines:
+        found = f"{line.look.mark} {line.name}: {line.finding}"
+        rule = f" ({_words(line.rule)})" * bool(line.rule)
+        if line.implies:
+            yield f"- {_bold(found)}{rule}, which implies {line.implies.word.lower()}"
+            yield from [f"  - {_words(line.note)}"] * bool(line.note)
+        else:
+            yield f"- {_words(found)}{rule}" + f". *{_words(line.note)}*" * bool(line.note)
+    yield from (f"- {_words(fold.words)}" for fold in folds)
+
+
+def _section(section: Section) -> Iterator[str]:
+    yield _bold(section.title)
+    yield from (f"- {_words(text)}" for text in section.sentences if text)
+    for row in section.rows:
+        cells = [(n, name, row[n]) for n, name in enumerate(section.columns) if n and row[n]]
+        brief = [_labelled(name.lower(), cell) for n, name, cell in cells if n not in section.prose]
+        long = [_labelled(name, cell) for n, name, cell in cells if n in section.prose]
+        if len(long) == 1:
+            brief, long = [*brief, *long], []
+        yield "- " + " · ".join([f"**{_cell(row[0])}**"] * bool(row[0]) + brief)
+        yield from (f"  - {text}" for text in long)
+    if section.more:
+        yield f"- {section.more}"
+    if section.code:
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", section.code))])
+        yield from (fence, *filter(str.strip, section.code.splitlines()), fence)
+
+
+def _labelled(name: str, cell: Cell) -> str:
+    return (
+        _cell(cell) if url_of(cell) else f"*{escape(name)}:* {_cell(cell)}" if name else _cell(cell)
+    )
+
+
+def _cell(cell: Cell) -> str:
+    text, url = (_words if isinstance(cell, Words) else escape)(text_of(cell)), url_of(cell)
+    return f"[{text}]({url.replace('&', '&amp;').replace('@', '%40')})" if url else text
+
+
+def _bold(text: str) -> str:
+    return f"**{_words(text)}**"
+
+
+def _words(text: str) -> str:
+    return with_code(text, escape, "`{}`".format)

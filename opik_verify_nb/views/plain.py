@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 
 # Controls, marks that reorder or hide text, and code points that XML or UTF-8 cannot hold.
 _UNSEEN = re.compile(
@@ -9,7 +10,13 @@ _UNSEEN = re.compile(
     "\ud800-\udfff\ufeff\ufffe\uffff]"
 )
 
+# A setting, call or option, as our own sentences quote it. It holds nothing that a format escapes.
+_CODE = re.compile(r"(?<![$\\`])`([A-Za-z.-][^`|<>&$@\\\n]{0,200})`(?![$\\`])")
 _LEAD_IN = 30
+
+
+class Words(str):
+    """A table's cell that is our own sentence, so that its backticks mark code."""
 
 
 def visible(text: str) -> str:
@@ -24,6 +31,11 @@ def clip(text: str, width: int) -> str:
 def one_line(text: str, width: int) -> str:
     """At most `width` visible characters, with single spaces between the words."""
     return clip(visible(re.sub(r"[ \t\r\n]+", " ", clip(text, 4 * width)).strip()), width)
+
+
+def with_code(text: str, plain: Callable[[str], str], code: Callable[[str], str]) -> str:
+    """One of our sentences in some format, with what it has in backticks as code."""
+    return "".join((code if n % 2 else plain)(part) for n, part in enumerate(_CODE.split(text)))
 
 
 def apart(before: str, after: str) -> tuple[str, str]:

@@ -88,6 +88,7 @@ class _Redactor:
     def __init__(self, whole: Pair, subgroup_keys: Collection[str]):
         self._ids = whole.ids.cat.categories
         self._shown_ids = pd.CategoricalDtype(pd.Index(redacted_ids(whole).array))
+        self._hashed = not self._shown_ids.categories.equals(self._ids)
         self._runs = whole.runs["run"].cat.categories
         self._reruns = [[_Redactor(rerun, ()) for rerun in side] for side in whole.reruns]
         names = dict.fromkeys(find_key(whole, key) for key in subgroup_keys)
@@ -142,7 +143,9 @@ class _Redactor:
 
     def _experiment(self, whole: Experiment) -> Experiment:
         return Experiment(
-            info=replace(whole.info, config={}),
+            info=replace(
+                whole.info, config={}, item_url=None if self._hashed else whole.info.item_url
+            ),
             items=self._frame(whole.items, [*KEYS, *ITEM_COLUMNS, *ITEM_LISTS]),
             runs=self._frame(whole.runs, [*KEYS, *RUN_COLUMNS]),
             checks=self._frame(whole.checks),

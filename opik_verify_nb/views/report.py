@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
-from urllib.parse import quote
 
 from opik_verify_nb.analysis import what_if
 from opik_verify_nb.analysis.configs import config_differences
@@ -12,9 +11,10 @@ from opik_verify_nb.evidence.digest import digest
 from opik_verify_nb.evidence.version import __version__
 from opik_verify_nb.gate.criterion import Criterion
 from opik_verify_nb.gate.decision import Blocked, Decision, Outcome
+from opik_verify_nb.gate.keys import KEYS, Keys
 from opik_verify_nb.gate.rule import AnyPolicy
 from opik_verify_nb.gate.wording import LISTED, count, listing
-from opik_verify_nb.views import lists
+from opik_verify_nb.views import links, lists
 from opik_verify_nb.views.excerpt import Excerpt, criterion_line
 from opik_verify_nb.views.names import has_case_policy, side_names
 from opik_verify_nb.views.plain import one_line, visible
@@ -76,16 +76,7 @@ class Report:
     @cached_property
     def compare_url(self) -> str | None:
         """The source's own page that compares the two sides, if both are on one server."""
-        if self.whole.pair is None:
-            return None
-        before, after = (experiment.info for experiment in self.whole.pair.experiments)
-        template = after.compare_url
-        if not template or not before.experiment_id or not after.experiment_id:
-            return None
-        if not before.compare_url or before.server != after.server:
-            return None
-        link = template.replace("{baseline}", quote(before.experiment_id, safe=""))
-        return link.replace("{candidate}", quote(after.experiment_id, safe=""))
+        return None if self.whole.pair is None else links.compare_url(self.whole.pair)
 
     @cached_property
     def configs(self) -> list[tuple[str, str, str]]:
@@ -219,7 +210,13 @@ def _policy(outcome: Outcome, policy: AnyPolicy) -> Section:
         source = "the defaults, as there is no policy file"
     else:
         source = f"changed from {file}" if file else "given inline"
-    values = (f"{key}: {_value(value)}" for key, value in policy.values.items())
+    # As in a saved file, the keys that Opik lacks stand only where they were set.
+    unset = {} if has_case_policy(outcome) else Keys().values
+    values = (
+        f"{key}: {_value(value)}"
+        for key, value in policy.values.items()
+        if key not in unset or KEYS[key].in_opik or value != unset[key]
+    )
     offered = offer and not outcome.context.hypothetical and not has_case_policy(outcome)
     return Section(
         title=f"Policy: {source}",

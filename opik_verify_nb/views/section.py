@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from opik_verify_nb.gate.wording import count
-from opik_verify_nb.views.plain import clip, one_line, visible
+from opik_verify_nb.views.plain import Words, clip, one_line, visible
 from opik_verify_nb.views.templating import safe_url
 
 _SHORT = 28
@@ -31,6 +31,7 @@ class Section:
         items: The `item_id` of each row, where rows are items, for the page to show its detail.
         code: Lines to show as they are, such as a diff.
         folded: Whether a format that can fold it starts with the title alone.
+        whole: Whether a short format keeps all its rows.
     """
 
     title: str
@@ -41,6 +42,7 @@ class Section:
     items: tuple[str, ...] = ()
     code: str = ""
     folded: bool = False
+    whole: bool = False
 
     @cached_property
     def prose(self) -> tuple[int, ...]:
@@ -69,12 +71,13 @@ def trace(url: str | None) -> Cell:
 
 def fitted_cell(cell: Cell, width: int) -> Cell:
     text, url = one_line(text_of(cell), width), safe_url(url_of(cell))
-    return Link(text, url) if url else text
+    return Link(text, url) if url else Words(text) if isinstance(cell, Words) else text
 
 
 def fitted(section: Section, rows: int, width: int) -> Section:
     """The section cut to `rows` rows of `width` characters a cell, with only safe links."""
-    table = [[fitted_cell(cell, width) for cell in row] for row in section.rows[:rows]]
+    kept = section.rows if section.whole and rows else section.rows[:rows]
+    table = [[fitted_cell(cell, width) for cell in row] for row in kept]
     used = [n for n in range(len(section.columns)) if any(text_of(row[n]) for row in table)]
     sentences = _first(list(section.sentences), 2 * rows + 4, "more")
     code = _first(section.code.splitlines(), 4 * rows + 8, "more lines")

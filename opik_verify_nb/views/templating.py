@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from opik_verify_nb.views.plain import visible
+from opik_verify_nb.views.plain import Words, visible, with_code
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 # No `@` in the host: what stands before one is a password, or a disguise for the real host.
 _ADDRESS = re.compile(r"https?://[^\s/\\?#@]+([/?#].*)?", re.IGNORECASE)
 _LONGEST_ADDRESS = 2000
-_SETTING = re.compile(r"`([a-z][a-z\d_.]*(?:\(\)|: [\w.]+)?)`")
 
 
 def render(template_name: str, **context: Any) -> str:
@@ -53,6 +52,7 @@ def _environment() -> "Environment":
     )
     environment.filters["safe_url"] = safe_url
     environment.filters["words"] = _words
+    environment.tests["worded"] = lambda cell: isinstance(cell, Words)
     return environment
 
 
@@ -60,7 +60,7 @@ def _words(text: str) -> str:
     """A sentence as HTML, with the settings and calls that it names in backticks as code."""
     from markupsafe import Markup, escape
 
-    return Markup(_SETTING.sub(r"<code>\1</code>", str(escape(visible(text)))))
+    return Markup(with_code(visible(text), escape, Markup("<code>{}</code>").format))
 
 
 def _shown(value: Any) -> Any:

@@ -81,8 +81,8 @@ def test_content_stays_text_in_a_notebook_and_a_terminal():
 
     explained = verdict(suite(data=data), suite({8: "P"}, rest="F", data=data)).explain()
     block = explained._repr_markdown_()
-    assert "&lt;b&gt;&#36;5" in block
-    assert not set(block) & set("\n$\x1b")
+    assert "&#60;b&#62;`$5`" in block
+    assert not set(block.replace("`$5`", "")) & set("<$\x1b")
     assert "\x1b" not in repr(explained)
     assert not hasattr(explained, "_repr_html_")
 

@@ -2,6 +2,7 @@
 
 import re
 
+import nbformat
 import pytest
 from playwright.sync_api import expect
 
@@ -85,7 +86,6 @@ def test_a_row_opens_with_its_diff_and_its_trace_link_leads_to_the_trace(lab, wi
 
 
 def test_typing_a_search_keeps_the_focus_and_triggers_no_shortcut(explorer, window):
-    explorer.get_by_role("button", name="Clear").click()
     search = explorer.get_by_role("searchbox")
     search.press_sequentially("billing-1")
     expect(explorer.locator(".ovx-count")).to_have_text("10 items")
@@ -112,6 +112,7 @@ def test_moving_a_control_changes_the_hypothetical_verdict_and_saving_takes_two_
 
     file = lab.folder / "opik-release-policy.yaml"
     explorer.get_by_role("button", name="Preview saving").click()
+    expect(explorer.locator("[data-name=edit]")).to_be_focused()
     write = explorer.get_by_role("button", name=f"Write {file}")
     expect(write).to_be_visible()
     assert not file.exists()
@@ -123,6 +124,50 @@ def test_moving_a_control_changes_the_hypothetical_verdict_and_saving_takes_two_
     explorer.get_by_role("button", name="Reset").click()
     expect(slider).to_have_value("0")
     expect(explorer.get_by_role("checkbox", name="category")).to_be_checked()
+
+
+def test_a_groups_name_and_a_chip_narrow_each_other(explorer, window):
+    open_tab(explorer, "Slices")
+    name = explorer.locator("[data-plot=groups] .ytick text", has_text="refunds")
+    name.scroll_into_view_if_needed()
+    box = name.bounding_box()
+    window.mouse.click(box["x"] + 10, box["y"] + box["height"] / 2)
+    expect(explorer.locator(".ovx-count")).to_have_text("20 items")
+    explorer.get_by_role("button", name="Flaky").click()
+    explorer.get_by_role("button", name="Regressed 5").click()
+    expect(explorer.locator(".ovx-count")).to_have_text("5 items")
+    explorer.locator(".ovx-piece", has_text="Flaky").click()
+    expect(explorer.locator(".ovx-count")).to_have_text("7 items")
+
+
+def test_typing_in_two_boxes_at_once_keeps_both_values(explorer):
+    open_tab(explorer, "Policy")
+    explorer.evaluate(
+        """root => {
+            for (const [name, value] of [["max_regressions", "7"], ["min_items", "33"]]) {
+                const box = root.querySelector(`[type=number][aria-label=${name}]`);
+                box.focus();
+                box.value = value;
+                box.dispatchEvent(new Event("input", { bubbles: true }));
+            }
+        }"""
+    )
+    for line in ("+max_regressions: 7", "+min_items: 33"):
+        expect(explorer.locator(".ovx-diff")).to_contain_text(line)
+
+
+@pytest.mark.parametrize("control", ["[role=tab]", "[type=search]"])
+def test_jupyter_still_saves_and_runs_after_a_click(explorer, window, lab, control):
+    cell = "jupyterapp.shell.currentWidget.model.cells.get(0)"
+    count, file = window.evaluate(f"{cell}.executionCount"), lab.folder / "live.ipynb"
+    explorer.locator(control).first.click()
+    with window.expect_response(
+        lambda response: response.request.method == "PUT" and "/contents/" in response.url
+    ):
+        window.keyboard.press("Control+s")
+    assert nbformat.read(file, 4).cells[0].execution_count == count
+    window.keyboard.press("Shift+Enter")
+    window.wait_for_function(f"count => {cell}.executionCount > count", arg=count)
 
 
 def test_two_verdicts_do_not_interfere(explorer, run):
@@ -151,6 +196,11 @@ def test_every_tab_fits_a_narrow_window_and_plots_follow_the_theme(explorer, win
                 .every(part => part.scrollWidth <= part.clientWidth + 1)""",
             arg=explorer.element_handle(),
         )
+    open_tab(explorer, "Slices")
+    window.wait_for_function(
+        "plot => plot.querySelector('.nsewdrag').getBoundingClientRect().width > 250",
+        arg=explorer.locator("[data-plot=groups]").element_handle(),
+    )
     window.set_viewport_size(size)
     open_tab(explorer, "Scores")
     set_theme(window, "JupyterLab Dark")
@@ -184,3 +234,36 @@ def test_it_works_in_a_page_that_is_loaded_later(explorer, window, lab):
         settled(again)
         again.get_by_role("button", name="Fixed 9").click()
         expect(again.locator(".ovx-count")).to_have_text("9 items")
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_cell_run_again_under_redact_leaves_no_prompt_to_save(lab, window, restart):
+    flag = lab.folder / "redact"
+    flag.unlink(missing_ok=True)
+    source = "import os, opik_verify_nb as ov\nov.demo(redact=os.path.exists('redact')).widget()"
+    lab.open(window, lab.write(f"again-{restart}.ipynb", source))
+    explorer = run_cell(window, 0).locator(".ovx")
+    expect(explorer).to_contain_text("jacket")
+    assert "jacket" in saved_widget_state(window)
+    if restart:
+        window.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        expect(explorer.get_by_text("Run the cell again to explore")).to_be_visible()
+        expect(explorer.locator("button:enabled, input:enabled")).to_have_count(0)
+        expect(explorer.get_by_text("Waiting for the kernel")).to_be_hidden()
+    flag.touch()
+    settled(run_cell(window, 0).locator(".ovx"))
+    expect(explorer.get_by_text("Run the cell again to explore")).to_be_hidden()
+    state = saved_widget_state(window)
+    assert "refunds-01" in state and "jacket" not in state
+
+
+def saved_widget_state(window):
+    """What JupyterLab would save, from the manager that draws the notebook's widgets."""
+    return window.evaluate(
+        """() => {
+            const kind = "application/vnd.jupyter.widget-view+json";
+            const { rendermime } = jupyterapp.shell.currentWidget.content;
+            return rendermime.createRenderer(kind)._manager.promise
+                .then(manager => JSON.stringify(manager.get_state_sync()));
+        }"""
+    )

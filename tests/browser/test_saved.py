@@ -1,5 +1,7 @@
 """An executed notebook as a reviewer meets it: offline, and with no kernel."""
 
+import re
+
 import nbformat
 import pytest
 from playwright.sync_api import expect
@@ -70,3 +72,12 @@ def test_it_reads_as_nbconvert_html_offline(server, executed):
         # nbconvert's own template asks for scripts from a CDN, and the page is refused them.
         page.goto(executed.with_suffix(".html").as_uri())
         assert_readable(page.locator(".jp-OutputArea"))
+
+
+def test_it_reads_as_sanitised_html_with_no_markup_showing(server, executed):
+    server.jupyter("nbconvert", "--to=html", "--sanitize-html", "--output=clean", executed.name)
+    with server.page() as page:
+        page.goto(executed.with_name("clean.html").as_uri())
+        output = page.locator(".jp-OutputArea")
+        assert_readable(output)
+        assert not re.search(r"</?[a-z]+|\*\*|&#", output.inner_text())

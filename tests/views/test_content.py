@@ -80,12 +80,13 @@ def test_hostile_text_stays_text(make, text):
     result = make(text)
     for found, usual in zip(readings(result), tame(make), strict=True):
         assert text in found.text.replace("\u2060", "")
-        assert set(found.tags) <= set(usual.tags)
+        assert set(found.tags) <= {*usual.tags, "code"}
         assert all(found.tags.count(tag) == usual.tags.count(tag) for tag in ("script", "img"))
         assert found.attributes <= usual.attributes
         assert all(link == "https://t.test/1" or link.startswith("#item-") for link in found.links)
     assert text in ElementTree.fromstring(result.to_junit()).find(".//testcase/*").text
-    assert not re.search(r"[$`\\@\n]", summary(result))
+    # JupyterLab looks for maths and its own markers everywhere but in code.
+    assert not re.search(r"[$\\@<]", re.sub(r"(?s)(`+).*?\1", "", summary(result)))
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,11 @@
 import re
 
+import pandas as pd
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import opik_verify_nb as ov
 from opik_verify_nb.views.word_diff import word_diff
 from tests.builders import suite, verdict
 from tests.views.formats import Reading, details
@@ -36,6 +39,25 @@ def test_the_outputs_compared_are_those_that_decided_the_item():
     html = detail(suite(rest="PPP", pass_threshold=2, output="It is red"), after)
     assert marked("ins", html) == ["blue"]
     assert "needs 2 of 3 runs" in html
+
+
+def test_turns_are_parts_and_the_failing_one_is_compared_with_itself():
+    turns = pd.DataFrame({"item_id": "chat", "input": ["Hello", "Days?"], "passed": True})
+    before = turns.assign(output=["Hi there", "It is 60 days"])
+    after = turns.assign(output=["Hi there", "It is 30 days"], passed=[True, False])
+    html = details(ov.verify(before, after, {}), [0])
+    assert "1 of 2 parts passed" in html and "every part must pass" in html
+    assert "Run " not in html
+    assert (marked("del", html), marked("ins", html)) == (["60"], ["30"])
+
+
+@pytest.mark.parametrize("redact", [False, True])
+def test_each_reruns_runs_are_shown(redact):
+    again = [suite(reason="Right this time"), suite({0: "F"}, reason="Wrong again")]
+    found = verdict(suite(), suite({0: "F"}), candidate_reruns=again, redact=redact)
+    text = " ".join(Reading(details(found, [0])).text.split())
+    assert re.search("Candidate.*Rerun 1 1 of 1 run passed.*Rerun 2 0 of 1 run passed", text)
+    assert ("Right this time" in text, "Wrong again" in text) == (not redact, not redact)
 
 
 def test_a_missing_result_names_the_check():

@@ -2,15 +2,18 @@ import json
 import re
 from xml.etree import ElementTree
 
+import pandas as pd
 import pytest
+from markdown_it import MarkdownIt
+from nbconvert.filters import clean_html, markdown2html
 
 import opik_verify_nb as ov
 from opik_verify_nb.cli import DEMOS
 from opik_verify_nb.evidence.digest import digest
 from opik_verify_nb.evidence.pair import pair_up
-from tests.builders import on, suite, verdict
+from tests.builders import experiment, on, suite, verdict
 from tests.case import receipts
-from tests.views.formats import FORMATS, Reading, displayed, rendered, summary, table_rows
+from tests.views.formats import FORMATS, Reading, details, displayed, rendered, summary, table_rows
 
 every_format = pytest.mark.parametrize("write", FORMATS.values(), ids=FORMATS)
 
@@ -131,14 +134,77 @@ def test_the_policy_file_is_named_without_its_folder_or_else_offered(tmp_path, m
         assert tmp_path.name not in text
 
 
-def test_the_summary_is_one_markdown_block_and_one_picture():
+def test_the_summary_is_markdown_and_one_picture():
     result = ov.demo()
     block, picture = displayed(result)
     assert set(block) == {"text/markdown", "text/plain"}
     assert set(picture) == {"image/png", "text/plain"}
     assert block["text/plain"] == repr(result) == repr(result.summary())
-    assert not {"\n", "$"} & set(block["text/markdown"])
-    assert "$0.00" in Reading(block["text/markdown"]).text
+    assert "$0.00" in rendered(block["text/markdown"]).text
+
+
+def shown_in_a_notebook():
+    hold = ov.demo("hold")
+    verdicts = [*map(ov.demo, DEMOS), hold.what_if(max_regressions=9)]
+    return [*map(summary, verdicts), hold.explain()._repr_markdown_()]
+
+
+def test_a_notebooks_markdown_reads_the_same_where_html_is_escaped_or_sanitised():
+    for source in shown_in_a_notebook():
+        usual = rendered(source).text.split()
+        assert (
+            Reading(MarkdownIt("commonmark", {"html": False}).render(source)).text.split() == usual
+        )
+        assert Reading(clean_html(markdown2html(source))).text.split() == usual
+        assert not re.search(r"[`*]|&#", " ".join(usual))
+
+
+@pytest.mark.parametrize("write", [repr, summary, FORMATS["markdown"], FORMATS["page"]])
+def test_what_decides_comes_first_and_what_does_not_apply_shares_a_line(write):
+    text = write(verdict(suite(cost=1), suite(cost=2), judge_validated=False))
+    assert text.index("not validated") < text.index("min_items") < text.index("Not applicable")
+    assert text.index("at most +25%") < text.index("not validated")
+    assert re.search("Not applicable: .*subgroups.*latency", text)
+
+
+@every_format
+def test_every_score_has_its_two_means_and_their_interval(write):
+    def side(drop, **info):
+        rows = suite(scores=lambda n: {f"s{k}": 0.5 + k - drop * (n % 2) for k in range(9)})
+        return experiment(rows, str(drop), **info)
+
+    text = write(verdict(side(0, scores={"f1": 0.81}), side(0.2, scores={"f1": 0.77})))
+    # Twelve changes, half of them -0.2: the mean is -0.1, give or take 2.201 x 0.0302.
+    assert text.count("0.17 to -0.034") >= 9
+    assert all(part in text for part in ("8.5", "8.4", "0.81", "0.77"))
+
+
+def test_a_label_is_shown_by_its_share():
+    table = pd.DataFrame({"item_id": range(20), "passed": True, "score.tone": "good"})
+    worse = table.assign(**{"score.tone": ["harmful"] * 5 + ["good"] * 15})
+    result = ov.verify(table, worse, {})
+    assert table_rows(result, "Scores (1)")[0][:4] == ["tone=harmful", "0%", "25%", "+25%"]
+    assert "tone: harmful" in Reading(details(result, [0])).text
+
+
+@pytest.mark.parametrize("write", [*FORMATS.values(), details])
+def test_an_item_links_into_the_compare_view_unless_its_id_is_private(write):
+    page = "https://o.test/c/{baseline}/{candidate}"
+    info = {"server": "https://o.test", "compare_url": page, "item_url": page + "/{item}"}
+    sides = [
+        experiment(suite(special, item_id=lambda n: f"zq {n}"), name, experiment_id=name, **info)
+        for name, special in (("old", {}), ("new", {1: "F"}))
+    ]
+    assert "https://o.test/c/old/new/zq%201" in write(verdict(*sides))
+    assert "/old/new/" not in write(verdict(*sides, redact=True))
+
+
+@pytest.mark.parametrize("write", [summary, FORMATS["markdown"], FORMATS["page"]])
+def test_a_setting_in_a_reason_to_review_is_code(write):
+    result = verdict(suite(), suite(), judge_validated=False)
+    assert "`" in result.review_items["why"][0]
+    text = write(result)
+    assert "`" not in (Reading(text) if write is FORMATS["page"] else rendered(text)).text
 
 
 def test_the_summary_does_not_grow_with_the_suite():

@@ -81,16 +81,16 @@ def test_items_with_unlike_run_counts_are_drawn_by_share():
 
 
 @pytest.mark.parametrize("slowest", [900, 900_000])
-def test_every_run_with_a_duration_is_in_one_bin(slowest):
+def test_every_run_that_measured_a_duration_is_in_one_bin(slowest):
     durations = {0: 0, 1: None, 2: slowest}
     found = verdict(suite(duration_ms=200), suite(duration_ms=on(durations, 300)))
     chart = distributions.distribution(decided(found), LATENCY)
     assert chart.facts["log"] == (slowest > 900)
     assert chart.facts["limit"] == 250
-    assert chart.facts["candidate"] == 300
+    # The run that took no time is a cache hit, which leaves nine of 300 ms and the slowest.
+    assert chart.facts["candidate"] == pytest.approx(300 + (slowest - 300) / 10)
     candidate = chart.table[(chart.table["side"] == "candidate") & (chart.table["runs"] > 0)]
     assert sorted(np.concatenate([behind(chart, row) for row in candidate.index])) == [
-        0,
         *range(2, 12),
     ]
     assert behind(chart, candidate.index[-1]) == [2]

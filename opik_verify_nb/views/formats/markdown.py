@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from opik_verify_nb.views.excerpt import Excerpt, Reportable
+from opik_verify_nb.views.excerpt import Excerpt, Reportable, in_reading_order
+from opik_verify_nb.views.plain import Words, with_code
 from opik_verify_nb.views.section import Cell, Link, Section, text_of, url_of
 
 LIMIT = 65_000
@@ -32,17 +33,21 @@ def escape(text: str) -> str:
     return _escape_html(_MARKUP.sub(lambda found: f"{found[0][:-1]}\\{found[0][-1]}", text))
 
 
+def _words(text: str) -> str:
+    return with_code(text, escape, "`{}`".format)
+
+
 def _escape_html(text: str) -> str:
     return _AUTOLINKED.sub(lambda found: found[0] + "\u2060", text).translate(_HTML)
 
 
 def _heading(excerpt: Excerpt) -> str:
-    return f"### {escape(excerpt.look.mark)} {escape(excerpt.headline)}"
+    return f"### {escape(excerpt.look.mark)} {_words(excerpt.headline)}"
 
 
 def _blocks(excerpt: Excerpt) -> Iterator[str]:
     yield _heading(excerpt)
-    yield f"**Next step:** {escape(excerpt.next_step)}"
+    yield f"**Next step:** {_words(excerpt.next_step)}"
     facts = [f"**{label}:** {_cell(cell)}" for label, cell in excerpt.facts]
     if excerpt.compare_url:
         facts.append(_cell(Link("Compare view", excerpt.compare_url)))
@@ -58,21 +63,25 @@ def _blocks(excerpt: Excerpt) -> Iterator[str]:
 
 def _criteria(excerpt: Excerpt) -> Iterator[str]:
     rows, notes = [], []
-    for line in excerpt.criteria:
-        name, finding = escape(line.name), escape(line.finding)
+    lines, folds = in_reading_order(excerpt.criteria)
+    for line in lines:
+        name, finding = escape(line.name), _words(line.finding)
         if line.implies:
-            name, finding = f"**{name}**", f"**{finding}**<br>{escape(line.note)}"
+            name, finding = f"**{name}**", f"**{finding}**<br>{_words(line.note)}"
         elif line.note:
-            notes.append(f"- {name}: {escape(line.note)}")
-        rows.append([f"{line.look.mark}&nbsp;{line.look.word}", name, finding, escape(line.limit)])
+            notes.append(f"- {name}: {_words(line.note)}")
+        rows.append([f"{line.look.mark}&nbsp;{line.look.word}", name, finding, _words(line.limit)])
     if rows:
         yield _table(["Result", "Criterion", "Observed", "Rule"], rows)
+    for fold in folds:
+        yield _words(fold.words)
+        notes += [f"- {escape(line.name)}: {_words(line.note)}" for line in fold.lines if line.note]
     if notes:
         yield from _folded("How the other criteria were worked out", ["\n".join(notes)])
 
 
 def _section(section: Section) -> Iterator[str]:
-    body = [escape(text) for text in section.sentences]
+    body = [_words(text) for text in section.sentences]
     if section.rows:
         rows = [map(_cell, row) for row in section.rows]
         body.append(_table([escape(name) for name in section.columns], rows))
@@ -100,5 +109,5 @@ def _table(columns: list[str], rows: Iterable[Iterable[str]]) -> str:
 
 
 def _cell(cell: Cell) -> str:
-    text, url = escape(text_of(cell)), url_of(cell)
+    text, url = (_words if isinstance(cell, Words) else escape)(text_of(cell)), url_of(cell)
     return f"[{text}](<{url.replace('&', '&amp;')}>)" if url else text

@@ -11,7 +11,7 @@ from opik_verify_nb.views.charts.figures import figures
 from opik_verify_nb.views.charts.picture import picture
 from opik_verify_nb.views.excerpt import Excerpt
 from opik_verify_nb.views.explanation import explanation
-from opik_verify_nb.views.item_detail import item_detail
+from opik_verify_nb.views.item_detail import item_details
 from opik_verify_nb.views.report import MOST_ROWS, Report
 from opik_verify_nb.views.section import fitted
 from opik_verify_nb.views.templating import render, static
@@ -62,12 +62,13 @@ def _details(report: Report, ids: list[str]) -> dict[str, dict[str, object]]:
         return {}
     items = decision.comparison.items
     items = items.loc[items["item_id"].isin(ids), ["item_id", "change"]]
+    details = item_details(decision, ids, _DETAIL_ROOM, redacted=report.redacted)
     found = {row.item_id: row for row in items.itertuples()}
     return {
         item_id: {
             "anchor": found[item_id].Index,
             "change": CHANGES[found[item_id].change].word,
-            "html": Markup(item_detail(decision, item_id, _DETAIL_ROOM, redacted=report.redacted)),
+            "html": Markup(details[item_id]),
         }
         for item_id in ids
     }

@@ -3,9 +3,8 @@
 from base64 import b64encode
 
 from opik_verify_nb.views.formats.text import to_text
-from opik_verify_nb.views.notebook import markdown_block
+from opik_verify_nb.views.notebook import report_markdown
 from opik_verify_nb.views.report import Report
-from opik_verify_nb.views.templating import render
 
 
 class Summary:
@@ -22,7 +21,7 @@ class Summary:
 
         excerpt = self._report.excerpt()
         # Markdown and no HTML key: an editor in restricted mode blanks any output that has one.
-        block = markdown_block(render("summary.html", report=excerpt))
+        block = report_markdown(excerpt)
         display({"text/markdown": block, "text/plain": repr(self)}, raw=True)
 
         # Imported after the report is out, which need not wait for the plotting library.

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 
-from opik_verify_nb.views.excerpt import Line, Reportable
+from opik_verify_nb.views.excerpt import Line, Reportable, in_reading_order
 from opik_verify_nb.views.section import Cell, Section, text_of, url_of
 
 WIDTH = 100
@@ -55,7 +55,8 @@ class _Layout:
             break_on_hyphens=False,
         )
 
-    def criteria(self, lines: tuple[Line, ...]) -> Iterator[str]:
+    def criteria(self, criteria: tuple[Line, ...]) -> Iterator[str]:
+        lines, folds = in_reading_order(criteria)
         words = max((len(line.look.word) for line in lines), default=0)
         names = max((len(line.name) for line in lines), default=0)
         margin = words + names + 8
@@ -63,6 +64,8 @@ class _Layout:
             label = f"{line.look.mark} {line.look.word:{words}}  {line.name:{names}}"
             yield from self.wrap(f"{label}  {line.measured}", 2, margin - 2)
             yield from self.wrap(line.note, margin + 2)
+        for fold in folds:
+            yield from self.wrap(fold.words, 2, 2)
 
     def section(self, section: Section) -> Iterator[str]:
         yield from self.wrap(section.title)

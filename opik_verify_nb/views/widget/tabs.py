@@ -51,8 +51,8 @@ class Overview(Tab):
     @cached_property
     def _overview(self) -> Content:
         decision = self.decision
-        criteria, idle = in_reading_order(criterion_line(decision, n) for n in decision.criteria)
-        content = Content({"criteria": criteria, "idle": idle, "figures": [], "ledger": []})
+        criteria, folds = in_reading_order(criterion_line(decision, n) for n in decision.criteria)
+        content = Content({"criteria": criteria, "folds": folds, "figures": [], "ledger": []})
         content.values |= _configs(self.state.report.configs)
         content.values["margins"] = {
             row.name: one_line(row.margin.removeprefix("none found, "), _WIDTH)
