@@ -55,7 +55,9 @@ def false_holds(decision: Decision) -> FalseHolds:
     ]
     if not (isinstance(policy, Keys) and rules and shows_noise(comparison)):
         return FalseHolds()
-    reruns = {side: each[0] for side, each in zip(SIDES, comparison.reruns, strict=True) if each}
+    reruns = {
+        side: each[0] for side, each in zip(SIDES, comparison.whole_reruns, strict=True) if each
+    }
     rerun_of, same = next(iter(reruns.items()), (None, comparison))
     runs = run_counts(same.items)
     real = pd.Series(False, runs.index) if rerun_of else _real_changes(comparison, runs)
@@ -78,7 +80,7 @@ def false_holds(decision: Decision) -> FalseHolds:
 def shows_noise(comparison: Comparison) -> bool:
     """Whether there is a rerun, or most items have repeats. A lone run's flip may be real."""
     repeated = (run_counts(comparison.items)[list(SIDES)] > 1).any(axis=1)[comparison.scored]
-    return bool(len(repeated) and (any(comparison.reruns) or repeated.mean() > 0.5))
+    return bool(len(repeated) and (any(comparison.whole_reruns) or repeated.mean() > 0.5))
 
 
 def _real_changes(comparison: Comparison, runs: pd.DataFrame) -> pd.Series:

@@ -4,12 +4,13 @@ import math
 
 import pandas as pd
 
-from opik_verify_nb.analysis.statistics import ALPHA, Z_95
+from opik_verify_nb.analysis.statistics import Z_95
 from opik_verify_nb.evidence.arrays import as_text_column
 from opik_verify_nb.evidence.comparison import Comparison
-from opik_verify_nb.evidence.schema import SIDES, TEXT
+from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.exact import fisher_fall, run_counts
+from opik_verify_nb.gate.next_step import unsettled
 
 RERUN = ["item_id", "why", "safety", "p"]
 LACKING, UNCONFIRMED = "missing", "unconfirmed regression"
@@ -19,20 +20,14 @@ _Z_80 = 0.8416212335729143
 def items_to_rerun(decision: Decision) -> pd.DataFrame:
     """The items that more runs could settle: safety first, then those that count.
 
-    They lack a result, or regressed on too few runs to rule chance out. `p` is Fisher's
-    one-sided test on the item's runs, those of any reruns included.
+    They lack a result, or regressed on too few runs to rule chance out and have not been seen
+    both to pass and to fail, nor been rerun. `p` is Fisher's one-sided test on the item's runs.
     """
-    comparison = decision.comparison
-    runs = run_counts(comparison.items)
-    for side, reruns in zip(SIDES, comparison.reruns, strict=True):
-        for more in (run_counts(rerun.items) for rerun in reruns):
-            runs[side] += more["candidate"]
-            runs[f"{side}_passed"] += more["candidate_passed"]
+    comparison = decision.gated
     frame = comparison.items[["item_id", "safety"]].assign(
-        counted=decision.counted, p=fisher_fall(runs[comparison.regressed])
+        counted=decision.counted, p=fisher_fall(run_counts(comparison.items)[comparison.regressed])
     )
-    # 3/3 to 0/3 is exactly 0.05, which rounding must not push over.
-    frame = frame[comparison.missing | (frame["p"].round(9) > ALPHA)]
+    frame = frame[comparison.missing | unsettled(comparison)]
     frame = frame.sort_values(["safety", "counted"], ascending=False)
     why = pd.Series(UNCONFIRMED, frame.index, TEXT).mask(comparison.missing, LACKING)
     return frame.assign(item_id=as_text_column(frame["item_id"]), why=why)[RERUN]

@@ -78,6 +78,8 @@ def item_details(
 def item_marks(decision: Decision, item: Mapping[str, Any]) -> list[str]:
     """What sets a row of `items` apart, in a word each."""
     marks = {guarded(decision): item["safety"], "flaky": item["flaky"]}
+    if pd.notna(reproduced := item.get("reproduced")):
+        marks["reproduced" if reproduced else "not reproduced"] = True
     return [word for word, holds in marks.items() if holds]
 
 

@@ -16,12 +16,6 @@ from opik_verify_nb.views.names import has_case_policy
 _MOST_IDS = 12
 
 
-def worth_rerunning(decision: Decision, rerun: pd.DataFrame) -> pd.DataFrame:
-    """The rows of `rerun` less those that are accepted, or that a rerun would add nothing to."""
-    comparison = decision.gated
-    return rerun[rerun.index.isin(comparison.ids(comparison.missing | unsettled(comparison)).index)]
-
-
 def advice(decision: Decision) -> Iterator[str]:
     """What is known of each regression, and what is still to be run."""
     if has_case_policy(decision):
@@ -79,6 +73,8 @@ def rerun_lines(decision: Decision) -> str:
                 for side in sides
             ),
         ]
+    if comparison.pair.choice.unapproved or comparison.pair.choice.by_date:
+        lines.append("# Two arguments vouch for the baseline. Is it the released run?")
     lines += ["v = ov.verify(", "    v.baseline, v.candidate, v.policy,"]
     for side, earlier in zip(SIDES, comparison.reruns, strict=True):
         given = [f"*v.{side}_reruns"] * bool(earlier) + [f"{side}_rerun"] * (side in sides)

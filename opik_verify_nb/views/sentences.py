@@ -28,7 +28,7 @@ _WORTH_NAMING = 0.5
 
 def noise(decision: Decision, tests: pd.DataFrame, slices: pd.DataFrame) -> Iterator[str]:
     """The answer, then the items, the runs and any reruns."""
-    comparison, found = decision.comparison, evidence(decision)
+    comparison, found = decision.gated, evidence(decision)
     if not found["items"]:
         yield "No item is scored on both sides, so there is nothing to test."
         return
@@ -190,7 +190,7 @@ def gates(decision: Decision, margins: pd.DataFrame, measured: dict[str, Margin]
 
 def places(decision: Decision, slices: pd.DataFrame, checks: pd.DataFrame) -> Iterator[str]:
     """The slices that fell and the checks that broke."""
-    comparison = decision.comparison
+    comparison = decision.gated
     standing = slices[slices["stands_out"]]
     yield slices.attrs["finding"]
     for row in standing.head(_NAMED).itertuples():
