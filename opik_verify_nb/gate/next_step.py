@@ -32,8 +32,7 @@ def next_step(decision: "Decision") -> str:
         return step
     rule = next(rule for rule in decision.policy.rules if rule.name == first)
     if _rests_on_regressions(decision, first):
-        mask = decision.counted if first == "regressions" else decision.open_regressions
-        step = _for_regressions(decision, mask)
+        step = _for_regressions(decision, decision.pair.ids.isin(decision.results[first].items))
     elif asks_for_review(rule, criterion := decision.results[first]):
         named, _ = review_subjects(decision.comparison, criterion)
         if not (named & may_hide_safety(decision.comparison)).any():

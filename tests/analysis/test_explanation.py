@@ -57,9 +57,9 @@ def test_a_quiet_suite_detects_as_few_lost_items_as_the_sign_test_needs():
     assert verdict(suite(size=50), suite(size=50)).explain().detectable_drop == 6 / 50
 
 
-def test_items_to_rerun_leave_out_a_clear_fall_and_put_safety_first():
+def test_items_to_rerun_leave_out_a_clear_fall_or_a_known_flake_and_put_safety_first():
     fields = {"rest": "PPP", "pass_threshold": 2, "tags": on({9: "safety"})}
-    result = verdict(suite(**fields), suite({0: "FFF", 1: "PFF", 9: "P??"}, **fields))
+    result = verdict(suite(**fields), suite({0: "FFF", 1: "?FF", 2: "PFF", 9: "P??"}, **fields))
     assert result.explain().rerun[["item_id", "why"]].to_numpy().tolist() == [
         ["i09", "missing"],
         ["i01", "unconfirmed regression"],

@@ -14,7 +14,7 @@ FAULTS = [
     ("unfinished_experiment", {}, {"status": "running"}),
     ("different_suite", {}, {"suite_id": "other"}),
     ("different_version", {}, {"suite_version": "v2"}),
-    ("different_items", {"size": 11}, {}),
+    ("different_items", {"size": 13}, {}),
     ("different_content", {"input": on({3: "other"}, "q")}, {}),
     ("different_content", {"expected": on({3: "other"}, "a")}, {}),
     ("different_content", {"data": {"topic": "other"}}, {}),

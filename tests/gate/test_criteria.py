@@ -123,12 +123,12 @@ def test_several_keys_gate_alone_and_combined():
     assert verdict(*sides, max_regressions=1, subgroup_key="a").status == "ship"
     assert verdict(*sides, max_regressions=1, subgroup_key="b").status == "ship"
     both = verdict(*sides, max_regressions=1, subgroup_key=["a", "b"])
-    assert both.next_step == "Fix the regressions in a=x & b=x and verify again."
+    assert "Fell: a=x & b=x (" in criteria(both)["subgroups"]["note"] and "i00" in both.next_step
 
 
 def test_an_item_is_in_the_group_of_each_of_its_tags():
     result = swapped(tags=on({0: "faq, refunds", 1: "faq"}), subgroup_key="tags")
-    assert result.next_step == "Fix the regressions in refunds and verify again."
+    assert "Fell: refunds (" in criteria(result)["subgroups"]["note"] and "i00" in result.next_step
 
 
 def test_cost_passes_at_its_limit_and_fails_past_it_with_the_digits():

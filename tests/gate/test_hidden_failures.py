@@ -273,7 +273,7 @@ def test_the_same_items_under_new_ids_say_how_to_pair_them():
 def test_long_ids_are_shortened_in_the_next_step():
     question = {"item_id": lambda n: f"Question {n}: " + "why " * 100}
     result = verify(table(**question), table(**question, passed=lambda n: n > 2))
-    assert len(result.next_step) < 250
+    assert result.next_step.count("…") == 3 and "why " * 12 not in result.next_step
 
 
 def test_a_fault_in_reading_does_not_print_the_policy():

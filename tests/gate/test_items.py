@@ -52,7 +52,7 @@ def test_copies_that_disagree_block():
 def test_a_flaky_regression_counts_only_under_count(runs, flaky_policy, counted):
     sides = (suite({0: first}, rest="PPP", pass_threshold=2) for first in ("PPP", runs))
     result = verdict(*sides, flaky_policy=flaky_policy)
-    assert result.flaky.to_numpy().tolist() == [["i00", "3/3", "1/3", "regressed"]]
+    assert result.flaky.iloc[:, :4].to_numpy().tolist() == [["i00", "3/3", "1/3", "regressed"]]
     assert criteria(result)["regressions"]["observed"] == len(result.regressions) == counted
 
 
