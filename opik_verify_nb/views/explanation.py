@@ -18,6 +18,7 @@ from opik_verify_nb.views import sentences
 from opik_verify_nb.views.captioned import captioned
 from opik_verify_nb.views.notebook import markdown
 from opik_verify_nb.views.plain import one_line
+from opik_verify_nb.views.rerun_advice import advice, rerun_lines
 from opik_verify_nb.views.section import Section
 from opik_verify_nb.views.theme import Look, status_look
 
@@ -60,6 +61,7 @@ class Explanation:
         bullet = textwrap.TextWrapper(100, "  - ", "    ", break_on_hyphens=False)
         for section in self.sections:
             lines += ["", section.title, *map(bullet.fill, section.sentences)]
+            lines += textwrap.indent(section.code, "      ").splitlines()
         return "\n".join(lines)
 
     def _repr_markdown_(self) -> str:
@@ -88,10 +90,10 @@ def explanation(decision: Outcome) -> Explanation:
     )
     if isinstance(decision, Blocked) or decision.withheld:
         return blank
-    comparison = decision.comparison
+    comparison = decision.gated
     tests, held, checks = run_tests(comparison), false_holds(decision), broken_checks(comparison)
     rerun, drop = items_to_rerun(decision), detectable_drop(comparison)
-    ratios = ratio_intervals(comparison)
+    ratios = ratio_intervals(decision.comparison)
     # Two figures that the gate could not compare have no meaningful ratio either.
     unlike = [name for name, c in decision.criteria.items() if c.state == "not_evaluated"]
     ratios = ratios[~ratios["name"].isin(unlike)].reset_index(drop=True)
@@ -104,11 +106,15 @@ def explanation(decision: Outcome) -> Explanation:
         ],
         "How close is it?": distances,
         "Where is it?": [*sentences.places(decision, blank.slices, checks)],
-        "What would settle it?": [*sentences.next_runs(decision, rerun, drop, differ)],
+        "What would settle it?": [
+            *advice(decision),
+            *sentences.smallest_drop(decision, drop, differ),
+        ],
     }
+    *sections, last = (_section(*answer) for answer in answers.items() if answer[1])
     return replace(
         blank,
-        sections=tuple(_section(*answer) for answer in answers.items() if answer[1]),
+        sections=(*sections, replace(last, code=rerun_lines(decision))),
         checks=checks,
         run_tests=tests,
         unchanged=held.rates,

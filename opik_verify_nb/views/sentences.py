@@ -8,7 +8,6 @@ import pandas as pd
 from opik_verify_nb.analysis.checks import gating_checks
 from opik_verify_nb.analysis.false_hold_rate import FalseHolds, shows_noise
 from opik_verify_nb.analysis.noise import evidence, items_fell
-from opik_verify_nb.analysis.power import LACKING
 from opik_verify_nb.analysis.resampling import FEWEST_ITEMS
 from opik_verify_nb.analysis.statistics import ALPHA
 from opik_verify_nb.evidence.check_outcomes import CRASH
@@ -217,36 +216,11 @@ def _slice(row: Any) -> str:
     return f"{listing([row.slice])}: {flips} (adjusted {p_value(row.p_adjusted)})"
 
 
-def next_runs(
-    decision: Decision, rerun: pd.DataFrame, drop: tuple[int, int] | None, differ: bool
-) -> Iterator[str]:
-    """Which items to run again, and the smallest drop that the suite can detect."""
+def smallest_drop(decision: Decision, drop: tuple[int, int] | None, differ: bool) -> Iterator[str]:
+    """The smallest drop that the suite can detect."""
     if has_case_policy(decision):
-        # One failed run fails a case, so more runs settle nothing.
-        yield decision.next_step
         return
-    comparison = decision.comparison
-    lacking = rerun["why"] == LACKING
-    if len(items := rerun["item_id"][lacking]):
-        named = item_listing(items)
-        yield f"Rerun {_the(items, 'item')} without a result: {named}."
-    if len(items := rerun["item_id"][~lacking]):
-        named, regressed = item_listing(items), _the(items, "regressed item")
-        if comparison.flakiness_known:
-            yield f"Give more runs to {regressed} whose fall could be chance: {named}."
-        else:
-            yield (
-                f"One run cannot tell a broken item from a flaky one. Run {regressed} "
-                f"3 times on each side: {named}."
-            )
-    if len(settled := comparison.ids(comparison.regressed).drop(items.index)):
-        regressed = _the(settled, "regressed item")
-        yield (
-            f"Read the traces of {regressed} with the clearest fall "
-            f"(unadjusted p ≤ {ALPHA}): {item_listing(settled)}."
-        )
-    if rerun.empty and not len(settled) and not decision.passing:
-        yield decision.next_step
+    comparison = decision.gated
     if drop:
         lost, runs = drop
         unit = "run" if comparison.repeated else "item"
@@ -256,7 +230,3 @@ def next_runs(
         ) + " That counts the present change as noise, so it may be less." * differ
     elif comparison.scored.any() and not differ:
         yield "This suite has too few passing runs to detect any drop 4 times in 5."
-
-
-def _the(items: pd.Series, noun: str) -> str:
-    return f"the {noun if len(items) == 1 else count(len(items), noun)}"
