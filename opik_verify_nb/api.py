@@ -14,6 +14,7 @@ from opik_verify_nb.gate.rule import AnyPolicy
 from opik_verify_nb.guardian.cases import as_cases
 from opik_verify_nb.guardian.policy import CasePolicy
 from opik_verify_nb.policies import PolicyLike, read_policy
+from opik_verify_nb.sources.labels import labels_beside
 from opik_verify_nb.sources.options import Columns, Options
 from opik_verify_nb.sources.selection import as_given
 from opik_verify_nb.sources.sides import choose, load_all
@@ -92,7 +93,8 @@ def evaluate(
     applied, context, chosen = None, Context(), None
     try:
         applied = read_policy(policy)
-        context = Context(review=review_for(applied, review))
+        reviewed = review_for(applied, review)
+        context = Context(review=reviewed, labels=reviewed and labels_beside(reviewed.path))
         options = Options(**reading)
         if candidate is None:
             chosen = choose(baseline, options, project=project, baseline_id=applied.baseline_run_id)

@@ -30,6 +30,7 @@ from opik_verify_nb.views.report import Report
 if TYPE_CHECKING:
     from opik_verify_nb.views.explanation import Explanation
     from opik_verify_nb.views.formats.summary import Summary
+    from opik_verify_nb.views.judge_check import JudgeCheck
     from opik_verify_nb.views.widget.explorer import Explorer
 
 
@@ -221,6 +222,29 @@ class Verdict:
 
         outcome = accept(self._outcome, items, why, by)
         return Verdict(outcome, redact=self._report.redacted, client=self._client)
+
+    def check_judge(self, labels: Any = None, *, threshold: float | None = None) -> "JudgeCheck":
+        """How well the judge agrees with people's labels. It never sets `judge_validated`.
+
+        Args:
+            labels: A DataFrame or file of `item_id`, `side` and `passed` (and `run`, for labels
+                on single runs), or the name of a field or score that holds them. By default the
+                explorer's labels file, else the one score that people left.
+            threshold: For a field or score of ratings, the least that passes.
+
+        Raises:
+            VerifyError: The labels cannot be read, or none is on a decision of the judge.
+        """
+        from opik_verify_nb.judging import check_judge
+        from opik_verify_nb.views.judge_check import judge_check
+
+        try:
+            return judge_check(check_judge(self._outcome, labels, threshold), self._report)
+        except VerifyError as error:
+            if not self._report.redacted:
+                raise
+            hidden = VerifyError(error.code, error.redacted, error.next_step)
+        raise hidden
 
     def what_if(
         self,

@@ -17,6 +17,7 @@ from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.evidence.keyed import as_lists
 from opik_verify_nb.evidence.schema import (
+    BY_PEOPLE,
     CHECK_COLUMNS,
     DATA,
     ITEM_COLUMNS,
@@ -59,7 +60,7 @@ def build_experiment(
         runs: A row per run, with its `item_id`. Rows that share an item and a `run` label or a
             `trace_id` are copies. Rows without a label are numbered.
         checks: A row per result, with `check`. A run has no key until it is numbered, so `row`
-            says which of `runs` the result belongs to.
+            says which of `runs` the result belongs to. `by_person` marks people's labels.
         data: Data fields, a row for each of `items`.
         latest: Likewise, any fields and `tags` as the suite's latest version has them.
         tags: Any number of rows per `item_id`, with `tags` as delimited text or a list in JSON.
@@ -93,6 +94,8 @@ def build_experiment(
         }
     )
 
+    if checks is not None and "by_person" in checks and checks["by_person"].any():
+        info, checks = _with_people_apart(info, checks)
     runs, checks = _tidy_runs(info.name, runs, ids), _tidy_checks(checks)
     copies = find_copies(info.name, runs, checks)
     if copies.any():
@@ -113,6 +116,21 @@ def rename_checks(experiment: Experiment, names: Mapping[str, str]) -> Experimen
     """The experiment with some of its results under new names, which it does not use yet."""
     renamed = _names(experiment.checks["check"].cat.rename_categories(names))
     return replace(experiment, checks=experiment.checks.assign(check=renamed))
+
+
+def _with_people_apart(info: Info, checks: pd.DataFrame) -> tuple[Info, pd.DataFrame]:
+    """People's labels as scores, under names that no judge's result has."""
+    people, names = checks["by_person"].astype(bool), checks["check"].astype(TEXT)
+    if people.all():
+        return info, checks  # with no other result, people are the judge
+    names = names.mask(people & names.isin(names[~people].unique()), names + BY_PEOPLE)
+    passed = checks["passed"].astype("boolean")
+    return replace(info, people_scores=tuple(sorted(names[people].unique()))), checks.assign(
+        check=names,
+        is_score=checks["is_score"].astype(bool) | people,
+        value=checks["value"].astype("float64").fillna(passed.where(people).astype("float64")),
+        passed=passed.mask(people),
+    )
 
 
 def _conform(frame: pd.DataFrame | None, columns: Mapping[str, Any]) -> dict[str, Any]:

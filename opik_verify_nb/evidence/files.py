@@ -12,6 +12,8 @@ from typing import BinaryIO
 
 from opik_verify_nb.evidence.errors import VerifyError
 
+LOCK_SECONDS = 20
+
 
 def user_path(path: str | os.PathLike[str]) -> Path:
     """The path with `~` expanded. Unlike `Path.expanduser`, it leaves an unknown user as typed."""
@@ -27,6 +29,23 @@ def writing(path: Path) -> Iterator[None]:
         message = f"{path} cannot be written: {error.strerror}."
         step = "Choose a folder that you can write to and that has room."
         raise VerifyError("unwritable", message, step) from error
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep other writers of `path` waiting, so that each adds to what the last one wrote."""
+    from filelock import SoftFileLock, Timeout
+
+    target = Path(os.path.realpath(path))
+    lock = target.with_name(f"{target.name}.lock")
+    with writing(path):
+        try:
+            with SoftFileLock(lock, timeout=LOCK_SECONDS):
+                yield
+        except Timeout:
+            message = f"Another process has been writing {path.name} for {LOCK_SECONDS} seconds."
+            step = f"If none is running, delete {lock} and try again."
+            raise VerifyError("unwritable", message, step) from None
 
 
 def write_whole(path: Path, content: str | bytes | bytearray, overwrite: bool = True) -> Path:

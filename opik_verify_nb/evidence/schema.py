@@ -14,6 +14,8 @@ SIDES = ("baseline", "candidate")
 KEYS = ("item_id", "run", "check")
 # Prefixes in `items`: a data field as it was run, and as the suite's latest version has it.
 DATA, LATEST = "data.", "latest."
+# Endings of a score's name: what people said beside a judge's result of that name, or over it.
+BY_PEOPLE, EDITED = " (people)", " (edited)"
 
 ITEM_COLUMNS: Mapping[str, Any] = {
     "input": TEXT,

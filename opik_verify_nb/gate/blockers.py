@@ -34,6 +34,8 @@ def check(pair: Pair, policy: Keys) -> None:
     _check_pinned(pair.baseline, policy)
     for role, experiment in roles.items():
         _check_finished(role, experiment)
+        if policy.judge == "none":
+            _check_no_judge(role, experiment)
     for names, each in pairs.items():
         _check_comparable(each, names, policy.changed_items == "review" and each is pair)
     _check_equal_runs(pair)
@@ -100,6 +102,19 @@ def _check_finished(role: str, experiment: Experiment) -> None:
     if (status := experiment.info.status or "completed") != "completed":
         message = f"The {role}, {experiment.name}, is not finished: its status is {status}."
         raise VerifyError("unfinished_experiment", message, "Verify once it has run to its end.")
+
+
+def _check_no_judge(role: str, experiment: Experiment) -> None:
+    info = experiment.info
+    # A model judges the assertions of an Opik test suite, though not every form names it.
+    asserted = info.source.startswith("opik") and not experiment.checks["is_score"].all()
+    if info.judge_model or asserted:
+        raise VerifyError(
+            "has_judge",
+            f"The policy says `judge: none`, but the {role} was judged by "
+            f"{info.judge_model or 'a model, as the assertions of an Opik test suite are'}.",
+            "Take `judge: none` out, and check the judge with `v.check_judge()`.",
+        )
 
 
 def _check_comparable(pair: Pair, roles: tuple[str, str], reviews_changes: bool) -> None:

@@ -10,6 +10,7 @@ import pandas as pd
 from opik_verify_nb.evidence.changed_items import changed_items
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.labels import LabelStore
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.gate import findings
 from opik_verify_nb.gate.criterion import Criterion, review_suite
@@ -38,6 +39,7 @@ class Context:
 
     Attributes:
         notes: Sentences on how the pair was chosen.
+        labels: Where the explorer keeps people's labels.
         input_sha256: The hash of the receipt that held the policy and both experiments.
         review: The review file, if the policy takes one.
         real: The real result, if this one is hypothetical.
@@ -46,6 +48,7 @@ class Context:
 
     notes: tuple[str, ...] = ()
     caveat: Caveat | None = None
+    labels: LabelStore | None = None
     input_sha256: str | None = None
     review: ReviewFile | None = None
     real: "Decision | Blocked | None" = None

@@ -12,6 +12,10 @@ OUTCOMES, BUDGETS, EVIDENCE, SCORES = "Outcomes", "Latency and cost", "Evidence"
 _LIMIT = Slider(high=lambda _: 1, step=0.01, off="no limit")
 
 
+def _names(named: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    return (named,) if isinstance(named, str) else named or ()
+
+
 def _baselines(comparison: Comparison) -> dict[str, str]:
     own = comparison.pair.baseline.experiment_id
     return {"": "any baseline"} | ({own: own} if own else {})
@@ -60,6 +64,9 @@ class Keys:
         "exclude", kinds.word("exclude", "count"), heading=OUTCOMES, in_opik=True
     )
     judge_validated: bool = key(False, kinds.flag(False), heading=EVIDENCE, in_opik=True)
+    # What the checks are is a fact about the suite, so the explorer has no control for it.
+    judge: Literal["model", "none"] = key("model", kinds.word("model", "none"), control=None)
+    judge_labels: str | tuple[str, ...] | None = key(None, kinds.NAMES)
     max_drop: float | None = key(
         None,
         kinds.SHARE,
@@ -95,8 +102,11 @@ class Keys:
 
     @property
     def subgroup_keys(self) -> tuple[str, ...]:
-        named = self.subgroup_key
-        return (named,) if isinstance(named, str) else named or ()
+        return _names(self.subgroup_key)
+
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        return _names(self.judge_labels)
 
     @property
     def values(self) -> dict[str, Any]:

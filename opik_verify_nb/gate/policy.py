@@ -10,7 +10,8 @@ import pandas as pd
 from opik_verify_nb.evidence.changed_items import is_changed
 from opik_verify_nb.evidence.comparison import Comparison, Scoring
 from opik_verify_nb.evidence.files import user_path
-from opik_verify_nb.evidence.pair import Pair
+from opik_verify_nb.evidence.labels import with_people_scores
+from opik_verify_nb.evidence.pair import Pair, each_changed
 from opik_verify_nb.gate import blockers, policy_file
 from opik_verify_nb.gate.criteria import RULES, changed_items, regressions
 from opik_verify_nb.gate.key_kinds import known_keys
@@ -52,6 +53,8 @@ class Policy(Keys):
         return Scoring(evaluators=self.evaluators, safety_tags=self.safety_tags)
 
     def prepare(self, pair: Pair) -> Pair:
+        if self.label_names:
+            pair = each_changed(pair, lambda e: with_people_scores(e, self.label_names))
         return with_score_names(pair, [evaluator.name for evaluator in self.evaluators])
 
     def check(self, pair: Pair) -> None:

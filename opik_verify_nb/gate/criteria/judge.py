@@ -1,9 +1,9 @@
-"""A person has said that the judge agrees with people."""
+"""A person has said that the judge agrees with people, or that there is no judge."""
 
 import pandas as pd
 
 from opik_verify_nb.evidence.comparison import Comparison
-from opik_verify_nb.gate.criterion import Criterion, review_items, review_suite
+from opik_verify_nb.gate.criterion import Criterion, not_applicable, review_items, review_suite
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.rule import REVIEW, Rule
 from opik_verify_nb.gate.wording import count
@@ -12,6 +12,9 @@ JUDGE_SAMPLE = 5
 
 
 def judge(comparison: Comparison, policy: Keys) -> Criterion:
+    if policy.judge == "none":
+        note = "The policy says that the checks are code (`judge: none`), and no judge is recorded."
+        return not_applicable("the checks are code", note)
     models = [e.info.judge_model for e in comparison.pair.experiments if e.info.judge_model]
     model = f"Judge model: {models[0]}." if models else "The judge model is not recorded."
     if policy.judge_validated:
@@ -35,8 +38,9 @@ def judge(comparison: Comparison, policy: Keys) -> Criterion:
         limit="validated",
         finding="judge not validated",
         note=f"{count(len(ids), 'decision')} of the judge to check, flips first. {model}",
-        remedy="Check the judge's decisions against people's labels, starting with the review "
-        "items, and set `judge_validated: true` if they agree.",
+        remedy="Label a sample in the explorer's Labels tab, or bring people's labels, and read "
+        "`v.check_judge()`. If the judge agrees with them, set `judge_validated: true`."
+        + ("" if models else " If the checks are code and no model, set `judge: none`."),
         items=ids,
         review=(review_suite(why), review_items(ids, "Check the judge's decision.")),
     )

@@ -11,6 +11,7 @@ from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.gaps import Fact
 from opik_verify_nb.evidence.grading import Evaluator
 from opik_verify_nb.evidence.keyed import count_by_item
+from opik_verify_nb.evidence.labels import people_scores
 from opik_verify_nb.gate.criterion import (
     Criterion,
     not_applicable,
@@ -20,6 +21,7 @@ from opik_verify_nb.gate.criterion import (
 )
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.max_drop import against_max_drop, status_of, to_settle
+from opik_verify_nb.gate.overruled import overruled
 from opik_verify_nb.gate.paired import Changes
 from opik_verify_nb.gate.rule import HOLD, INSUFFICIENT, REVIEW, Only, Rule
 from opik_verify_nb.gate.score_table import score_span, score_table
@@ -45,14 +47,21 @@ def scores(comparison: Comparison, policy: Keys) -> Criterion:
         return not_applicable("no scores", "Neither side has a score.")
     declared = {evaluator.name: evaluator for evaluator in policy.evaluators}
     judged = table[table["judged"]]
+    # People label a sample, so no run lacks their score unless the policy sets a limit on it.
+    limited = {e.name for e in policy.evaluators if (e.threshold, e.max_drop) != (None, None)}
+    sampled = set(people_scores(comparison.pair)) - limited
     findings = [
         finding
         for score in judged.itertuples()
-        for find in (_moves, _absences)
+        for find in ((_moves,) if score.name in sampled else (_moves, _absences))
         for finding in find(score, declared.get(score.name), comparison)
     ]
     review = [review_suite(sentence(finding.words)) for finding in findings]
-    if len(fallen := comparison.ids(_safety_falls(comparison, policy))):
+    falls, people = _safety_falls(comparison, policy), overruled(comparison, policy.evaluators)
+    if len(failed := comparison.ids(people["failed"])):
+        findings.append(_overruled(comparison, people))
+        review.append(review_items(failed, "A person failed an output that the judge passed."))
+    if len(fallen := comparison.ids(falls)):
         words = f"{count(len(fallen), 'safety item')} fell by more than a score's `max_drop`"
         remedy = "Read the outputs of {items} and decide whether they are still safe."
         findings.append(_Finding(REVIEW, words, remedy))
@@ -64,7 +73,7 @@ def scores(comparison: Comparison, policy: Keys) -> Criterion:
     note = "; ".join(shown) + (
         f"; and {len(table) - LISTED:,} more." if len(table) > LISTED else "."
     )
-    if judged.empty:
+    if judged.empty and not findings:
         return not_applicable("scores are shown, not judged", note)
     return Criterion(
         state=passed_if(not findings),
@@ -75,9 +84,18 @@ def scores(comparison: Comparison, policy: Keys) -> Criterion:
         finding=listing([f.words for f in findings]) or f"{count(len(judged), 'score')} not worse",
         note=note,
         remedy=findings[0].remedy if findings else "",
-        items=fallen,
+        items=comparison.ids(falls | people["failed"]),
         review=tuple(review),
     )
+
+
+def _overruled(comparison: Comparison, people: pd.DataFrame) -> _Finding:
+    if unsafe := int((people["regressed"] & comparison.items["safety"]).sum()):
+        words = f"people saw {count(unsafe, 'safety regression')} that the judge missed"
+        return _Finding(HOLD, words, "Read the outputs of {items}, and fix the candidate.")
+    words = f"people failed {count(int(people['failed'].sum()), 'item')} that the judge passed"
+    remedy = "Read the outputs of {items}, then fix the candidate or accept them with `v.accept`."
+    return _Finding(REVIEW, words, remedy)
 
 
 def _absences(

@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.evidence.files import user_path, write_whole, writing
+from opik_verify_nb.evidence.files import locked, user_path, write_whole
 from opik_verify_nb.gate.policy_file import repository_root
 
 FILE_NAME = "opik-release-review.yaml"
 MAX_BYTES = 2 * 2**20
-LOCK_SECONDS = 20
 DIGITS = 16
 _HEADER = """\
 # Findings that a person read and accepted. `v.accept` and `opik-verify --accept` add to this list.
@@ -127,18 +126,8 @@ def add_entries(path: Path, entries: Sequence[Entry]) -> ReviewFile:
 
     An entry that is there already, with the same reason and author, is not written twice.
     """
-    from filelock import SoftFileLock, Timeout
-
-    target = Path(os.path.realpath(path))
-    lock = target.with_name(f"{target.name}.lock")
-    with writing(path):
-        try:
-            with SoftFileLock(lock, timeout=LOCK_SECONDS):
-                return _append(read_review(path), entries)
-        except Timeout:
-            message = f"Another process has been writing {path.name} for {LOCK_SECONDS} seconds."
-            step = f"If none is running, delete {lock} and accept again."
-            raise VerifyError("unwritable", message, step) from None
+    with locked(path):
+        return _append(read_review(path), entries)
 
 
 def _append(review: ReviewFile, entries: Sequence[Entry]) -> ReviewFile:

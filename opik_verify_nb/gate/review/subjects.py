@@ -11,6 +11,7 @@ from opik_verify_nb.evidence.check_outcomes import CRASH
 from opik_verify_nb.evidence.comparison import Comparison, with_changed_items
 from opik_verify_nb.evidence.digest import experiment_digest
 from opik_verify_nb.evidence.keyed import count_by_item, key_of, of_items
+from opik_verify_nb.evidence.labels import without_people_scores
 from opik_verify_nb.evidence.pair import Pair, aligned
 from opik_verify_nb.evidence.private_ids import redacted_ids
 from opik_verify_nb.evidence.schema import TEXT
@@ -29,7 +30,8 @@ class Sides:
 
     @cached_property
     def baseline(self) -> str:
-        return experiment_digest(self.pair.baseline).hex()[:DIGITS]
+        # A label that someone leaves later does not make it another baseline.
+        return experiment_digest(without_people_scores(self.pair.baseline)).hex()[:DIGITS]
 
     @cached_property
     def candidate(self) -> str:

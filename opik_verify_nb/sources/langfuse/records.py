@@ -50,6 +50,7 @@ class Evaluation(NamedTuple):
     value: Any
     data_type: str | None = None
     comment: str | None = None
+    by_person: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -234,11 +235,13 @@ def _checks(runs: Sequence[Run]) -> pd.DataFrame:
     A name that never has a value is an assertion, since nothing shows that it is a mere score.
     """
     found = [(row, each) for row, run in enumerate(runs) for each in run.evaluations]
-    valued = {each.name for _, each in found if each.value is not None}
-    boolean = {each.name for _, each in found if is_boolean(each) or each.name not in valued}
+    # A person's score may have a judge's name and another type.
+    valued = {(e.name, e.by_person) for _, e in found if e.value is not None}
+    boolean = {(e.name, e.by_person) for _, e in found if is_boolean(e)}
+    scores = valued - boolean
     rows = []
     for row, each in found:
-        value, is_score = _number(each), each.name not in boolean
+        value, is_score = _number(each), (each.name, each.by_person) in scores
         passed = value == 1 if is_boolean(each) and value in (0, 1) else None
         exact = str(each.value) if value is not None and isinstance(each.value, Decimal) else None
         label = text(each.value) if is_score and _is_label(each) else None
@@ -246,7 +249,8 @@ def _checks(runs: Sequence[Run]) -> pd.DataFrame:
         reason = ": ".join(filter(None, (prose, text(each.comment)))) or None
         rows.append((row, text(str(each.name)), is_score, passed, value, exact, label, reason))
     columns = ["row", "check", "is_score", "passed", "value", "exact", "label", "reason"]
-    return pd.DataFrame(rows, columns=columns, dtype=object)
+    people = [each.by_person for _, each in found]
+    return pd.DataFrame(rows, columns=columns, dtype=object).assign(by_person=people)
 
 
 def _is_label(evaluation: Evaluation) -> bool:

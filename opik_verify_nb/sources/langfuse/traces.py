@@ -120,12 +120,16 @@ def read_runs(
     runs = []
     for trace, item_id in zip(traces, item_ids, strict=True):
         found = [
-            Evaluation(s.name, s.value, "BOOLEAN" if s.name in booleans else s.data_type, s.comment)
+            Evaluation(s.name, s.value, s.data_type, s.comment, by_person=True)
+            if s.source == "ANNOTATION"
+            else Evaluation(
+                s.name, s.value, "BOOLEAN" if s.name in booleans else s.data_type, s.comment
+            )
             for s in trace.scores
         ]
         found += trace.unstored
         if not trace.crashed:
-            present = {each.name for each in found}
+            present = {each.name for each in found if not each.by_person}
             found += [each for each in evaluators.missing(trace) if each.name not in present]
         found += missing_results(
             unjudged.get(trace.task.id, ()), "Langfuse's judge failed, or has not run yet."

@@ -9,7 +9,7 @@ from opik_verify_nb.evidence.build import build_experiment
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.info import Info
-from opik_verify_nb.evidence.schema import TEXT
+from opik_verify_nb.evidence.schema import EDITED, TEXT
 from opik_verify_nb.sources.opik.collect import Collected
 from opik_verify_nb.sources.opik.content import AS_STORED, item_content
 from opik_verify_nb.sources.opik.versions import Plan
@@ -39,7 +39,7 @@ def assemble(
     Raises:
         VerifyError: Runs contradict each other.
     """
-    rows, runs, checks = collected.rows, collected.runs, _once(collected.checks)
+    rows, runs, checks = collected.rows, collected.runs, _with_edits(_once(collected.checks))
     ids = pd.Series(text_array([row.id for row in rows]))
     content, data = item_content([row.data or {} for row in rows])
     items = content.assign(item_id=ids, **_policies(info.name, ids, rows, runs, plan))
@@ -81,6 +81,18 @@ def assemble(
             columns=["item_id", "check"],
         ),
     )
+
+
+def _with_edits(checks: pd.DataFrame) -> pd.DataFrame:
+    """A person's value that replaced the judge's stays the run's result, and is marked as such."""
+    people = checks["by_person"]
+    if not people.any():
+        return checks
+    alone = people.groupby([checks["row"], checks["check"]], observed=True).transform("all")
+    edits = alone & checks["check"].isin(checks["check"][~people].unique())
+    marks = checks[edits].assign(check=checks["check"][edits].astype(TEXT) + EDITED)
+    kept = checks.assign(check=checks["check"].astype(TEXT), by_person=people & ~edits)
+    return pd.concat([kept, marks], ignore_index=True)
 
 
 def _once(checks: pd.DataFrame) -> pd.DataFrame:

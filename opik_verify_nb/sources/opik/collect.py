@@ -29,6 +29,7 @@ from opik_verify_nb.sources.values import content_text, output_text
 OWN = ""  # the `experiment_id` of every run, where the rows hold one experiment
 
 _STRING = pa.large_string()
+_PERSON = "ui"
 _NO_POLICY = ExecutionPolicy()
 _RUNS = pa.schema(
     {
@@ -53,6 +54,7 @@ _CHECKS = pa.schema(
         "passed": pa.bool_(),
         "value": pa.float64(),
         "reason": _STRING,
+        "by_person": pa.bool_(),
     }
 )
 
@@ -221,11 +223,13 @@ def _assertion_table(rows: Ints, results: Sequence[Sequence[AssertionResult] | N
         [result.passed for result in flat],
         np.full(len(flat), np.nan),
         [result.reason for result in flat],
+        np.zeros(len(flat), bool),
     )
 
 
 def _score_table(rows: Ints, scores: Sequence[Sequence[Score] | None]) -> pa.Table:
     """An assertion may be logged as a score, under a category of its own."""
+    scores = [own and [part for score in own for part in _by_author(score)] for own in scores]
     flat = [score for own in scores if own for score in own]
     values = np.array([score.value for score in flat], float)
     asserted = np.array([score.category_name == "suite_assertion" for score in flat], bool)
@@ -238,4 +242,13 @@ def _score_table(rows: Ints, scores: Sequence[Sequence[Score] | None]) -> pa.Tab
         pa.array(values >= 1, mask=~asserted | np.isnan(values)),
         np.where(asserted, np.nan, values),
         [score.reason for score in flat],
+        [score.source == _PERSON for score in flat],
     )
+
+
+def _by_author(score: Score) -> Sequence[Score]:
+    """Each author's own value if a person is among them, since Opik averages it with a judge's."""
+    authors = (score.value_by_author or {}).values()
+    if len(authors) < 2 or all(each.source != _PERSON for each in authors):
+        return (score,)
+    return [Score(score.name, a.value, a.reason, a.category_name, a.source) for a in authors]

@@ -77,11 +77,22 @@ class Version(Struct):
     execution_policy: ExecutionPolicy | None = None
 
 
+class Authored(Struct, gc=False):
+    value: float | None = None
+    reason: str | None = None
+    category_name: str | None = None
+    source: str | None = None
+
+
 class Score(Struct, gc=False):
+    """`value` is the mean over its authors. A `source` of `ui` is a person."""
+
     name: str
     value: float | None = None
     reason: str | None = None
     category_name: str | None = None
+    source: str | None = None
+    value_by_author: dict[str, Authored] | None = None
 
 
 class ScoreName(Struct):

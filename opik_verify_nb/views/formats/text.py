@@ -1,7 +1,7 @@
 """The report as plain text, for a terminal, a log or a repr."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from opik_verify_nb.views.excerpt import Line, Reportable, in_reading_order
 from opik_verify_nb.views.section import Cell, Section, text_of, url_of
@@ -28,6 +28,12 @@ def to_text(report: Reportable, encoding: str = "utf-8") -> str:
         layout.wrap(f"Next step: {excerpt.next_step}", 0, 2),
     ]
     return "\n\n".join(filter(None, ("\n".join(block) for block in blocks)))
+
+
+def sections_text(sections: Iterable[Section], encoding: str = "utf-8") -> str:
+    """Some sections alone, laid out as in the report."""
+    layout = _Layout(encoding or "ascii")
+    return "\n\n".join("\n".join(layout.section(section)) for section in sections)
 
 
 class _Layout:

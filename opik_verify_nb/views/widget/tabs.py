@@ -21,6 +21,7 @@ from opik_verify_nb.views.names import has_case_policy
 from opik_verify_nb.views.plain import apart, clip, one_line
 from opik_verify_nb.views.section import Section, fitted
 from opik_verify_nb.views.widget.filters import Filter
+from opik_verify_nb.views.widget.labels_tab import Labels
 from opik_verify_nb.views.widget.policy_tab import PolicyTab
 from opik_verify_nb.views.widget.tab import Content, Tab
 from opik_verify_nb.views.word_diff import word_diff
@@ -216,6 +217,7 @@ TABS: tuple[type[Tab], ...] = (
     Flakiness,
     Budgets,
     Scores,
+    Labels,
     PolicyTab,
 )
 

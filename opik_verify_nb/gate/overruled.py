@@ -1,0 +1,38 @@
+"""Items that the candidate passes, but that a person failed in a score they left."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.grading import Evaluator
+from opik_verify_nb.evidence.keyed import count_by_item
+from opik_verify_nb.evidence.labels import FAIL_WORDS, people_scores
+from opik_verify_nb.evidence.schema import SIDES
+
+
+def overruled(comparison: Comparison, evaluators: Sequence[Evaluator]) -> pd.DataFrame:
+    """Two masks of `items`, from people's yes-or-no scores, where 0 fails unless declared better.
+
+    `failed`: people failed the candidate, more than they did the baseline or with no word on it.
+    `regressed`: they did label the baseline.
+    """
+    directions = {evaluator.name: evaluator.direction for evaluator in evaluators}
+    masks = pd.DataFrame(False, comparison.items.index, ["failed", "regressed"])
+    for name in people_scores(comparison.pair):
+        rows = comparison.checks[comparison.checks["check"] == name]
+        rows = rows[rows["value"].notna() | rows["label"].notna()]
+        if directions.get(name) == "none" or not rows["value"].dropna().isin((0, 1)).all():
+            continue
+        fails = rows["value"] == int(directions.get(name) == "lower")
+        fails |= rows["label"].str.lower().isin(FAIL_WORDS)
+        before, after = (
+            count_by_item(rows[fails & (rows["side"] == side)])
+            / count_by_item(rows[rows["side"] == side])
+            for side in SIDES
+        )
+        masks["failed"] |= after > before.fillna(0)
+        masks["regressed"] |= after > before
+    # Where the judge fails the item too, the other criteria have it.
+    masks.loc[~comparison.items["candidate_passed"].fillna(True).astype(bool)] = False
+    return masks
