@@ -10,10 +10,9 @@ from opik_verify_nb.analysis.judge.check import Agreement
 from opik_verify_nb.evidence.private_ids import redacted_ids
 from opik_verify_nb.gate.wording import count, percent
 from opik_verify_nb.views.formats.text import sections_text
-from opik_verify_nb.views.notebook import markdown_block
+from opik_verify_nb.views.notebook import markdown
 from opik_verify_nb.views.report import Report
 from opik_verify_nb.views.section import Section, fitted
-from opik_verify_nb.views.templating import render
 
 _ROWS, _WIDTH = 10, 240
 _HEADINGS = ("Agreement", "Kappa", "Passes found", "Failures found")
@@ -37,7 +36,7 @@ class JudgeCheck(Agreement):
         return self.to_text()
 
     def _repr_markdown_(self) -> str:
-        return markdown_block(render("judge_check.html", sections=self.sections))
+        return markdown((), self.sections)
 
 
 def judge_check(found: Agreement, report: Report) -> JudgeCheck:

@@ -223,7 +223,8 @@ def test_a_score_added_to_one_item_is_read_but_not_owed_by_the_others(server, da
     result = run(dataset, "v1")
     server.add_score("seen", False, result.item_results[0].trace_id, source=source)
     experiment = read(result)
-    assert experiment.checks.query("check == 'seen'")["passed"].tolist() == [False]
+    seen = experiment.checks.query("check == 'seen'")
+    assert (seen["value"].tolist(), seen["is_score"].tolist()) == ([0], [source == "ANNOTATION"])
     assert experiment.info.declared_checks == ()
 
 
