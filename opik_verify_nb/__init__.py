@@ -1,6 +1,7 @@
 """A checkable release verdict from two LLM-evaluation experiments."""
 
 from opik_verify_nb.api import demo, verify
+from opik_verify_nb.candidates import Candidates, compare
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.version import __version__
@@ -9,17 +10,22 @@ from opik_verify_nb.guardian.policy import CasePolicy
 from opik_verify_nb.receipts import draft_manifest, verify_receipt, write_receipt
 from opik_verify_nb.sources.langfuse.tracking import track_task
 from opik_verify_nb.sources.load import load
+from opik_verify_nb.suite_history import History, history
 from opik_verify_nb.verdict import Verdict
 
 __all__ = [
+    "Candidates",
     "CasePolicy",
     "Experiment",
+    "History",
     "Policy",
     "Verdict",
     "VerifyError",
     "__version__",
+    "compare",
     "demo",
     "draft_manifest",
+    "history",
     "load",
     "track_task",
     "verify",

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from opik_verify_nb import Verdict, VerifyError, __version__, api, verify_receipt
+from opik_verify_nb import Verdict, VerifyError, __version__, api, several_commands, verify_receipt
 from opik_verify_nb.views.plain import visible
 
 DEMOS = ("hold", "ship", "needs_review", "insufficient_evidence", "blocked")
@@ -30,7 +30,29 @@ def _columns(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> d
     return {ours: theirs for ours, _, theirs in (pair.partition("=") for pair in pairs)}
 
 
-@click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+class _Verify(click.Command):
+    """Verifies, unless the first argument names another command."""
+
+    def main(self, args: Any = None, prog_name: str | None = None, *rest: Any, **extra: Any) -> Any:
+        first, *others = (sys.argv[1:] if args is None else args) or [None]
+        for command in several_commands.commands(self):
+            if command.name == first and _has_sources(command, others):
+                return command.main(others, f"{prog_name or 'opik-verify'} {first}", *rest, **extra)
+        return super().main(args, prog_name, *rest, **extra)
+
+
+def _has_sources(command: click.Command, args: list[str]) -> bool:
+    """If not, its name is that of a suite, as in `opik-verify history`."""
+    parsed = command.make_context(command.name, list(args), resilient_parsing=True).params
+    if parsed.get("sources") or {"-h", "--help"} & {*args}:
+        return True
+    click.echo(f"Taking {command.name!r} as a suite. For the command, add --help.", err=True)
+    return False
+
+
+@click.command(
+    cls=_Verify, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.argument("sources", nargs=-1, metavar="[SUITE | URL | BASELINE CANDIDATE]")
 @click.option("--policy", metavar="FILE", help="The policy; by default the repository's.")
 @click.option("--review", metavar="FILE", help="Accepted findings; by default beside the policy.")
@@ -102,6 +124,8 @@ def main(**given: Any) -> None:
 
     BASELINE and CANDIDATE are files, experiment ids or URLs. SUITE names an Opik suite, whose two
     newest usable experiments are compared. URL is pasted from the compare view.
+
+    For more than two experiments, see `opik-verify compare -h` and `opik-verify history -h`.
 
     Exits with 0 for ship or pass, 2 for blocked or a wrong call, else 1.
     """

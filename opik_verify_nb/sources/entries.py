@@ -25,10 +25,6 @@ from opik_verify_nb.sources.waiting import progress
 _SERVER_FAULTS = ("_unreachable", "_refused", "_not_configured", "_not_installed", "_too_old")
 
 
-def is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple | Iterator | ValuesView)
-
-
 def read_entries(
     sources: Sequence[Any], options: Options, policy_file: Path | None = None
 ) -> list[list[Entry]]:
@@ -59,13 +55,21 @@ def read_entries(
     return [[entry for value in part for entry in found[id(value)]] for part in parts]
 
 
+def with_options(entries: Sequence[Entry], options: Options) -> list[Entry]:
+    """A suite's experiments with `data=`, the caller's ids and the caller's threshold."""
+    suite = read_data(options)
+    return [_with_options(entry, suite, options) for entry in entries]
+
+
 def named(sources: Any) -> list[tuple[str | None, Any]]:
     """Each source with the name that the caller gave it, if any."""
     if isinstance(sources, Mapping):
         return [(str(name), run) for name, runs in sources.items() for _, run in named(runs)]
     if isinstance(sources, set | frozenset):
         sources = sorted(sources, key=lambda source: _natural(str(source)))
-    return [(None, source) for source in (sources if is_list(sources) else [sources])]
+    if isinstance(sources, list | tuple | Iterator | ValuesView):
+        return [each for source in sources for each in named(source)]
+    return [(None, sources)]
 
 
 def with_own_names(entries: Sequence[Entry]) -> list[Entry]:

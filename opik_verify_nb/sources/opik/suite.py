@@ -90,7 +90,6 @@ def choose_candidates(
         candidates=others,
         notes=tuple(notes),
         unapproved=unapproved,
-        by_date=not approved,
     )
 
 

@@ -5,12 +5,13 @@ from base64 import b64encode
 from opik_verify_nb.views.formats.text import to_text
 from opik_verify_nb.views.notebook import report_markdown
 from opik_verify_nb.views.report import Report
+from opik_verify_nb.views.several.report import SeveralReport
 
 
 class Summary:
     """The report and its picture. Display it in a notebook; elsewhere its repr is the text."""
 
-    def __init__(self, report: Report):
+    def __init__(self, report: Report | SeveralReport):
         self._report = report
 
     def __repr__(self) -> str:
@@ -24,9 +25,15 @@ class Summary:
         block = report_markdown(excerpt)
         display({"text/markdown": block, "text/plain": repr(self)}, raw=True)
 
-        # Imported after the report is out, which need not wait for the plotting library.
-        from opik_verify_nb.views.charts.picture import picture
-
-        if png := picture(self._report.outcome):
+        if png := self._picture(excerpt.headline):
             words = f"A picture of the verdict. {excerpt.headline}"
             display({"image/png": b64encode(png).decode(), "text/plain": words}, raw=True)
+
+    def _picture(self, heading: str) -> bytes | None:
+        # Imported after the report is out, which need not wait for the plotting library.
+        from opik_verify_nb.views.charts.picture import picture
+        from opik_verify_nb.views.several.picture import picture as of_several
+
+        if isinstance(self._report, Report):
+            return picture(self._report.outcome)
+        return of_several(self._report.panels, heading)

@@ -1,0 +1,1 @@
+"""More than two experiments, worked out from pairwise verdicts."""

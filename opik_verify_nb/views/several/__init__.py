@@ -1,0 +1,1 @@
+"""The reports and plots of several candidates, and of a history."""
