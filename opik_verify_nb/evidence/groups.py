@@ -61,8 +61,13 @@ def find_key(pair: Pair, key: str) -> str | None:
         return key
     names = usable_keys(pair)
     spellings = {name.casefold(): name for name in names} | {name: name for name in names}
-    forms = (key, key.casefold(), key.casefold().removeprefix("data."), f"data.{key.casefold()}")
-    return next((spellings[form] for form in forms if form in spellings), None)
+    ways_written = (
+        key,
+        key.casefold(),
+        key.casefold().removeprefix("data."),
+        f"data.{key.casefold()}",
+    )
+    return next((spellings[way] for way in ways_written if way in spellings), None)
 
 
 def group_by(pair: Pair, name: str) -> Groups:

@@ -291,7 +291,7 @@ def _joined(before: pd.Series, after: pd.Series) -> pd.Series:
             before = take(after, np.full(len(before), -1))
         elif not after.count():
             after = take(before, np.full(len(after), -1))
-        if before.dtype.kind != after.dtype.kind or before.dtype.kind == "O":
+        if before.dtype.kind != after.dtype.kind or before.dtype.kind in "OM":
             before, after = alike(before, after)
     return pd.concat([before, after], ignore_index=True)
 

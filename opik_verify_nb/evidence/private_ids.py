@@ -1,4 +1,4 @@
-"""Item ids as a redacted report shows them."""
+"""Item ids and scores' labels as a redacted report shows them."""
 
 import hashlib
 
@@ -7,8 +7,19 @@ import pandas as pd
 from opik_verify_nb.evidence.arrays import as_text_column, positions, truth
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.schema import TEXT
+from opik_verify_nb.evidence.scores import MOST_LABELS
 
 _DIGITS = 10
+_GRADE = r"[A-Za-z_-]{1,24}"
+
+
+def redacted_labels(checks: pd.DataFrame) -> dict[str, str]:
+    """A number for each label that may be content: all but one-word grades from a short scale."""
+    labels = checks[["check", "label"]].dropna().drop_duplicates()
+    free_text = labels.groupby("check", observed=True)["label"].transform("size") > MOST_LABELS
+    private = labels["label"][free_text | ~truth(labels["label"].str.fullmatch(_GRADE))]
+    ordered = sorted(set(private))
+    return {label: f"#{n:0{len(str(len(ordered)))}}" for n, label in enumerate(ordered, 1)}
 
 
 def redacted_ids(pair: Pair, ids: pd.Series | None = None) -> pd.Series:

@@ -13,6 +13,8 @@ from opik_verify_nb.evidence.schema import RUNS, TEXT, column_for
 from opik_verify_nb.evidence.tags import split_tags
 
 _NEGATIONS = ("non", "not", "no")
+# Fields that are read as tags are.
+_TAG_WORDS = {"tag", "tags", "labels", "category", "categories"}
 _TRUE = ("true", "yes", "y", "1")
 # What a flag's name may add to the tag. `safety_passed` or `safety_score` is a result, not a mark.
 _FLAG_WORDS = {"is", "has", "flag", "item", "case", "test", "critical", "related", "sensitive"}
@@ -88,7 +90,7 @@ def _in_field(name: str, values: pd.Series, wanted: list[list[str]]) -> pd.Serie
     if not text:
         return None
     values = values.astype(TEXT)
-    if {"tag", "tags"} & set(words(path)):
+    if _TAG_WORDS & set(words(path)):
         return _in_tags(values, wanted)
     # Any other field marks by its whole value, or a whole element of a list.
     short = truth(values.str.len() <= max(len(" ".join(tag)) for tag in wanted) + 4)

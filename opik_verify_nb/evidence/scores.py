@@ -6,9 +6,8 @@ import pandas as pd
 
 from opik_verify_nb.evidence.grading import Evaluator, in_range
 from opik_verify_nb.evidence.keyed import key_of
-from opik_verify_nb.evidence.schema import SIDES, TEXT
+from opik_verify_nb.evidence.schema import RUN_KEYS, SIDES, TEXT
 
-ITEM_SCORES = ["item_id", "check", "label", *SIDES]
 # Past this many, labels are free text, and the rarer ones are counted as one.
 MOST_LABELS, OTHER_LABEL = 20, "(other)"
 
@@ -35,6 +34,16 @@ def item_scores(checks: pd.DataFrame, evaluators: Sequence[Evaluator]) -> pd.Dat
         ]
     parts = [part for part in parts if len(part)] or parts[:1]
     return pd.concat(parts, ignore_index=True) if parts[1:] else parts[0]
+
+
+def restating_scores(checks: pd.DataFrame, runs: pd.DataFrame, names: pd.Series) -> list[str]:
+    """Those of `names` that are 1 on every run that passed and 0 on every run that failed."""
+    decided = runs[runs["passed"].notna() & runs["error"].isna()]
+    passed = decided["passed"].astype(float).set_axis(key_of(decided, RUN_KEYS))
+    scores = checks[checks["is_score"] & checks["check"].isin(names)]
+    agrees = scores["value"] == key_of(scores, RUN_KEYS).map(passed)
+    agreed = agrees.groupby(scores["check"], observed=True).sum()
+    return agreed.index[agreed == len(decided)].tolist() if len(decided) else []
 
 
 def _means(scores: pd.DataFrame, values: pd.Series, label: str | None) -> pd.DataFrame:

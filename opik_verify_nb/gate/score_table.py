@@ -9,6 +9,7 @@ from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.grading import Evaluator
 from opik_verify_nb.evidence.keyed import per_row
 from opik_verify_nb.evidence.schema import SIDES, TEXT
+from opik_verify_nb.evidence.scores import restating_scores
 from opik_verify_nb.gate.paired import holm, paired_means
 
 SCORES = ["name", *SIDES, "change", "change_low", "change_high", "p_adjusted", "label", "items"]
@@ -44,7 +45,11 @@ def score_table(comparison: Comparison, evaluators: Sequence[Evaluator]) -> pd.D
     table = table.reindex(columns=[*SCORES, *extra]).astype({"name": TEXT, "label": TEXT})
     shown = [e.name for e in evaluators if e.direction == "none"]
     marked = [e.name for e in evaluators if e.threshold is not None and e.max_drop is None]
-    gates_as_check = table["boolean"].astype(bool) & table["name"].isin(marked)
+    boolean = table["boolean"].astype(bool)
+    undeclared = table["name"][boolean & ~table["name"].isin([e.name for e in evaluators])]
+    if len(undeclared):
+        marked += restating_scores(comparison.checks, comparison.runs, undeclared)
+    gates_as_check = boolean & table["name"].isin(marked)
     judged = ~(table["name"].isin(shown) | gates_as_check)
     p = table["p"].to_numpy(float)
     # Scores that are only shown do not dilute the test of the others.

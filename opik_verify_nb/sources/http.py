@@ -45,7 +45,7 @@ class NotFound(Rejected):
 
 
 class Overloaded(VerifyError):
-    """A time-out, a 5xx or a huge reply, as a request for too much gives. Asking for less may work."""
+    """A time-out, a 5xx or a huge reply, as a request for too much gives. Less may work."""
 
 
 class _Transient(Exception):

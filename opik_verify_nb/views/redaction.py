@@ -1,5 +1,6 @@
 """The one place that takes content out of a verdict. Views get the copy, and read no flag."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.groups import find_key
 from opik_verify_nb.evidence.pair import Pair
-from opik_verify_nb.evidence.private_ids import redacted_ids
+from opik_verify_nb.evidence.private_ids import redacted_ids, redacted_labels
 from opik_verify_nb.evidence.schema import (
     CHECKS,
     ITEM_COLUMNS,
@@ -31,6 +32,7 @@ from opik_verify_nb.evidence.schema import (
 from opik_verify_nb.evidence.secrets import SECRET
 from opik_verify_nb.gate.criterion import Criterion
 from opik_verify_nb.gate.decision import Blocked, Context, Decision, Outcome
+from opik_verify_nb.gate.wording import listing
 
 REDACTED = "(redacted)"
 CONTENT = ("input", "expected", "task_input", "output", "reason")
@@ -40,9 +42,9 @@ def redacted(outcome: Outcome, real: Outcome | None = None) -> Outcome:
     """A copy with the same results and no content.
 
     Content columns are missing, and a crash has empty text. Ids that are content are hashed, in
-    their old order, and text run labels are numbered. Of the data fields only the policy's
-    subgroup keys are left. Configs are empty: `redacted_configs` gives their differences.
-    `real` is the copy of a hypothetical outcome's real one, if that has been made.
+    their old order, and text run labels and scores' free text are numbered. Of the data fields only
+    the policy's subgroup keys are left. Configs are empty: `redacted_configs` gives their
+    differences. `real` is the copy of a hypothetical outcome's real one, if that has been made.
     """
     context = _context(outcome, real)
     keys = getattr(outcome.policy, "subgroup_keys", ())
@@ -90,6 +92,7 @@ class _Redactor:
         self._shown_ids = pd.CategoricalDtype(pd.Index(redacted_ids(whole).array))
         self._hashed = not self._shown_ids.categories.equals(self._ids)
         self._runs = whole.runs["run"].cat.categories
+        self._labels = redacted_labels(whole.checks)
         self._reruns = [[_Redactor(rerun, ()) for rerun in side] for side in whole.reruns]
         names = dict.fromkeys(find_key(whole, key) for key in subgroup_keys)
         # A subgroup key's values are in its criterion's words, even where it is `expected`.
@@ -133,7 +136,18 @@ class _Redactor:
             items=self._item_ids(whole.items),
             mentions={name: self._item_ids(ids) for name, ids in whole.mentions.items()},
             review=tuple(map(self._frame, whole.review)),
+            finding=self._words(whole.finding),
+            note=self._words(whole.note),
         )
+
+    def _words(self, text: str) -> str:
+        """A criterion's words, in which a label stands as `score=label`."""
+        if not self._labels or "=" not in text:
+            return text
+        quoted = {f"={listing([label])}": f"={shown}" for label, shown in self._labels.items()}
+        found = sorted((each for each in quoted if each in text), key=len, reverse=True)
+        pattern = "|".join(map(re.escape, found))
+        return re.sub(pattern, lambda match: quoted[match[0]], text) if found else text
 
     def listing(self, whole: pd.DataFrame) -> pd.DataFrame:
         """A list of items whose ids are text, such as the regressions or the mismatches."""
@@ -155,6 +169,10 @@ class _Redactor:
         frame = whole if kept is None else whole[[name for name in whole if name in kept]]
         columns = dict.fromkeys(frame.columns.intersection(CONTENT), _missing(frame))
         columns["item_id"] = self._item_ids(frame["item_id"])
+        if self._labels and "is_score" in frame:
+            columns["label"] = frame["label"].map(self._labels).fillna(frame["label"]).astype(TEXT)
+        if self._labels and "why" in frame:
+            columns["why"] = frame["why"].map(self._words).astype(TEXT)
         if "error" in frame:
             columns["error"] = frame["error"].str[:0]
         if "run" in frame and not pd.api.types.is_numeric_dtype(self._runs):

@@ -10,7 +10,7 @@ from opik_verify_nb.gate.wording import count
 
 
 def attribution(comparison: Comparison, policy: Keys) -> Criterion:
-    recorded = [e.runs["output"].count() > 0 for e in comparison.pair.experiments]
+    recorded = [(e.runs["output"] != "").any() for e in comparison.pair.experiments]
     if any(recorded) and not all(recorded) and (comparison.fixed | comparison.regressed).any():
         side = SIDES[int(recorded[0])]
         return Criterion(

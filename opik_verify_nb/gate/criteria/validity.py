@@ -17,6 +17,8 @@ from opik_verify_nb.gate.wording import IN_ORDER, count, sentence
 
 # Fewer outputs than this may be alike by chance.
 FEWEST_ALIKE = 5
+# Nothing, or a structure that holds nothing, such as `{"answer": ""}`.
+_EMPTY = r'\s*|\s*[\[{](?:[\s\[\]{},]|""|null|"\w+":)*'
 _READ_OUTPUTS = "Check that the candidate's outputs are recorded, and that its checks read them."
 
 
@@ -81,7 +83,7 @@ def _of_outputs(comparison: Comparison) -> Iterator[tuple[str, str]]:
         return
     ran = runs["error"].isna()
     output = runs["output"]
-    written = ran & truth(output != "") & ~truth(output.str.isspace())
+    written = ran & output.notna() & ~truth(output.str.fullmatch(_EMPTY))
     sides = [runs["side"] == side for side in SIDES]
     before, after = (count_by_item(runs.loc[written & side, ["item_id"]]) > 0 for side in sides)
     emptied = before & ~after & (count_by_item(runs.loc[ran & sides[1], ["item_id"]]) > 0)

@@ -11,7 +11,10 @@ SPELLINGS: Mapping[str, tuple[str, ...]] = {
     "run": (),
     "check": (),
     "passed": (),
-    "error": ("exception", "error_message", "error_msg", "exception_message", "error_info"),
+    "error": (
+        *("exception", "error_message", "error_msg", "exception_message", "error_info"),
+        *("task_error", "error.message", "exception.message", "error_info.message"),
+    ),
     "duration_ms": ("latency_ms",),
     "duration_s": (
         *("duration_sec", "duration_secs", "duration_seconds"),

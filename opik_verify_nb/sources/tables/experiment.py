@@ -92,7 +92,9 @@ def _run_columns(sheet: Sheet, layout: Layout) -> dict[str, Any]:
             labels = labels.astype("int64")
         runs["run"] = labels
     if (output := _output(sheet, layout)) is not None:
-        runs["output"] = without_images(output)
+        # A column with nothing in it says that the task gave nothing, which its absence does not.
+        blank = "output" in ours and not output.count()
+        runs["output"] = output.fillna("") if blank else without_images(output)
     for header in layout.errors:
         errors = cells.errors(sheet, sheet.frame[header])
         runs["error"] = runs["error"].fillna(errors) if "error" in runs else errors

@@ -57,8 +57,8 @@ def read_figures(
         cached = runs["cached"] = cells.among(
             sheet.frame[layout.ours["cached"]], (*cells.TRUE, "hit")
         )
-    # A table with no costs at all makes no claim to a saving.
-    if "cost" in runs and not np.isnan(runs["cost"]).all():
+    # A table in which nothing was paid for, as with a local model, has no cost to compare.
+    if "cost" in runs and (runs["cost"] > 0).any():
         runs["unpriced"] = _used_tokens(sheet, layout) & ~(runs["cost"] > 0) & ~cached
     return runs, info
 

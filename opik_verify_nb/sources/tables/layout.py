@@ -88,7 +88,7 @@ def find_layout(sheet: Sheet, columns: Columns) -> Layout:
 
     rest = [(name, header) for name, header in mapped.items() if name not in _MAPPABLE]
     rest += [(name, h) for name, h in _names(headers) if h in keys and h not in used]
-    scores, extra, undeclared = _scores_and_data(sheet, rest)
+    scores, extra, undeclared = _scores_and_data(sheet, rest, "passed" in ours)
     return Layout(
         ids=ids,
         ours=ours,
@@ -129,7 +129,7 @@ def _names(headers: Sequence[str]) -> list[tuple[str, str]]:
 
 
 def _scores_and_data(
-    sheet: Sheet, named: Sequence[tuple[str, str]]
+    sheet: Sheet, named: Sequence[tuple[str, str]], has_passed: bool
 ) -> tuple[dict[str, str], dict[str, str], list[str]]:
     scores: dict[str, str] = {}
     extra: dict[str, str] = {}
@@ -146,7 +146,8 @@ def _scores_and_data(
             raise _twice(sheet.label, group[name], header)
     for header, name in undeclared.items():
         column = sheet.frame[header]
-        if name != "passed" and (usual.is_score(header, column) or usual.is_label(header, column)):
+        measures = usual.is_score(header, column, has_passed) or usual.is_label(header, column)
+        if measures and name != "passed":
             scores.setdefault(name, header)
     return scores, extra, list(undeclared)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.errors import VerifyError
-from opik_verify_nb.sources.tables import cells
+from opik_verify_nb.sources.tables import cells, usual
 from opik_verify_nb.sources.tables.columns import FIGURES, key
 from opik_verify_nb.sources.tables.conversion import as_text_column
 from opik_verify_nb.sources.tables.grouping import Grouping, numbered, occurrence
@@ -22,7 +22,9 @@ _VALUE_OF_A_CHECK = ("score", "value", "label")
 def score_columns(sheet: Sheet, header: str, layout: Layout) -> dict[str, Any]:
     """A score's `value` and `exact` text, or its lower-case `label` where the cells are words."""
     column = sheet.frame[header]
-    if _holds_labels(column):
+    # One judge's stray `1` among its grades must not turn the others into missing numbers.
+    graded = header in layout.undeclared and usual.is_label(header, column)
+    if _holds_labels(column, despite_numbers=graded):
         # `none` is a grade, as in none, mild and severe.
         absent = cells.among(column, set(cells.MISSING) - {"none"})
         return {"label": cells.trimmed(column).str.lower().mask(absent).array}
@@ -142,8 +144,10 @@ def _row_results(sheet: Sheet, layout: Layout, names: pd.Series) -> list[pd.Data
     return [base[judged | ~scored].assign(is_score=False), *results]
 
 
-def _holds_labels(column: pd.Series) -> bool:
-    if column.dtype.kind in "bif" or cells.matches(cells.sample(column), cells.ANY_NUMBER).any():
+def _holds_labels(column: pd.Series, despite_numbers: bool) -> bool:
+    if column.dtype.kind in "bif" or cells.holds_numbers(column):
+        return False
+    if not despite_numbers and cells.matches(cells.sample(column), cells.ANY_NUMBER).any():
         return False
     values = cells.present(pd.Series(column.unique())).dropna()
     return not cells.among(values, cells.TRUE + cells.FALSE).all()

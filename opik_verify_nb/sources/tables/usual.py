@@ -8,22 +8,38 @@ from opik_verify_nb.evidence.gaps import Fact
 from opik_verify_nb.sources.tables import cells
 from opik_verify_nb.sources.tables.columns import key, words
 
-LOWER_IS_BETTER = {"hallucination", "toxicity", "harmfulness", "perplexity", "wer"}
+LOWER_IS_BETTER = {
+    *("hallucination", "hallucinated", "toxicity", "toxic", "harmfulness", "harmful", "bias"),
+    *("perplexity", "wer", "cer"),
+}
 PASS_WORDS = {"pass", "passed", "correct", "success", "resolved", "solved"}
 _SCORE_WORDS = {
     *("score", "scores", "accuracy", "acc", "f1", "precision", "recall", "bleu", "chrf", "match"),
     *("rouge", "rouge1", "rouge2", "rougel", "bertscore", "similarity", "reward", "rating"),
     *("faithfulness", "groundedness", "relevance", "relevancy", "coherence", "fluency"),
     *("helpfulness", "correctness", "conciseness", "factuality", *LOWER_IS_BETTER),
+    *("quality", "grade", "em", "ndcg", "mrr", "meteor", "auc"),
+    *("metric", "metrics", "eval", "evals", "feedback"),
 }
-_LABELS = {"label", "verdict", "score", "rating", "judgement", "judgment", "judgelabel"}
+_LABEL_WORDS = {"label", "verdict", "score", "rating", "judgement", "judgment", "grade"}
 _MOST_LABELS = 20
 # With one of these, a column describes the item or sets a limit, and measures no run.
 _GIVEN = {
     *("data", "metadata", "expected", "reference", "gold", "target", "true", "difficulty"),
     *("threshold", "limit", "budget", "timeout", "min", "max", "id", "index"),
 }
+_TIME_WORDS = {
+    *("latency", "duration", "elapsed", "ttft", "ms", "secs", "seconds"),
+    *("time", "runtime", "took", "clock"),
+}
+# With one of these, a time is a moment or a recording's length, and not how long a run took.
+_OTHER_TIMES = {
+    *("timestamp", "date", "at", "epoch", "unix", "created", "updated", "zone"),
+    *("start", "started", "ended", "finished", "audio", "video", "clip"),
+}
 _AMOUNT = r"(?i)[\s$€£]*-?[\d.,:]*\d(e-?\d+)?\s*[a-zµ€]{0,12}\s*"
+# A time of day, or seconds since 1970.
+_MOMENT = r".*:.*|\d{10,}(\.\d*)?"
 _TOKENS = re.compile(r"(.*\.)?((total|prompt|completion|input|output|num)?tokens|tokencount)")
 
 
@@ -34,17 +50,25 @@ def fits(name: str, column: pd.Series) -> bool:
     return cells.holds_numbers(column) or (name != "cost" and column.dtype.kind == "m")
 
 
-def is_score(header: str, column: pd.Series) -> bool:
-    """Whether it is a number or a boolean under a metric's name."""
+def is_score(header: str, column: pd.Series, beside_passed: bool = False) -> bool:
+    """Whether it is a number or a boolean under a metric's name.
+
+    A name such as `correct` counts only `beside_passed`. Alone, it may be the check itself.
+    """
     found = words(header)
-    if not found & _SCORE_WORDS or found & _GIVEN or looks_like(header, column):
+    named = found & _SCORE_WORDS or (beside_passed and found & PASS_WORDS)
+    if not named or found & _GIVEN or looks_like(header, column) or counts_tokens(header, column):
         return False
     return cells.holds_numbers(column) or cells.holds_flags(column)
 
 
 def is_label(header: str, column: pd.Series) -> bool:
     """Whether it is a grade of a few values, such as `good` and `harmful`."""
-    return key(header) in _LABELS and 0 < cells.sample(column).nunique() <= _MOST_LABELS
+    # `judge_verdict` is a verdict, and `verdict_reason` is not.
+    named = key(header).endswith(tuple(words(header) & _LABEL_WORDS))
+    if not named or words(header) & _GIVEN:
+        return False
+    return 0 < cells.sample(column).nunique() <= _MOST_LABELS
 
 
 def counts_tokens(header: str, column: pd.Series) -> bool:
@@ -56,13 +80,13 @@ def looks_like(header: str, column: pd.Series) -> Fact | None:
     found = words(header)
     if found & (_GIVEN - {"metadata"}) or "score" in found:
         return None
-    if found & {"latency", "duration", "elapsed", "ttft", "ms", "secs", "seconds"} or (
-        found & {"time", "runtime"} and found & {"s", "sec", "response", "inference", "generation"}
-    ):
+    if found & _TIME_WORDS and not found & _OTHER_TIMES:
         fact = Fact.LATENCY
     elif found & {"cost", "costs", "spend", "usd"}:
         fact = Fact.COST
     else:
         return None
-    holds_amounts = column.dtype.kind == "m" or cells.matches(cells.sample(column), _AMOUNT).any()
-    return fact if holds_amounts else None
+    values = cells.sample(column)
+    if found & _TIME_WORDS == {"time"}:
+        values = values[~cells.matches(values, _MOMENT)]
+    return fact if column.dtype.kind == "m" or cells.matches(values, _AMOUNT).any() else None
