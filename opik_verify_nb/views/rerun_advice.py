@@ -31,7 +31,7 @@ def advice(decision: Decision) -> Iterator[str]:
     sides = " and the ".join(sides_to_rerun(comparison, again))
     for mask, words in (
         (comparison.missing, "No result on {}. A rerun fills no gap: run that experiment anew"),
-        (again, f"Chance could explain {{}}. Rerun the {sides} on those alone"),
+        (again, f"Chance could explain {{}}. The lines below rerun the {sides}"),
         (reproduced, "Reruns reproduced {}"),
         (undone, "Reruns did not reproduce {}, and change no pass or fail"),
         (judged, "The output is the same on both sides of {}, so read the judge's reasons"),
@@ -42,7 +42,7 @@ def advice(decision: Decision) -> Iterator[str]:
             noun = "item" if mask is comparison.missing else "regressed item"
             ids = comparison.ids(mask)
             yield f"{words.format(count(len(ids), noun))}: {item_listing(ids)}."
-    if not decision.passing:
+    if not decision.passing and not again.any():
         yield f"Next step: {decision.next_step}"
 
 

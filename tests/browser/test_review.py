@@ -21,7 +21,9 @@ verify().widget()
 
 
 def test_a_reviewer_walks_the_findings_and_the_real_verdict_changes(lab, window, tmp_path):
-    lab.open(window, lab.write("review.ipynb", CELL, "print(verify().status, *verify().accepted.why)"))
+    lab.open(
+        window, lab.write("review.ipynb", CELL, "print(verify().status, *verify().accepted.why)")
+    )
     cell = run_cell(window, 0)
     explorer, header = cell.locator(".ovx"), cell.locator(".ovx-header")
     settled(explorer)

@@ -26,7 +26,10 @@ def test_a_recorded_decision_for_each_finding_ships_and_the_command_agrees(share
     assert v.status == "hold"
 
     tables = [pd.read_json(file, lines=True) for file in files]
-    passes = [(t[["gpt_groundedness", "gpt_relevance"]].min(axis=1) >= 4).groupby(t["question"]).all() for t in tables]
+    passes = [
+        (t[["gpt_groundedness", "gpt_relevance"]].min(axis=1) >= 4).groupby(t["question"]).all()
+        for t in tables
+    ]
     reproduced = passes[0] & ~passes[1] & passes[2] & ~passes[3]
     v = ov.verify(*files[:2], None, files[2:3], files[3:], columns=COLUMNS)
     marked = v.items["item_id"][v.items["reproduced"].fillna(False)]

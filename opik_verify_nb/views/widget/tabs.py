@@ -23,6 +23,7 @@ from opik_verify_nb.views.section import Section, fitted
 from opik_verify_nb.views.widget.filters import Filter
 from opik_verify_nb.views.widget.labels_tab import Labels
 from opik_verify_nb.views.widget.policy_tab import PolicyTab
+from opik_verify_nb.views.widget.review_tab import ReviewTab
 from opik_verify_nb.views.widget.tab import Content, Tab
 from opik_verify_nb.views.word_diff import word_diff
 
@@ -213,6 +214,7 @@ class Scores(Tab):
 TABS: tuple[type[Tab], ...] = (
     Overview,
     Items,
+    ReviewTab,
     Slices,
     Flakiness,
     Budgets,
@@ -227,7 +229,7 @@ def _both(known: dict[str, Any], name: str) -> str:
 
 
 def _headline_figures(decision: Decision) -> list[tuple[str, str, str]]:
-    comparison, known = decision.comparison, evidence(decision)
+    comparison, known = decision.gated, evidence(decision)
     before, after = comparison.rates
     if before is None or after is None:
         return []
