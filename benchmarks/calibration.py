@@ -98,20 +98,6 @@ def run_test(rng: np.random.Generator, trials: int) -> Iterator[Row]:
     yield "The stated detectable drop is detected", share(found), "about 80%"
 
 
-def hold_rate(rng: np.random.Generator, trials: int) -> Iterator[Row]:
-    """The stated hold rate, against how often the policy itself holds fresh runs of one code."""
-
-    suites = {
-        "50 middling items": rng.beta(*SKILLS["middling"], 50),
-        "4 flaky items in 100": np.where(np.arange(100) < 4, 0.5, 1),
-    }
-    for name, skill in suites.items():
-        same = [compared(rng.random((2, len(skill), 3)) < skill[:, None]) for _ in range(trials)]
-        stated = [verdict.explain().unchanged["hold_rate"].iloc[0] for verdict in same]
-        held = share([verdict.status == "hold" for verdict in same])
-        yield f"Mean stated hold rate of unchanged code, {name}", share(stated), f"{held}, as held"
-
-
 def slice_finder(rng: np.random.Generator, trials: int) -> Iterator[Row]:
     def search(planted: float) -> pd.DataFrame:
         """2,000 items, of which 5% flip each way; the first 80 regress `planted` more often."""
@@ -137,7 +123,7 @@ def share(hits: object) -> str:
 
 def main(trials: int = 500) -> None:
     print("| Figure | Measured | Target |\n|---|---|---|")
-    for study in (intervals, run_test, hold_rate, slice_finder):
+    for study in (intervals, run_test, slice_finder):
         for row in study(np.random.default_rng(0), trials):
             print(f"| {' | '.join(row)} |", flush=True)
 

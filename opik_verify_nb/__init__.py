@@ -1,6 +1,7 @@
 """A checkable release verdict from two LLM-evaluation experiments."""
 
 from opik_verify_nb.api import demo, verify
+from opik_verify_nb.calibrating import calibrate
 from opik_verify_nb.candidates import Candidates, compare
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
@@ -22,6 +23,7 @@ __all__ = [
     "Verdict",
     "VerifyError",
     "__version__",
+    "calibrate",
     "compare",
     "demo",
     "draft_manifest",

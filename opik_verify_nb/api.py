@@ -89,7 +89,7 @@ def evaluate(
     **reading: Any,
 ) -> Outcome:
     """What `verify` finds, before anything is shown. `reading` holds the fields of `Options`."""
-    reruns = [_listed(baseline_reruns), _listed(candidate_reruns)]
+    reruns = [listed(baseline_reruns), listed(candidate_reruns)]
     applied, context, chosen = None, Context(), None
     try:
         applied = read_policy(policy)
@@ -147,7 +147,7 @@ def demo(
     return verify(baseline, candidate, applied, redact=redact, review=review)
 
 
-def _listed(sources: Any) -> list[Any]:
+def listed(sources: Any) -> list[Any]:
     """Reruns as a list. One may stand alone, and text and frames are iterable too."""
     if isinstance(sources, list | tuple | set | Iterator | ValuesView):
         return list(sources)

@@ -7,7 +7,15 @@ from typing import Any
 
 import click
 
-from opik_verify_nb import Verdict, VerifyError, __version__, api, several_commands, verify_receipt
+from opik_verify_nb import (
+    Verdict,
+    VerifyError,
+    __version__,
+    api,
+    calibrate_command,
+    several_commands,
+    verify_receipt,
+)
 from opik_verify_nb.views.plain import visible
 
 DEMOS = ("hold", "ship", "needs_review", "insufficient_evidence", "blocked")
@@ -35,7 +43,7 @@ class _Verify(click.Command):
 
     def main(self, args: Any = None, prog_name: str | None = None, *rest: Any, **extra: Any) -> Any:
         first, *others = (sys.argv[1:] if args is None else args) or [None]
-        for command in several_commands.commands(self):
+        for command in (*several_commands.commands(self), calibrate_command.command(self)):
             if command.name == first and _has_sources(command, others):
                 return command.main(others, f"{prog_name or 'opik-verify'} {first}", *rest, **extra)
         return super().main(args, prog_name, *rest, **extra)
@@ -126,6 +134,8 @@ def main(**given: Any) -> None:
     newest usable experiments are compared. URL is pasted from the compare view.
 
     For more than two experiments, see `opik-verify compare -h` and `opik-verify history -h`.
+
+    `opik-verify calibrate RUNS...` proposes a policy that fits a suite's noise.
 
     Exits with 0 for ship or pass, 2 for blocked or a wrong call, else 1.
     """

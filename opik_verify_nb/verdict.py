@@ -246,6 +246,22 @@ class Verdict:
             hidden = VerifyError(error.code, error.redacted, error.next_step)
         raise hidden
 
+    def plan(self, drop: float | None = None, *, score: str | None = None) -> pd.DataFrame:
+        """The cheapest numbers of runs and items that would see a drop 4 times in 5.
+
+        Args:
+            drop: A fall in the share of runs passed, such as 0.03. By default the policy's
+                `max_drop`, else 0.1.
+            score: Measure the drop in this score's mean, and in its units.
+
+        Raises:
+            VerifyError: The verdict is blocked or under a case policy, or no such drop is possible.
+        """
+        from opik_verify_nb.analysis.plan import plan
+        from opik_verify_nb.views.captioned import captioned
+
+        return captioned(plan(self._outcome, drop, score), self._outcome)
+
     def what_if(
         self,
         *,

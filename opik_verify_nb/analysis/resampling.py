@@ -4,7 +4,7 @@ A side is reduced to a row of sums for each item, so that a thousand trials are 
 matrices. A large suite has a row for each of `BLOCKS` random blocks of items instead.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +21,7 @@ TRIALS = 1000
 BLOCKS = 500
 FEWEST_ITEMS = 10
 _MOST_COUNTS = 100_000
+_DRIFT_ERRORS = 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,12 +58,32 @@ def ratio_intervals(comparison: Comparison) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=RATIOS)
 
 
-def swapped(sums: Sums, trials: int) -> tuple[Floats, Floats]:
-    """The two figures in each trial, when every item swaps its sides by the toss of a coin."""
-    first, second = sums.sides
-    swaps = np.random.default_rng(1).integers(0, 2, (trials, len(first)))
-    moved = swaps.astype(float) @ (second - first)
-    return sums.figure(first.sum(axis=0) + moved), sums.figure(second.sum(axis=0) - moved)
+def rerun_ratios(
+    pairs: Sequence[Comparison], budget: Budget, scale: float, known: bool
+) -> Floats | None:
+    """`TRIALS` ratios of a figure between two runs of one code, if any of `pairs` has it.
+
+    Every item swaps its sides by the toss of a coin. Where pairs `known` to be of one code differ
+    by more than that explains, whole runs drift too, as on a server that is busier at times.
+    """
+    rng, logs, seen = np.random.default_rng(1), [], []
+    for pair in pairs:
+        if (sums := budget_sums(pair, budget, levelled=True)) and max(
+            sums.observed
+        ) >= budget.least:
+            first, second = sums.sides
+            swaps = rng.integers(0, 2, (-(-TRIALS // len(pairs)), len(first)))
+            moved = swaps.astype(float) @ (second - first)
+            before, after = first.sum(axis=0) + moved, second.sum(axis=0) - moved
+            ratios = _divide(sums.figure(after), sums.figure(before))
+            logs.append(np.log(np.where(ratios > 0, ratios, 1)))
+            seen.append(np.log(sums.observed[1] / sums.observed[0]))
+    if not logs:
+        return None
+    swapped = np.resize(np.column_stack(logs), TRIALS)
+    drifts = known and np.abs(seen).max() > _DRIFT_ERRORS * swapped.std()
+    drift = np.sqrt(max(np.mean(np.square(seen)) - swapped.var(), 0)) if drifts else 0
+    return np.exp(swapped * scale + rng.normal(0, drift, TRIALS))
 
 
 def _bootstrap(sums: Sums) -> Floats:
@@ -74,14 +95,20 @@ def _bootstrap(sums: Sums) -> Floats:
     return np.nanquantile(_divide(after, before), [0.025, 0.975])
 
 
-def budget_sums(comparison: Comparison, budget: Budget) -> Sums | None:
-    """`None` unless both sides have a figure above zero."""
+def budget_sums(comparison: Comparison, budget: Budget, *, levelled: bool = False) -> Sums | None:
+    """`None` unless both sides have a figure above zero.
+
+    If `levelled`, the candidate's values are scaled to the baseline's median, so that a change in
+    all of them is not taken for noise.
+    """
     runs = [_carried(comparison, side, budget) for side in SIDES]
     if not all(len(values) for _, values in runs):
         return None
     before, after = (budget.summarise(values) for _, values in runs)
     if not before or not after:
         return None
+    if levelled and all(medians := [np.median(values) for _, values in runs]):
+        runs[1] = runs[1][0], runs[1][1] * (medians[0] / medians[1])
     carried = [np.bincount(item, minlength=len(comparison.items)) > 0 for item, _ in runs]
     used = np.flatnonzero(carried[0] | carried[1])
     size, items = min(len(used), BLOCKS), int(min(map(np.count_nonzero, carried)))

@@ -101,8 +101,13 @@ def search(decision: Outcome) -> Search:
         return Search("Slices are withheld while the decision is inconclusive.")
     if not comparison.regressed.any():
         return Search("No item regressed, so no slice fell and nothing stands out from chance.")
+    withheld = ""
+    if hidden := decision.pair.fields_withheld:
+        withheld = f"Redaction withheld {count(hidden, 'field')} from the slice search, so a slice "
+        withheld += "may have fallen unseen. `find_slices()` searches every field."
     if not (fields := tuple(slice_fields(decision))):
-        return Search("There is no field to slice by: each has one value, or too many to search.")
+        none = "There is no field to slice by: each has one value, or too many to search."
+        return Search(withheld or none)
     labels, holds = _conditions(decision, fields)
     flipped = np.flatnonzero(is_tested_fix(comparison.items) | comparison.regressed)
     tally = _tally(holds.tocsr()[flipped].tocsc(), comparison.regressed.to_numpy()[flipped])
@@ -117,6 +122,9 @@ def search(decision: Outcome) -> Search:
         rows.append((label, scored, fixes, regressions, p))
     standing = sum(p <= ALPHA for p in chosen.values())
     finding = _finding(standing, fields, approximate)
+    if withheld:
+        searched = finding if standing else f"No slice by {listing(fields)} stands out."
+        finding = f"{withheld} {searched}"
     if standing and items_fell(comparison):
         finding += " The whole suite fell, so a slice may have fallen no further than the rest."
     return Search(finding, rows, members, approximate)

@@ -13,6 +13,7 @@ from opik_verify_nb.evidence.keyed import count_by_item
 from opik_verify_nb.evidence.pair import Pair, leave_out
 from opik_verify_nb.gate.decide import decide
 from opik_verify_nb.gate.decision import Blocked, Decision, Outcome
+from opik_verify_nb.gate.rule import AnyPolicy
 from opik_verify_nb.gate.wording import count, listing
 
 CHANGES = ["name", "real", "hypothetical", "real_finding", "hypothetical_finding"]
@@ -72,8 +73,13 @@ def policy_diff(outcome: Outcome) -> str:
     before, after = (outcome.context.real or outcome).policy, outcome.policy
     if before is None or after is None or before is after:
         return ""
+    return diff_of(before, after, "real", "hypothetical")
+
+
+def diff_of(before: AnyPolicy, after: AnyPolicy, *names: str) -> str:
+    """Two policies' files as a unified diff, under two `names`."""
     old, new = (policy.to_yaml().splitlines() for policy in (before, after))
-    return "\n".join(difflib.unified_diff(old, new, "real", "hypothetical", n=1, lineterm=""))
+    return "\n".join(difflib.unified_diff(old, new, *names, n=1, lineterm=""))
 
 
 def _as_ids(without: Iterable[Any] | str) -> set[str]:

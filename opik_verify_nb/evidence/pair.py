@@ -68,6 +68,7 @@ class Pair:
         fields: The names of all fields, in `data` or in `runs`.
         differences: One row per item and field on which the sides disagree.
         reruns: For each side, that side paired with each rerun of the same code.
+        fields_withheld: In a redacted copy, how many fields were taken out.
     """
 
     baseline: Experiment
@@ -80,6 +81,7 @@ class Pair:
     differences: pd.DataFrame
     reruns: tuple[tuple["Pair", ...], tuple["Pair", ...]] = ((), ())
     choice: Choice = Choice()
+    fields_withheld: int = 0
 
     def __len__(self) -> int:
         return len(self.items)

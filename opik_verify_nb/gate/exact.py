@@ -70,18 +70,19 @@ def falls_tail(runs: pd.DataFrame) -> tuple[int, float]:
         return 0, 1.0
     kind, kinds = kinds_of(runs)
     sizes, (passes, log_pmf) = np.bincount(kind), passes_by_chance(kinds)
-    total = (kinds["baseline_passed"] + kinds["candidate_passed"]).to_numpy()[:, None]
-    scale = (kinds["candidate"] / kinds["baseline"]).to_numpy()[:, None]
-
-    def lost(passed: np.ndarray) -> np.ndarray:
-        return np.maximum(np.rint((total - passed) * scale) - passed, 0).astype(int)
-
-    observed = int(sizes @ lost(kinds[["candidate_passed"]].to_numpy())[:, 0])
-    losses = lost(passes)
+    observed = int(sizes @ runs_lost(kinds, kinds[["candidate_passed"]].to_numpy())[:, 0])
+    losses = runs_lost(kinds, passes)
     chances = np.zeros((len(kinds), losses.max() + 1))
     np.add.at(chances, (np.arange(len(kinds))[:, None], losses), np.exp(log_pmf))
     with np.errstate(divide="ignore"):
         return observed, _tails_of_sum(np.log(chances), sizes, observed)[1] if observed else 1.0
+
+
+def runs_lost(runs: pd.DataFrame, passes: np.ndarray) -> np.ndarray:
+    """For each row of `run_counts`, the runs that it lost were the candidate to hold `passes`."""
+    total = (runs["baseline_passed"] + runs["candidate_passed"]).to_numpy()[:, None]
+    scale = (runs["candidate"] / runs["baseline"].clip(lower=1)).to_numpy()[:, None]
+    return np.maximum(np.rint((total - passes) * scale) - passes, 0).astype(int)
 
 
 def _tails_of_sum(log_pmf: Floats, sizes: np.ndarray, observed: int) -> tuple[float, float]:

@@ -7,13 +7,12 @@ from typing import Any, Protocol, Self
 
 import pandas as pd
 
-from opik_verify_nb.evidence.arrays import Mask
 from opik_verify_nb.evidence.comparison import Comparison, Scoring
 from opik_verify_nb.evidence.gaps import Fact
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.gate.criterion import Criterion
 from opik_verify_nb.gate.margin import Margin, plain_margin
-from opik_verify_nb.gate.trials import Trials
+from opik_verify_nb.gate.trials import Statuses, Trials
 
 HOLD, INSUFFICIENT, REVIEW, SHIP = "hold", "insufficient_evidence", "needs_review", "ship"
 
@@ -36,7 +35,9 @@ class Rule:
         requires: What the source must show for it to pass. `decide` enforces that.
         enabled: Whether the policy asks for it. If not, it requires nothing.
         margin: How far it is from its limit, from the criterion, the comparison and the policy.
-        simulate: In which simulated trials it fails, from the trials and the policy.
+        simulate: In which simulated trials it implies each status, from the trials and the policy.
+            Without one, a stated chance names the rule as left out, unless it is `steady`.
+        steady: Whether running the experiments again cannot change its result.
     """
 
     name: str
@@ -45,7 +46,8 @@ class Rule:
     requires: tuple[Fact | Only, ...] = ()
     enabled: Callable[[Any], object] = lambda policy: True
     margin: Callable[[Criterion, Comparison, Any], Margin] = plain_margin
-    simulate: Callable[[Trials, Any], Mask | None] | None = None
+    simulate: Callable[[Trials, Any], Statuses] | None = None
+    steady: bool = False
 
 
 class AnyPolicy(Protocol):

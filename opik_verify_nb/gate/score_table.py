@@ -13,6 +13,7 @@ from opik_verify_nb.evidence.scores import restating_scores
 from opik_verify_nb.gate.paired import holm, paired_means
 
 SCORES = ["name", *SIDES, "change", "change_low", "change_high", "p_adjusted", "label", "items"]
+SIGNS = {"higher": 1, "lower": -1}
 
 
 def score_table(comparison: Comparison, evaluators: Sequence[Evaluator]) -> pd.DataFrame:

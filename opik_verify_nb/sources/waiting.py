@@ -50,13 +50,13 @@ def pause(seconds: float, why: str) -> None:
         time.sleep(seconds)
 
 
-def progress(what: str, total: int, unit: str) -> tqdm:
+def progress(what: str, total: int, unit: str, after: float | None = None) -> tqdm:
     """A line of text. A notebook's bar would be a widget, and stay in the saved notebook."""
     return tqdm(
         desc=what,
         total=total,
         unit=f" {unit}",
-        delay=SHOWN_AFTER_SECONDS,
+        delay=after or SHOWN_AFTER_SECONDS,
         leave=False,
         disable=not _is_watched(),
     )

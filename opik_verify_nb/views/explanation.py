@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from opik_verify_nb.analysis.chances import UNCHANGED, chances_of
 from opik_verify_nb.analysis.checks import broken_checks
-from opik_verify_nb.analysis.false_hold_rate import FalseHolds, false_holds
 from opik_verify_nb.analysis.margins import margins, measure
 from opik_verify_nb.analysis.noise import RUN_TESTS, run_tests
 from opik_verify_nb.analysis.power import RERUN, detectable_drop, items_to_rerun
@@ -36,7 +36,8 @@ class Explanation:
         margins: One row per gate, with its distance from the limit.
         checks: The checks that broke, with the number of regressed items.
         run_tests: The run-level test of the candidate, and of each rerun.
-        unchanged: How often each criterion, and `any`, would hold unchanged code.
+        unchanged: How often each criterion, and `any`, would hold unchanged code, and how often
+            it would keep it from shipping in any way.
         ratios: The candidate's p90 latency and mean cost over the baseline's, with intervals.
         slices: The slices that fell. Under `redact`, only by tags and the subgroup key.
         rerun: The items that more runs could settle.
@@ -83,7 +84,7 @@ def explanation(decision: Outcome) -> Explanation:
         margins=margins(decision) if gates is None else gates,
         checks=pd.DataFrame(columns=["check", "items"]),
         run_tests=pd.DataFrame(columns=RUN_TESTS),
-        unchanged=FalseHolds().rates,
+        unchanged=pd.DataFrame(columns=UNCHANGED),
         ratios=pd.DataFrame(columns=RATIOS),
         slices=captioned(find_slices(decision), decision),
         rerun=pd.DataFrame(columns=RERUN),
@@ -91,7 +92,7 @@ def explanation(decision: Outcome) -> Explanation:
     if isinstance(decision, Blocked) or decision.withheld:
         return blank
     comparison = decision.gated
-    tests, held, checks = run_tests(comparison), false_holds(decision), broken_checks(comparison)
+    tests, held, checks = run_tests(comparison), chances_of(decision), broken_checks(comparison)
     rerun, drop = items_to_rerun(decision), detectable_drop(comparison)
     ratios = ratio_intervals(decision.comparison)
     # Two figures that the gate could not compare have no meaningful ratio either.
@@ -101,7 +102,8 @@ def explanation(decision: Outcome) -> Explanation:
     answers = {
         "Is it noise?": [
             *sentences.noise(decision, tests, blank.slices),
-            *sentences.hold_rate(decision, held, differ),
+            *sentences.scores(decision),
+            *sentences.hold_rate(decision, held),
             *sentences.ratios(decision, ratios),
         ],
         "How close is it?": distances,
@@ -117,7 +119,7 @@ def explanation(decision: Outcome) -> Explanation:
         sections=(*sections, replace(last, code=rerun_lines(decision))),
         checks=checks,
         run_tests=tests,
-        unchanged=held.rates,
+        unchanged=held.unchanged if held else blank.unchanged,
         ratios=ratios,
         rerun=rerun.reset_index(drop=True),
         detectable_drop=drop[0] / drop[1] if drop else None,

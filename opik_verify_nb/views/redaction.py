@@ -14,7 +14,7 @@ from opik_verify_nb.evidence.arrays import text_column
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
-from opik_verify_nb.evidence.groups import find_key
+from opik_verify_nb.evidence.groups import find_key, usable_keys
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.private_ids import redacted_ids, redacted_labels
 from opik_verify_nb.evidence.schema import (
@@ -113,6 +113,7 @@ class _Redactor:
             differences=self.listing(whole.differences),
             reruns=(tuple(before), tuple(after)),
             choice=whole.choice,
+            fields_withheld=len({*usable_keys(whole)} - {*data, "tags", "input"}),
         )
 
     def comparison(self, whole: Comparison) -> Comparison:

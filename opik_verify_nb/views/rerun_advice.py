@@ -9,6 +9,7 @@ from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.private_ids import redacted_ids
 from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.gate.decision import Decision
+from opik_verify_nb.gate.max_drop import price, usual_runs
 from opik_verify_nb.gate.next_step import sides_to_rerun, unsettled
 from opik_verify_nb.gate.wording import count, item_listing
 from opik_verify_nb.views.names import has_case_policy
@@ -28,10 +29,12 @@ def advice(decision: Decision) -> Iterator[str]:
     undone = ~items["reproduced"].fillna(True).astype(bool) & regressed
     rest = regressed & ~(again | reproduced | undone)
     judged, flaky = rest & items["same_output"], rest & ~items["same_output"] & items["flaky"]
-    sides = " and the ".join(sides_to_rerun(comparison, again))
+    rerun = sides_to_rerun(comparison, again)
+    sides = " and the ".join(rerun)
+    size = price(comparison, len(rerun) * int(again.sum()) * usual_runs(comparison))
     for mask, words in (
         (comparison.missing, "No result on {}. A rerun fills no gap: run that experiment anew"),
-        (again, f"Chance could explain {{}}. The lines below rerun the {sides}"),
+        (again, f"Chance could explain {{}} ({size} to settle). The lines below rerun the {sides}"),
         (reproduced, "Reruns reproduced {}"),
         (undone, "Reruns did not reproduce {}, and change no pass or fail"),
         (judged, "The output is the same on both sides of {}, so read the judge's reasons"),

@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from opik_verify_nb.analysis.chances import Chances
 from opik_verify_nb.analysis.checks import gating_checks
-from opik_verify_nb.analysis.false_hold_rate import FalseHolds, shows_noise
 from opik_verify_nb.analysis.noise import evidence, items_fell
 from opik_verify_nb.analysis.resampling import FEWEST_ITEMS
 from opik_verify_nb.analysis.statistics import ALPHA
@@ -16,20 +16,39 @@ from opik_verify_nb.gate.criteria.evidence_strength import FEWEST_FLIPS
 from opik_verify_nb.gate.criteria.pass_rate import pass_rule
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.margin import Margin
-from opik_verify_nb.gate.wording import count, increase, item_listing, listing, p_value, percent
+from opik_verify_nb.gate.wording import (
+    count,
+    increase,
+    item_listing,
+    listing,
+    p_value,
+    percent,
+    score_change,
+)
+from opik_verify_nb.views import chance_words
 from opik_verify_nb.views.names import has_case_policy
 from opik_verify_nb.views.plain import clip
 
-_NAMED = 3
+_NAMED, _MOST_SCORES = 3, 12
 # A slice that chance would match more often than this is no lead.
 _WORTH_NAMING = 0.5
+_ITEM_HEADINGS = {
+    "judge": "Decisions to check",
+    "latency": "Items that slowed most",
+    "cost": "Items whose cost rose most",
+}
 
 
 def noise(decision: Decision, tests: pd.DataFrame, slices: pd.DataFrame) -> Iterator[str]:
     """The answer, then the items, the runs and any reruns."""
     comparison, found = decision.gated, evidence(decision)
+    moved = decision.scores["name"][decision.scores["p_adjusted"] <= ALPHA].tolist()
+    if comparison.scores_only:
+        which = listing(moved) or "No score"
+        yield f"{which} moved by more than noise. With no pass mark, no item passes or fails."
+        return
     if not found["items"]:
-        yield "No item is scored on both sides, so there is nothing to test."
+        yield "No item is scored on both sides, so there is no pass rate to test."
         return
     own, *reruns = tests.itertuples()
     answer = _runs_answer(own) if comparison.repeated else _flips_answer(found)
@@ -41,6 +60,9 @@ def noise(decision: Decision, tests: pd.DataFrame, slices: pd.DataFrame) -> Iter
         answer += f" But {listing([slices['slice'].iloc[0]])} fell by more than chance."
     elif own.p > ALPHA and comparison.repeated:
         answer += " A small or local change is not ruled out."
+    if moved:
+        passes = answer[0].lower() + answer[1:]
+        answer = f"{listing(moved)} moved by more than noise. As for passes: {passes}"
     yield answer
     before, after = (percent(rate or 0) for rate in comparison.rates)
     low, high = (_points(end) for end in found["difference_interval"])
@@ -75,7 +97,7 @@ def _runs(test: Any) -> str:
 def _flips_answer(found: dict[str, Any]) -> str:
     flips = found["fixes"] + found["regressions"]
     if not flips and not found["difference"]:
-        return "No item flipped, so there is no change to test."
+        return "No item flipped."
     if flips < FEWEST_FLIPS:
         return f"Too few items flipped to tell from noise. {_flips(found)}."
     if found["sign_test_p"] > ALPHA:
@@ -98,42 +120,30 @@ def _points(change: float) -> str:
     return format(change * 100, "+.1f" if abs(change) >= 0.0005 else "+.1g") if change else "0"
 
 
-def hold_rate(decision: Decision, held: FalseHolds, differ: bool) -> Iterator[str]:
-    """The hold rate and its basis. `differ` is whether a test told the two sides apart."""
+def hold_rate(decision: Decision, found: Chances | None) -> Iterator[str]:
+    """What this gate does to unchanged code and to a real drop, and how that is known."""
     comparison = decision.comparison
     if has_case_policy(decision):
         yield "How often unchanged code would fail is not estimated under a case policy."
-    elif comparison.scored.any() and not shows_noise(comparison):
+    elif found:
+        yield " ".join(["This policy", chance_words.promise(found), *chance_words.causes(found)])
+        yield chance_words.basis(found)
+    elif comparison.scored.any() or comparison.scores_only:
         repeats = "repeats of most items" if comparison.repeated else "repeats"
         yield f"How often unchanged code would be held is unknown: that needs {repeats} or a rerun."
-    if held.rates.empty:
-        return
-    (_, overall), *each = held.rates.itertuples(index=False)
-    basis = f"This comes from {held.trials:,} permutations of "
-    if held.rerun_of:
-        basis += (
-            f"the {held.rerun_of}'s runs and its rerun's, with no third run to mark flaky items."
-        )
-    else:
-        basis += "both sides' runs"
-        if held.left_out:
-            turned = count(held.left_out, "item")
-            basis += f", less {turned} that went from all runs passing to none, or back"
-        basis += "."
-        if overall:
-            doubt = "The sides do differ, which" if differ else "A real change"
-            basis += f" {doubt} can inflate it; a rerun of the baseline avoids that."
-    if not overall:
-        yield f"The noise seen here never made this policy hold unchanged code. {basis}"
-        return
-    each.sort(key=lambda row: -row[1])
-    causes = ", ".join(f"`{name}` {_share(rate)}" for name, rate in each if rate)
-    often = "about " * (0.01 <= overall <= 0.99) + _share(overall)
-    yield f"This policy would hold unchanged code {often} of the time ({causes}). {basis}"
 
 
-def _share(rate: float) -> str:
-    return "under 1%" if rate < 0.01 else "over 99%" if rate > 0.99 else f"{rate:.0%}"
+def scores(decision: Decision) -> Iterator[str]:
+    """Each score's two means with the interval, the clearest move first."""
+    table = decision.scores.sort_values("p_adjusted", kind="stable")
+    for score in table.head(_MOST_SCORES).itertuples():
+        text = f"Score {score_change(score)}"
+        if pd.notna(score.p_adjusted) and score.change:
+            verdict = "more than noise" if score.p_adjusted <= ALPHA else "not clearly past noise"
+            text += f": {verdict} (adjusted {p_value(score.p_adjusted)})"
+        yield text + "."
+    if len(table) > _MOST_SCORES:
+        yield f"`v.scores` has the other {len(table) - _MOST_SCORES:,}."
 
 
 def ratios(decision: Decision, table: pd.DataFrame) -> Iterator[str]:
@@ -168,7 +178,7 @@ def gates(decision: Decision, margins: pd.DataFrame, measured: dict[str, Margin]
             if margin.room:
                 text += f" ({criterion.finding}; limit: {criterion.limit})"
             if len(criterion.items):
-                heading = "Decisions to check" if row.name == "judge" else "Items"
+                heading = _ITEM_HEADINGS.get(row.name, "Items")
                 text += f". {heading}: {item_listing(criterion.items)}"
             if row.passes_at is not None:
                 text += f". It would pass at `{row.key}: {row.passes_at}`"
@@ -190,6 +200,9 @@ def gates(decision: Decision, margins: pd.DataFrame, measured: dict[str, Margin]
 def places(decision: Decision, slices: pd.DataFrame, checks: pd.DataFrame) -> Iterator[str]:
     """The slices that fell and the checks that broke."""
     comparison = decision.gated
+    if comparison.scores_only:
+        yield "`v.by(field, score=name)` gives a score's change in each group."
+        return
     standing = slices[slices["stands_out"]]
     yield slices.attrs["finding"]
     for row in standing.head(_NAMED).itertuples():
@@ -228,5 +241,6 @@ def smallest_drop(decision: Decision, drop: tuple[int, int] | None, differ: bool
             "The smallest overall drop that this suite would detect 4 times in 5 is about "
             f"{_points(lost / runs).removeprefix('+')} points ({lost:,} of {count(runs, unit)})."
         ) + " That counts the present change as noise, so it may be less." * differ
+        yield "`v.plan(drop)` gives the items, runs and cost that a smaller drop needs."
     elif comparison.scored.any() and not differ:
         yield "This suite has too few passing runs to detect any drop 4 times in 5."

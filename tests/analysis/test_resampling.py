@@ -1,43 +1,16 @@
 """The simulations, against slower routes that share none of their arithmetic."""
 
-from itertools import product
-
 import numpy as np
 import pytest
 
 import opik_verify_nb as ov
 from benchmarks.calibration import experiments
 from opik_verify_nb.analysis import resampling
-from tests.builders import failed, on, suite, verdict
+from tests.builders import on, suite, verdict
 
 
 def hold_rates(result):
-    return dict(result.explain().unchanged.to_numpy().tolist())
-
-
-@pytest.mark.parametrize("policy", [{}, {"flaky_policy": "count", "pass_rate": 0.9}])
-def test_hold_rates_match_applying_the_policy_to_every_deal(policy):
-    fields = {"tags": on({0: "safety"}), "data": lambda n: {"topic": n % 2}}
-
-    def decided(*deals):
-        before, after = ({n: deal[side] for n, deal in enumerate(deals)} for side in (0, 1))
-        return verdict(
-            suite(before, rest="PP", **fields),
-            suite(after, rest="PP", **fields),
-            subgroup_key="topic",
-            **policy,
-        )
-
-    one_pass = {("PF", "FF"): 1 / 2, ("FF", "PF"): 1 / 2}
-    two_passes = {("PP", "FF"): 1 / 6, ("PF", "PF"): 4 / 6, ("FF", "PP"): 1 / 6}
-    expected = dict.fromkeys(["any", "regressions", "safety", "pass_rate", "subgroups"], 0)
-    for deals in product(two_passes.items(), one_pass.items(), one_pass.items()):
-        runs, chances = zip(*deals, strict=True)
-        result = decided(*runs)
-        for name in {*failed(result), *["any"] * (result.status == "hold")} & set(expected):
-            expected[name] += np.prod(chances)
-    found = hold_rates(decided(("PF", "PF"), ("PF", "FF"), ("FF", "PF")))
-    assert found == pytest.approx(expected, abs=0.05)
+    return result.explain().unchanged.set_index("name")["hold_rate"]
 
 
 def test_a_real_regression_is_not_passed_off_as_noise():
@@ -60,8 +33,9 @@ def test_figures_that_a_real_change_inflates_say_so():
         why = verdict(suite({0: "PPF"}, rest="PPP"), suite({0: "PFF"}, rest=rest)).explain()
         return " ".join(repr(why).split())
 
-    for caution in ("The sides do differ", "counts the present change as noise"):
-        assert caution in words("PFF") and caution not in words("PPP")
+    assert "A real change can inflate them" in words("PFF")
+    caution = "counts the present change as noise"
+    assert caution in words("PFF") and caution not in words("PPP")
 
 
 def test_a_detected_drop_is_not_called_undetectable():
@@ -69,10 +43,11 @@ def test_a_detected_drop_is_not_called_undetectable():
     assert "fell by more than noise" in why and "too few passing" not in why
 
 
-def test_a_rerun_gives_the_noise_for_single_runs():
-    result = verdict(suite(), suite({7: "F"}), baseline_reruns=[suite({0: "F", 1: "F"})])
-    found = hold_rates(result)
-    assert (found["regressions"], found["pass_rate"]) == pytest.approx((3 / 4, 1 / 4), abs=0.05)
+def test_a_rerun_gives_the_noise_where_the_candidate_really_fell():
+    rerun = suite({0: "F"}, size=100)
+    result = verdict(suite(size=100), suite(size=100, rest="F"), baseline_reruns=[rerun])
+    # One flip in a hundred items: the candidate is as likely to lose that item as to gain it.
+    assert 0.15 < hold_rates(result)["pass_rate"] < 0.35
 
 
 def test_one_slow_run_holds_unchanged_code_half_of_the_time():

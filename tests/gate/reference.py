@@ -25,12 +25,14 @@ DEFAULTS = {
     "cost_per_item_max_increase": 0.25,
     "flaky_policy": "exclude",
     "judge_validated": False,
+    "max_drop": None,
     "max_missing": 0,
     "subgroup_min_items": 1,
     "review_unstable": True,
     "evaluators": [],
 }
 HOLDS = ("regressions", "safety", "pass_rate", "subgroups", "latency", "cost")
+FAILURES = ("failed", "hold", "insufficient_evidence", "needs_review")
 HESITATIONS = ("unclear", "hard to say")
 CHANGES = {
     (True, True): "still_passing",
@@ -219,11 +221,70 @@ def budget(baseline, candidate, key, summary, limit):
     return "not_evaluated" if gap > Fraction(1, 10) else "passed"
 
 
+def share_changes(scored):
+    tables = [table(item) for item in scored]
+    return [c / (c + d) - a / (a + b) for (a, b), (c, d) in tables if a + b and c + d]
+
+
+def bound(changes, side):
+    """The one-sided 95% bound of `docs/calibration.md`, below (-1) or above (1)."""
+    n, centre = len(changes), mean(changes)
+    if n < 2:
+        return side
+    variance, t = np.var(changes), stats.t.ppf(0.95, n - 1)
+    skew = max(side * mean([(c - centre) ** 3 for c in changes]), 0) / max(variance, 1e-9)
+    leaning = max(np.roots([1, -(t**2) * skew / n, -(t**2) * variance / (n - 1)]).real)
+    padded = t * math.sqrt((variance + 1 / n) / (n - 1))
+    return centre + side * max(max(leaning, padded) + 1 / (4 * n), 1 - 0.05 ** (1 / n))
+
+
+def pass_rate(scored, policy):
+    """`passed`, `not_evaluated`, or the status that its failure implies."""
+    if not scored:
+        return "not_evaluated"
+    relative, limit = policy["pass_rate"] == "not_below_baseline", policy["max_drop"]
+    floor = sum(item.change in ("regressed", "still_passing") for item in scored)
+    if not relative:
+        floor = exact(policy["pass_rate"]) * len(scored)
+    passes = sum(item.change in ("fixed", "still_passing") for item in scored)
+    if passes < floor and not (relative and limit):
+        return "hold"
+    if limit and not (changes := share_changes(scored)):
+        return "not_evaluated"
+    if not limit or bound(changes, -1) >= -limit:
+        return "passed"
+    return "hold" if bound(changes, 1) < 0 else "insufficient_evidence"
+
+
+def tolerant_subgroups(scored, policy):
+    groups = defaultdict(list)
+    for item in scored:
+        groups[item.data.get(policy["subgroup_key"])].append(item)
+    groups = [group for group in groups.values() if len(group) >= policy["subgroup_min_items"]]
+    tests = []
+    for changes in (c for c in map(share_changes, groups) if len(c) > 1):
+        p = stats.ttest_1samp(changes, 0).pvalue if np.ptp(changes) > 1e-9 else 0
+        tests.append((max(p, 2.0 ** (1 - max(np.count_nonzero(changes), 1))), mean(changes)))
+    for rank, (p, change) in enumerate(sorted(tests)):
+        if p * (len(tests) - rank) > 0.05:
+            break
+        if -change > policy["max_drop"] + 1e-9:
+            return "hold"
+    for group in groups:
+        before = sum(item.change in ("regressed", "still_passing") for item in group)
+        after = sum(item.change in ("fixed", "still_passing") for item in group)
+        if before - after >= 3 and before - after > before / 2:
+            return "needs_review"
+    return "passed" if groups else "not_applicable"
+
+
 def subgroups(scored, policy):
     if policy["subgroup_key"] is None:
         return "not_applicable"
     if not scored:
         return "not_evaluated"
+    if policy["max_drop"] is not None:
+        return tolerant_subgroups(scored, policy)
     groups = defaultdict(list)
     for item in scored:
         change = {"fixed": 1, "regressed": -1}.get(item.change, 0)
@@ -349,9 +410,7 @@ def criteria(baseline, candidate, items, policy, outputs):
         and not (item.flaky and policy["flaky_policy"] == "exclude")
     }
     safety = [item for item in items.values() if item.safety]
-    floor = sum(item.change in ("regressed", "still_passing") for item in scored)
-    if policy["pass_rate"] != "not_below_baseline":
-        floor = exact(policy["pass_rate"]) * len(scored)
+    limited = policy["max_regressions"] is not None
     missing = sum(item.change == "missing" for item in items.values())
     safety_gap = any(
         item.change in ("missing", "unscored") or item.before.missing or item.after.missing
@@ -365,15 +424,13 @@ def criteria(baseline, candidate, items, policy, outputs):
     failing = [item for item in scored if item.change == "still_failing"]
     return {
         "min_items": state(len(scored) >= policy["min_items"]),
-        "regressions": state(len(counted) <= policy["max_regressions"]),
+        "regressions": state(len(counted) <= policy["max_regressions"])
+        if limited
+        else "not_applicable",
         "safety": state(not any(item.change == "regressed" or item.anew for item in safety))
         if safety
         else "not_applicable",
-        "pass_rate": state(
-            sum(item.change in ("fixed", "still_passing") for item in scored) >= floor
-        )
-        if scored
-        else "not_evaluated",
+        "pass_rate": pass_rate(scored, policy),
         "subgroups": subgroups(scored, policy),
         "latency": budget(
             baseline, candidate, "duration_ms", p90, policy["latency_p90_max_increase"]
@@ -388,10 +445,10 @@ def criteria(baseline, candidate, items, policy, outputs):
         "stability": stability(items, counted, policy),
         "checks": state(
             sum(item.anew or item.unsure for item in failing)
-            <= max(policy["max_regressions"] - len(counted), 0)
+            <= max((policy["max_regressions"] or 0) - len(counted), 0)
             and not any(item.unsure and item.safety and not item.anew for item in failing)
         )
-        if failing
+        if failing and (limited or any(i.unsure and i.safety and not i.anew for i in failing))
         else "not_applicable",
         "scores": scores(baseline, candidate, items, policy),
         "validity": validity(baseline, candidate, items),
@@ -415,7 +472,14 @@ def decide(baseline, candidate, policy):
         ]
         others = {name: item for name, item in items.items() if name not in crashed}
         again = criteria(*kept, others, policy, outputs)
-        states |= {name: found for name, found in again.items() if found == "failed"}
+        states |= {
+            name: found
+            for name, found in again.items()
+            if found in FAILURES and states[name] not in FAILURES
+        }
+    # A criterion with several ways to fail gave the status in place of `failed`.
+    implied = {name: found for name, found in states.items() if found in FAILURES[1:]}
+    states |= dict.fromkeys(implied, "failed")
 
     firm = [
         item
@@ -424,9 +488,9 @@ def decide(baseline, candidate, policy):
         and (item.change == "regressed" or (item.change == "fixed" and not item.before.crashes))
     ]
     failed = {name for name, found in states.items() if found == "failed"}
-    if failed.intersection(HOLDS):
+    if failed.intersection(HOLDS) - set(implied) or "hold" in implied.values():
         status = "hold"
-    elif failed & {"min_items", "completeness"}:
+    elif failed & {"min_items", "completeness"} or "insufficient_evidence" in implied.values():
         status = "insufficient_evidence"
     elif failed or "not_evaluated" in states.values():
         status = "needs_review"

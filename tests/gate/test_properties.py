@@ -17,7 +17,7 @@ MARKS = [
 ]
 CHOICES = {
     "min_items": [0, 1, 4, 8],
-    "max_regressions": [0, 1, 5],
+    "max_regressions": [0, 1, 5, None],
     "pass_rate": [0, 0.5, 0.75],
     "safety_tags": [[], ["PII"], ["pii", "safety"]],
     "subgroup_key": ["category"],
@@ -28,6 +28,7 @@ CHOICES = {
     "max_missing": [1, 3],
     "subgroup_min_items": [2, 3],
     "review_unstable": [False],
+    "max_drop": [0.2, 0.5, 0.8],
 }
 SCALES = {"duration_ms": 1000, "cost": 1}
 # Hypothesis picks the seeds: a drawn suite is mostly clean, which reaches every status evenly.
@@ -147,7 +148,10 @@ def test_losing_results_on_one_side_never_turns_hold_into_ship(rng):
 def test_hold_has_a_failed_criterion_and_ship_has_none(rng):
     *sides, policy = some_case(rng)
     result = verdict(*sides, **policy)
-    assert (result.status == "hold") == bool(set(failed(result)) & set(reference.HOLDS))
+    can_hold = set(failed(result)) & set(reference.HOLDS)
+    # Under `max_drop`, these two may ask for evidence or a review instead.
+    must_hold = can_hold - {"pass_rate", "subgroups"} if "max_drop" in policy else can_hold
+    assert bool(must_hold) <= (result.status == "hold") <= bool(can_hold)
     if result.status == "ship":
         assert not set(result.criteria.state) & {"failed", "not_evaluated"}
     if result.status == "needs_review":

@@ -6,6 +6,7 @@ from opik_verify_nb.gate.criterion import Criterion, not_applicable, passed_if, 
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.margin import at_most
 from opik_verify_nb.gate.rule import REVIEW, Rule
+from opik_verify_nb.gate.trials import Statuses, Trials
 from opik_verify_nb.gate.wording import count
 
 
@@ -45,4 +46,10 @@ def attribution(comparison: Comparison, policy: Keys) -> Criterion:
     )
 
 
-RULE = Rule("attribution", attribution, REVIEW, margin=at_most())
+def _simulate(trials: Trials, _: Keys) -> Statuses:
+    if "same_output" in trials.unknown:
+        return None
+    return {REVIEW: trials.any(trials.items["same_output"])}
+
+
+RULE = Rule("attribution", attribution, REVIEW, margin=at_most(), simulate=_simulate)

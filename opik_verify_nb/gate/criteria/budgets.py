@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from opik_verify_nb.evidence.arrays import Floats, Mask
+from opik_verify_nb.evidence.arrays import Floats
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.gaps import Fact
 from opik_verify_nb.evidence.info import Info
@@ -23,7 +23,7 @@ from opik_verify_nb.gate.criterion import (
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.margin import Margin, at_limit
 from opik_verify_nb.gate.rule import HOLD, Only, Rule
-from opik_verify_nb.gate.trials import Trials
+from opik_verify_nb.gate.trials import Statuses, Trials
 from opik_verify_nb.gate.wording import (
     count,
     digits_apart,
@@ -123,11 +123,10 @@ def _rule(place: int, fact: Fact, key: str) -> Rule:
             return replace(criterion, state="not_applicable", limit="turned off", note=note)
         return replace(criterion, threshold=limit, limit=f"at most {increase(limit, 9)}")
 
-    def simulate(trials: Trials, policy: Keys) -> Mask | None:
-        if fact not in trials.figures:
-            return None
-        before, after = trials.figures[fact]
-        return (after > before) & ~within(before, after, getattr(policy, key))
+    def simulate(trials: Trials, policy: Keys) -> Statuses:
+        if fact.value not in trials.figures or (limit := getattr(policy, key)) is None:
+            return {}
+        return {HOLD: ~within(1, trials.figures[fact.value], limit)}
 
     def carried(comparison: Comparison, _: Keys) -> bool:
         return bool(comparison.runs[budgets_of(comparison.pair)[place].column].count())
@@ -198,9 +197,6 @@ def _evaluate(budget: Budget, comparison: Comparison, limit: float | None) -> Cr
     if measured:
         whose = "" if len(measured) == 2 else " on the one side that says"
         note += f" Measured{whose}: {measured[0]}."
-    # The heaviest first, so that a list of a few names the worst.
-    heavy = values[sides[1] & (values > allowed)].groupby(key_of(runs, ["item_id"])).max()
-    heaviest = heavy.sort_values(ascending=False, kind="stable").index
     criterion = Criterion(
         state=passed_if(met),
         observed={"baseline": before, "candidate": after, "increase": rise},
@@ -208,7 +204,7 @@ def _evaluate(budget: Budget, comparison: Comparison, limit: float | None) -> Cr
         note=note,
         remedy=f"Bring the candidate's {budget.label} down to "
         f"{budget.write(allowed, digits)} and verify again.",
-        items=comparison.items["item_id"].take(heaviest),
+        items=comparison.items["item_id"].take(_risen(runs, values, limit or 0)),
     )
     if met and abs(shares[0] - shares[1]) > _SHARE_GAP:
         return replace(
@@ -219,6 +215,16 @@ def _evaluate(budget: Budget, comparison: Comparison, limit: float | None) -> Cr
             remedy=_measure_alike(budget, unreal),
         )
     return criterion
+
+
+def _risen(runs: pd.DataFrame, values: pd.Series, limit: float) -> pd.Index:
+    """The items whose own mean rose past the limit, the largest rise first."""
+    sides = pd.DataFrame({side: values.where(runs["side"] == side) for side in SIDES})
+    means = sides.groupby(key_of(runs, ["item_id"])).mean().fillna({"baseline": 0}).dropna()
+    rise = (means["candidate"] - means["baseline"])[
+        ~within(means["baseline"], means["candidate"], limit)
+    ]
+    return rise.sort_values(ascending=False, kind="stable").index
 
 
 def _measure_alike(budget: Budget, unreal: int) -> str:

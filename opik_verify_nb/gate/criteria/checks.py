@@ -1,16 +1,18 @@
 """An item that fails on both sides does not fail in a new way."""
 
+import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.check_outcomes import new_failures
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.gaps import Fact
 from opik_verify_nb.evidence.schema import TEXT
-from opik_verify_nb.gate.criteria.regressions import counted
+from opik_verify_nb.gate.criteria.regressions import allowed, counted
 from opik_verify_nb.gate.criterion import Criterion, not_applicable, passed_if, review_items
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.margin import at_most
 from opik_verify_nb.gate.rule import REVIEW, Only, Rule
+from opik_verify_nb.gate.trials import Statuses, Trials
 from opik_verify_nb.gate.wording import LISTED, count, listing
 
 
@@ -65,10 +67,20 @@ def _any_failing(comparison: Comparison, _: Keys) -> bool:
     return bool((comparison.items["change"] == "still_failing").any())
 
 
+def _simulate(trials: Trials, policy: Keys) -> Statuses:
+    if "new_failure" in trials.unknown:
+        return None
+    items = trials.items
+    listed = trials.sum(items["new_failure"] | items["check_unknown"])
+    spare = np.maximum(allowed(policy) - trials.sum(counted(items, policy)), 0)
+    return {REVIEW: (listed > spare) | trials.any(items["check_unknown"] & items["safety"])}
+
+
 RULE = Rule(
     "checks",
     checks,
     REVIEW,
     requires=(Only(Fact.CHECKS, _any_failing), Only(Fact.RUNS, _any_failing)),
     margin=at_most(),
+    simulate=_simulate,
 )

@@ -13,7 +13,9 @@ from opik_verify_nb.gate.criterion import (
 from opik_verify_nb.gate.findings import checks_without_result, short_of_runs
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.margin import at_most
+from opik_verify_nb.gate.max_drop import price, usual_runs
 from opik_verify_nb.gate.rule import INSUFFICIENT, Only, Rule
+from opik_verify_nb.gate.trials import Statuses, Trials
 from opik_verify_nb.gate.wording import count, listing, sentence
 
 # The share of its runs that a side may lack.
@@ -54,7 +56,10 @@ def completeness(comparison: Comparison, policy: Keys) -> Criterion:
         notes.append(f"{count(unrun, 'item')} of the suite ran on neither side.")
     which = "{items}" if lacking.any() else "the whole suite"
     # To keep the results and replace only some would be to choose among them.
-    sides = " and the ".join(side for side in SIDES if unrun or short[side][lacking].any())
+    again = [side for side in SIDES if unrun or short[side][lacking].any()]
+    sides, size = " and the ".join(again), ""
+    if again:
+        size = f" ({price(comparison, len(again) * (len(items) + unrun) * usual_runs(comparison))})"
     criterion = Criterion(
         state=passed_if(missing <= policy.max_missing and not unsafe.any() and not thin),
         threshold=policy.max_missing,
@@ -62,8 +67,8 @@ def completeness(comparison: Comparison, policy: Keys) -> Criterion:
         limit=f"at most {policy.max_missing:,}, no safety item",
         finding=finding,
         note=" ".join(notes) or "Every item that has checks has a result on both sides.",
-        remedy=f"Run the {sides or 'experiments'} again, so that every check has a result on "
-        f"{which}, and verify the new run. A rerun fills no gap.",
+        remedy=f"Run the {sides or 'experiments'} again{size}, so that every check has a result "
+        f"on {which}, and verify the new run. A rerun fills no gap.",
         items=comparison.ids(lacking),
         mentions={"missing": comparison.ids(comparison.missing), "unsafe": comparison.ids(unsafe)},
     )
@@ -71,6 +76,12 @@ def completeness(comparison: Comparison, policy: Keys) -> Criterion:
         note = f"{criterion.note} Their tags were not read, so they may be safety items."
         return replace(criterion, state="not_evaluated", note=note)
     return criterion
+
+
+def _simulate(trials: Trials, policy: Keys) -> Statuses:
+    missing = trials.items["change"] == "missing"
+    unsafe = trials.any(missing & trials.items["safety"])
+    return {INSUFFICIENT: (trials.sum(missing) > policy.max_missing) | unsafe}
 
 
 RULE = Rule(
@@ -84,4 +95,5 @@ RULE = Rule(
         Only(Fact.ITEM_TAGS, lambda c, policy: short_of_runs(c.items) & bool(policy.safety_tags)),
     ),
     margin=at_most("max_missing"),
+    simulate=_simulate,
 )

@@ -50,4 +50,4 @@ def _first(rank: pd.Series) -> pd.Index:
     return rank.sort_values(ascending=False, kind="stable").index[:JUDGE_SAMPLE]
 
 
-RULE = Rule("judge", judge, REVIEW)
+RULE = Rule("judge", judge, REVIEW, steady=True)

@@ -4,9 +4,9 @@ import math
 from dataclasses import replace
 from fractions import Fraction
 
+import numpy as np
 import pandas as pd
 
-from opik_verify_nb.evidence.arrays import Mask
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.gaps import Fact
 from opik_verify_nb.evidence.outcomes import is_scored, passing, runs_scored
@@ -23,7 +23,7 @@ from opik_verify_nb.gate.margin import Margin, in_items
 from opik_verify_nb.gate.max_drop import against_max_drop, status_of, to_settle
 from opik_verify_nb.gate.paired import Changes
 from opik_verify_nb.gate.rule import HOLD, Rule
-from opik_verify_nb.gate.trials import Trials
+from opik_verify_nb.gate.trials import Statuses, Trials
 from opik_verify_nb.gate.wording import count, digits_apart, percent, points
 
 
@@ -143,12 +143,20 @@ def _margin(criterion: Criterion, comparison: Comparison, policy: Keys) -> Margi
     )
 
 
-def _simulate(trials: Trials, policy: Keys) -> Mask:
-    before, after = (trials.sum(passing(trials.items, side)) for side in SIDES)
-    scored = trials.sum(is_scored(trials.items))
-    return after < [
-        passes_needed(int(b), int(n), policy) for b, n in zip(before, scored, strict=True)
-    ]
+def _simulate(trials: Trials, policy: Keys) -> Statuses:
+    if trials.scores_only:
+        return {}
+    short = np.zeros(len(trials.draws), bool)
+    if policy.max_drop is None or _has_floor(policy):
+        before, after = (trials.sum(passing(trials.items, side)) for side in SIDES)
+        sizes, which = np.unique(trials.sum(is_scored(trials.items)), return_inverse=True)
+        floors = np.array([passes_needed(0, int(size), policy) for size in sizes])
+        short = after < (floors[which] if _has_floor(policy) else before)
+    if policy.max_drop is None:
+        return {HOLD: short}
+    changes = Changes.of(share_changes(trials.items), trials.sum)
+    statuses = against_max_drop(*changes.bounds(1), policy.max_drop)
+    return statuses | {HOLD: statuses[HOLD] | short}
 
 
 RULE = Rule(

@@ -4,14 +4,13 @@ import math
 
 import pandas as pd
 
-from opik_verify_nb.evidence.arrays import Mask
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.gaps import Fact
 from opik_verify_nb.gate.criterion import Criterion, no_pass_marks, not_applicable, passed_if
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.margin import at_most
 from opik_verify_nb.gate.rule import HOLD, Rule
-from opik_verify_nb.gate.trials import Trials
+from opik_verify_nb.gate.trials import Statuses, Trials
 from opik_verify_nb.gate.wording import count
 
 
@@ -58,8 +57,8 @@ def regressions(comparison: Comparison, policy: Keys) -> Criterion:
     )
 
 
-def _simulate(trials: Trials, policy: Keys) -> Mask:
-    return trials.sum(counted(trials.items, policy)) > allowed(policy)
+def _simulate(trials: Trials, policy: Keys) -> Statuses:
+    return {HOLD: trials.sum(counted(trials.items, policy)) > allowed(policy)}
 
 
 RULE = Rule(

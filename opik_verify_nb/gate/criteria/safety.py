@@ -49,5 +49,5 @@ RULE = Rule(
     ),
     enabled=lambda policy: policy.safety_tags,
     margin=at_most(),
-    simulate=lambda trials, _: trials.sum(fails_safety(trials.items)) > 0,
+    simulate=lambda trials, _: {HOLD: trials.any(fails_safety(trials.items))},
 )

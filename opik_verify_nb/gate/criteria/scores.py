@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.comparison import Comparison
@@ -22,16 +23,16 @@ from opik_verify_nb.gate.criterion import (
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.max_drop import against_max_drop, status_of, to_settle
 from opik_verify_nb.gate.overruled import overruled
-from opik_verify_nb.gate.paired import Changes
+from opik_verify_nb.gate.paired import Changes, holm
 from opik_verify_nb.gate.rule import HOLD, INSUFFICIENT, REVIEW, Only, Rule
-from opik_verify_nb.gate.score_table import score_span, score_table
+from opik_verify_nb.gate.score_table import SIGNS, score_span, score_table
+from opik_verify_nb.gate.trials import Statuses, Trials
 from opik_verify_nb.gate.wording import LISTED, count, listing, score_change, sentence, signed
 
 NOISE_P = 0.01
 # A score may be absent from this share of items, as where a judge timed out.
 MOST_ABSENT = 0.1
 _ORDER = (HOLD, INSUFFICIENT, REVIEW)
-_SIGNS = {"higher": 1, "lower": -1}
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,8 @@ def scores(comparison: Comparison, policy: Keys) -> Criterion:
         implies=findings[0].status if findings else None,
         threshold=NOISE_P,
         observed=len(findings),
-        limit=f"no move for the worse at p ≤ {NOISE_P}, none lost",
+        limit="within `max_drop`, else " * any(e.max_drop is not None for e in policy.evaluators)
+        + f"no move for the worse at p ≤ {NOISE_P}, none lost",
         finding=listing([f.words for f in findings]) or f"{count(len(judged), 'score')} not worse",
         note=note,
         remedy=findings[0].remedy if findings else "",
@@ -121,7 +123,7 @@ def _absences(
 def _moves(score: Any, evaluator: Evaluator | None, comparison: Comparison) -> Iterator[_Finding]:
     name, only_shown = listing([score.name]), _entry(score.name, "none")
     moved = score_change(score, interval=False)
-    sign = _SIGNS.get(evaluator.direction, 0) if evaluator and pd.isna(score.label) else 0
+    sign = SIGNS.get(evaluator.direction, 0) if evaluator and pd.isna(score.label) else 0
     fix = f"Find out why {name} got worse, fix the candidate and verify again."
     mark = evaluator.threshold if evaluator and not score.of_items else None
     if mark is not None and sign * (score.candidate - float(mark)) < 0:
@@ -153,6 +155,10 @@ def _past_noise(change: Any, p_adjusted: Any, sign: int) -> Any:
     return (p_adjusted <= NOISE_P) & (sign * change <= 0)
 
 
+def _past_margin(drop: Any, max_drop: float) -> Any:
+    return drop > max_drop * (1 + 1e-9)
+
+
 def _entry(name: str, direction: str) -> str:
     """The line to paste into the policy."""
     written = name if name.replace("_", "").isalpha() else json.dumps(name, ensure_ascii=False)
@@ -164,12 +170,35 @@ def _safety_falls(comparison: Comparison, policy: Keys) -> pd.Series:
     rows, fallen = comparison.item_scores, pd.Series(False, comparison.items.index)
     for evaluator in policy.evaluators:
         if evaluator.max_drop is not None:
-            drop = _SIGNS[evaluator.direction] * (rows["baseline"] - rows["candidate"])
+            drop = SIGNS[evaluator.direction] * (rows["baseline"] - rows["candidate"])
             own = (rows["check"] == evaluator.name) & rows["label"].isna()
-            fallen |= count_by_item(rows[own & (drop > float(evaluator.max_drop) * (1 + 1e-9))]) > 0
+            fallen |= count_by_item(rows[own & _past_margin(drop, float(evaluator.max_drop))]) > 0
     return fallen & comparison.items["safety"]
 
 
+def _simulate(trials: Trials, policy: Keys) -> Statuses:
+    statuses = {status: np.zeros(len(trials.draws), bool) for status in _ORDER}
+    if not trials.scores:
+        return statuses
+    declared = {evaluator.name: evaluator for evaluator in policy.evaluators}
+    adjusted = holm(np.column_stack([score.changes.p for score in trials.scores]))
+    for score, p in zip(trials.scores, adjusted.T, strict=True):
+        evaluator = None if score.is_label else declared.get(score.name)
+        sign = SIGNS.get(evaluator.direction, 0) if evaluator else 0
+        if evaluator and evaluator.max_drop is not None:
+            limit = float(evaluator.max_drop)
+            found = against_max_drop(*score.changes.times(sign).bounds(score.span), limit)
+            found[REVIEW] = _past_margin(score.safety_move, limit)
+        else:
+            found = {REVIEW: _past_noise(score.changes.mean, p, sign)}
+        statuses |= {status: statuses[status] | mask for status, mask in found.items()}
+    return statuses
+
+
 RULE = Rule(
-    "scores", scores, REVIEW, requires=(Only(Fact.CHECKS, lambda c, _: bool(len(c.item_scores))),)
+    "scores",
+    scores,
+    REVIEW,
+    requires=(Only(Fact.CHECKS, lambda c, _: bool(len(c.item_scores))),),
+    simulate=_simulate,
 )

@@ -1,5 +1,6 @@
 """Repeated runs and reruns do not show a fall that no counted flip does."""
 
+import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.comparison import Comparison
@@ -13,10 +14,19 @@ from opik_verify_nb.gate.criterion import (
     review_items,
     review_suite,
 )
-from opik_verify_nb.gate.exact import falls_tail, fisher_fall, run_counts, stratified_tails
+from opik_verify_nb.gate.exact import (
+    can_vary,
+    falls_tail,
+    fisher_fall,
+    passes_by_chance,
+    run_counts,
+    runs_lost,
+    stratified_tails,
+)
 from opik_verify_nb.gate.findings import fails_safety
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.rule import REVIEW, Only, Rule
+from opik_verify_nb.gate.trials import Statuses, Trials
 from opik_verify_nb.gate.wording import count, p_value, sentence
 
 # The allowance keeps a p of exactly 0.01 on the right side after rounding.
@@ -26,10 +36,8 @@ UNSTABLE_P = 0.01 * (1 + 1e-9)
 def stability(comparison: Comparison, policy: Keys) -> Criterion:
     items, runs = comparison.items, run_counts(comparison.items)
     fell, uncounted = _fell(runs), ~counted(items, policy)
-    slipped = items["safety"] & fell & ~fails_safety(items)
-    # Rerunning until an item passes must not ship it, whatever the policy turns off.
-    rerun = items["passed_on_rerun"] & uncounted & ~items["judge_hesitated"]
     tested = policy.review_unstable and comparison.repeated
+    collapsed, slipped, rerun = _flagged(items, policy, tested)
     if not (tested or slipped.any() or rerun.any()):
         if not policy.review_unstable:
             note = "Turned off by `review_unstable: false`."
@@ -37,7 +45,6 @@ def stability(comparison: Comparison, policy: Keys) -> Criterion:
         note = "Each item ran once, so there are no repeats to weigh."
         return not_applicable("single runs", note, threshold=0.01)
 
-    collapsed = fisher_fall(runs[fell & uncounted & tested]).reindex(items.index) <= UNSTABLE_P
     findings, review = [], []
     for flagged, noun, event, why in (
         (collapsed, "item", "collapsed", "Its runs collapsed"),
@@ -84,6 +91,31 @@ def stability(comparison: Comparison, policy: Keys) -> Criterion:
     )
 
 
+def _flagged(items: pd.DataFrame, policy: Keys, tested: bool) -> tuple[pd.Series, ...]:
+    """The items that collapsed, the safety items that slipped, and those that a rerun excused."""
+    runs = run_counts(items)
+    fell, uncounted = _fell(runs), ~counted(items, policy)
+    collapsed = fisher_fall(runs[fell & uncounted & tested]).reindex(items.index) <= UNSTABLE_P
+    slipped = items["safety"] & fell & ~fails_safety(items)
+    # Rerunning until an item passes must not ship it, whatever the policy turns off.
+    return collapsed, slipped, items["passed_on_rerun"] & uncounted & ~items["judge_hesitated"]
+
+
+def _simulate(trials: Trials, policy: Keys) -> Statuses:
+    items, runs = trials.items, run_counts(trials.items)
+    tested = policy.review_unstable and bool((runs["candidate"] > 1).any())
+    collapsed, slipped, rerun = _flagged(items, policy, tested)
+    unstable = trials.any(collapsed | slipped | rerun)
+    if tested:
+        passes, log_chances = passes_by_chance(runs)
+        chances, seen = np.exp(log_chances), runs[["candidate_passed"]].to_numpy()
+        unstable |= trials.beyond_chance(-seen[:, 0], -passes, chances, UNSTABLE_P)
+        dealt = (can_vary(runs) & ~counted(items, policy)).to_numpy()[:, None]
+        lost, possible = (runs_lost(runs, each) * dealt for each in (seen, passes))
+        unstable |= trials.beyond_chance(lost[:, 0], possible, chances, UNSTABLE_P)
+    return {REVIEW: unstable}
+
+
 def _fell(runs: pd.DataFrame) -> pd.Series:
     """The items that pass a smaller share of their scored runs than before."""
     return runs["baseline_passed"] * runs["candidate"] > runs["candidate_passed"] * runs["baseline"]
@@ -106,6 +138,7 @@ RULE = Rule(
     "stability",
     stability,
     REVIEW,
+    simulate=_simulate,
     requires=(
         Only(Fact.RUNS, lambda _, policy: policy.review_unstable),
         Only(

@@ -28,7 +28,7 @@ from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.margin import Margin, in_items
 from opik_verify_nb.gate.paired import Changes, holm
 from opik_verify_nb.gate.rule import HOLD, REVIEW, Only, Rule
-from opik_verify_nb.gate.trials import Trials
+from opik_verify_nb.gate.trials import Statuses, Trials
 from opik_verify_nb.gate.wording import (
     LISTED,
     count,
@@ -202,10 +202,16 @@ def _margin(criterion: Criterion, comparison: Comparison, policy: Keys) -> Margi
     )
 
 
-def _simulate(trials: Trials, _: Keys) -> Mask:
-    change = trials.items["change"]
-    net = (change == "fixed").astype(int) - (change == "regressed")
-    return (trials.sum_by_group(net) < 0).any(axis=1)
+def _simulate(trials: Trials, policy: Keys) -> Statuses:
+    if not policy.subgroup_keys:
+        return {}
+    items, total = trials.items, trials.sum_by_group
+    if policy.max_drop is None:
+        before, after = (total(passing(items, side)) for side in SIDES)
+        statuses = {HOLD: (after < before) & (total(is_scored(items)) >= policy.subgroup_min_items)}
+    else:
+        statuses = _beyond_noise(items, total, policy)[0]
+    return {status: groups.any(axis=1) for status, groups in statuses.items()}
 
 
 def _by_tags(comparison: Comparison, policy: Keys) -> bool:

@@ -8,11 +8,12 @@ from opik_verify_nb.evidence.arrays import truth
 from opik_verify_nb.evidence.check_outcomes import new_failures
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.keyed import count_by_item
-from opik_verify_nb.evidence.outcomes import passing
+from opik_verify_nb.evidence.outcomes import is_scored, passing
 from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.gate.criterion import Criterion, passed_if, review_items, review_suite
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.rule import REVIEW, Rule
+from opik_verify_nb.gate.trials import Statuses, Trials
 from opik_verify_nb.gate.wording import IN_ORDER, count, sentence
 
 # Fewer outputs than this may be alike by chance.
@@ -29,11 +30,7 @@ def validity(comparison: Comparison, policy: Keys) -> Criterion:
         remedy = "Check the task and its checks, since they pass nothing, and run both sides again."
         findings.append(("no item passes", remedy))
     review = [review_suite(sentence(words)) for words, _ in findings]
-    # A crash says nothing of how the baseline would have answered, so these may be regressions.
-    slipping = items["safety"] & (items["candidate_runs_failed"] > 0) & ~comparison.regressed
-    unknown = ((items["change"] == "still_failing") | slipping) & (
-        items["baseline_runs_crashed"] > 0
-    )
+    unknown = _after_a_crash(items)
     if unknown.any():
         words = (
             f"the baseline crashed on {count(int(unknown.sum()), 'item')} that the candidate fails"
@@ -57,6 +54,13 @@ def validity(comparison: Comparison, policy: Keys) -> Criterion:
         items=comparison.ids(unknown),
         review=tuple(review),
     )
+
+
+def _after_a_crash(items: pd.DataFrame) -> pd.Series:
+    """The failures that may be regressions: a crash does not say how the baseline would answer."""
+    change = items["change"]
+    slipping = items["safety"] & (items["candidate_runs_failed"] > 0) & (change != "regressed")
+    return ((change == "still_failing") | slipping) & (items["baseline_runs_crashed"] > 0)
 
 
 def _of_the_baseline(comparison: Comparison) -> Iterator[tuple[str, str]]:
@@ -104,4 +108,10 @@ def _alike(runs: pd.DataFrame, rows: pd.Series) -> bool:
     return bool((runs["output"] == runs["output"][rows.idxmax()])[rows].all())
 
 
-RULE = Rule("validity", validity, REVIEW)
+def _simulate(trials: Trials, _: Keys) -> Statuses:
+    items = trials.items
+    none_passes = trials.any(is_scored(items)) & ~trials.any(passing(items, "candidate"))
+    return {REVIEW: none_passes | trials.any(_after_a_crash(items))}
+
+
+RULE = Rule("validity", validity, REVIEW, simulate=_simulate)

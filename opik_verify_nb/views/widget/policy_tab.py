@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from opik_verify_nb.analysis import what_if
+from opik_verify_nb.analysis.chances import chances_of
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.gate.decision import Blocked, Decision, Outcome
 from opik_verify_nb.gate.policy import Policy, keys_of
 from opik_verify_nb.gate.policy_file import BOM, read_document, write_document
+from opik_verify_nb.views import chance_words
 from opik_verify_nb.views.names import has_case_policy
 from opik_verify_nb.views.plain import one_line
 from opik_verify_nb.views.theme import STATES, status_look
@@ -125,7 +127,7 @@ class PolicyTab(Tab):
         saved = keys_of(edit.text.encode()).values if edit else self._policy.values
         return {
             "groups": self._controls.groups(self._controls.real | self.overrides),
-            "real": _verdict(outcome.context.real or outcome),
+            "real": self._real,
             "hypothetical": _verdict(outcome) if outcome.context.hypothetical else None,
             "blocked": isinstance(outcome, Blocked) and outcome.next_step,
             "changes": changes,
@@ -137,6 +139,10 @@ class PolicyTab(Tab):
             "unsaved": [key for key, value in self._policy.values.items() if value != saved[key]],
             "notice": self._notice,
         }
+
+    @cached_property
+    def _real(self) -> dict[str, Any]:
+        return _verdict(self.decision.context.real or self.decision)
 
     @cached_property
     def _controls(self) -> Controls:
@@ -157,4 +163,9 @@ class PolicyTab(Tab):
 
 def _verdict(outcome: Outcome) -> dict[str, Any]:
     look = status_look(outcome.status, outcome.context.hypothetical)
-    return {"look": look, "reason": one_line(outcome.reason, 400)}
+    shown = {"look": look, "reason": one_line(outcome.reason, 400), "chances": [], "basis": ""}
+    if isinstance(outcome, Decision):
+        found = chances_of(outcome, or_steady=True)
+        shown["chances"] = chance_words.side_by_side(found)
+        shown["basis"] = chance_words.basis(found) if found and found.suite.same.pairs else ""
+    return shown
