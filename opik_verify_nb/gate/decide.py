@@ -51,6 +51,13 @@ def _reviewed(decision: Decision, gaps: Mapping[Fact, Gap]) -> Decision:
     if coverage.left_out is not None:
         fewer = [coverage.applied_to(r) for r in policy.rules if r.name in WITHOUT_ACCEPTED]
         results |= _results(fewer, comparison.leaving_out(coverage.left_out), policy, gaps)
+    for rule in fewer:
+        if rule.name == "subgroups" and policy.values["subgroup_min_items"] > 1:
+            # A group that an acceptance makes too small to gate would hide its other falls.
+            whole = _results([rule], _as_unchanged(comparison, coverage.left_out), policy, gaps)
+            own, other = results[rule.name], whole[rule.name]
+            if own.state == "not_evaluated" or (own.passed and other.state == "failed"):
+                results[rule.name] = replace(other, partial=True)
     done = {rule.name for rule in fewer}
     rest = [coverage.applied_to(r) for r in policy.rules if r.name in {*REVIEWABLE} - done]
     results |= _results(rest, comparison, policy, gaps)
@@ -60,6 +67,17 @@ def _reviewed(decision: Decision, gaps: Mapping[Fact, Gap]) -> Decision:
         if criterion.finding != results[name].finding
     }
     return replace(decision, results=results, review=coverage.reviewed(before))
+
+
+def _as_unchanged(comparison: Comparison, mask: pd.Series) -> Comparison:
+    """The comparison whose `items` have some regressions ending as they did on the baseline."""
+    items = comparison.items
+    columns = {
+        f"candidate_{name}": items[f"candidate_{name}"].mask(mask, items[f"baseline_{name}"])
+        for name in ("passed", "runs_passed", "runs_failed")
+    }
+    change = items["change"].mask(mask, "still_passing")
+    return replace(comparison, items=items.assign(change=change, **columns))
 
 
 def _results(

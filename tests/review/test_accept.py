@@ -116,6 +116,15 @@ def test_a_hypothetical_verdict_and_an_empty_reason_are_refused(review_file):
     assert not review_file.exists()
 
 
+def test_a_group_does_not_shrink_out_of_its_gate():
+    def side(special):
+        return suite(special, data=lambda n: {"topic": "small" if n < 4 else "large"})
+
+    keys = {"subgroup_key": "topic", "subgroup_min_items": 4, "max_regressions": 1}
+    v = verdict(side({9: "F"}), side({0: "F", 1: "F"}), **keys).accept("i00", **WHY)
+    assert failed(v) == ["subgroups"] and v.accept("i01", **WHY).status == "ship"
+
+
 def test_an_accepted_item_still_counts_against_a_budget():
     v = verdict(suite(cost=1), suite({3: "F"}, cost=on({3: 50}, 1))).accept("i03", **WHY)
     assert (v.status, failed(v)) == ("hold", ["cost"])
