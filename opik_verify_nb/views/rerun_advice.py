@@ -34,7 +34,7 @@ def advice(decision: Decision) -> Iterator[str]:
     size = price(comparison, len(rerun) * int(again.sum()) * usual_runs(comparison))
     for mask, words in (
         (comparison.missing, "No result on {}. A rerun fills no gap: run that experiment anew"),
-        (again, f"The lines below rerun the {sides} on {{}} that chance could explain"),
+        (again, f"The lines below rerun the {sides} ({size}) on {{}} that chance could explain"),
         (reproduced, "Reruns reproduced {}"),
         (undone, "Reruns did not reproduce {}, and change no pass or fail"),
         (judged, "The output is the same on both sides of {}, so read the judge's reasons"),
