@@ -63,6 +63,7 @@ class Candidates(Several):
         `status` is the worst of its `runs`, and figures are their mean. `change` has a 95%
         interval. `p` tests it against the baseline, `p_adjusted` is Holm's over the candidates,
         and `better` says that it rose with `p_adjusted` at most 0.05. `p90` and `cost` are per run.
+        Where there are no pass rates, the policy's first score with a direction takes their place.
         """
         return self._ranking.table.copy()
 

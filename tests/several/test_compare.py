@@ -90,7 +90,7 @@ def test_leaders_that_cannot_be_told_apart_have_no_best():
     runs = [failing("a"), failing("b", [0, 1]), failing("c", range(15))]
     result = ov.compare(failing("baseline", range(15)), runs, POLICY)
     assert (result.leaders, result.best) == (["a", "b"], None)
-    assert "a has the highest pass rate, but cannot be told apart from b" in result.reason
+    assert "a leads on pass rate, but cannot be told apart from b" in result.reason
     assert ov.compare(failing("baseline", range(15)), runs[::2], POLICY).best == "a"
 
 
@@ -171,15 +171,18 @@ def test_losing_the_oldest_does_not_make_a_candidate_the_baseline(tmp_path):
     assert rows(result)["status"].to_dict() == {"b": "needs_review", "main": "blocked"}
 
 
-def test_a_suite_of_scores_alone_has_statuses_and_scores():
-    def run(name, drop):
-        return experiment(suite(rest="-", size=90, scores=lambda n: {"f1": n / 200 - drop}), name)
+@pytest.mark.parametrize(("direction", "best"), [("higher", "up"), ("lower", "down")])
+def test_a_suite_of_scores_alone_is_ranked_by_its_score(direction, best):
+    def run(name, shift):
+        rows = suite(rest="-", size=30, cost=1.0, scores=lambda n: {"f1": 1 + shift * (2 + n % 3)})
+        return experiment(rows, name)
 
-    policy = POLICY | {"evaluators": [{"name": "f1", "direction": "higher", "max_drop": 0.05}]}
-    result = ov.compare(run("baseline", 0), [run("same", 0), run("worse", 0.2)], policy)
-    assert (result.may_ship, result.best) == (["same"], None)
-    assert result.scores["change"].tolist() == pytest.approx([0, -0.2])
-    assert "f1" in result.to_markdown()
+    policy = POLICY | {"evaluators": [{"name": "f1", "direction": direction, "max_drop": 0.05}]}
+    result = ov.compare(run("baseline", 0), [run("up", 0.1), run("down", -0.1)], policy)
+    assert (result.may_ship, result.best, result.table["better"].tolist()) == ([best], best, [1, 0])
+    assert rows(result)["change"].to_dict() == pytest.approx({"up": 0.3, "down": -0.3})
+    assert result.table["p"][0] == pytest.approx(result.verdicts[best].scores["p_adjusted"][0])
+    assert result.figures()["cost"].layout.title.text == "f1 against mean cost"
 
 
 @pytest.mark.parametrize("candidates", [[], {}, None])

@@ -7,9 +7,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from opik_verify_nb.analysis.several.results import Results, ids_of, side_by_side
+from opik_verify_nb.analysis.several.results import Results, ids_of, paired_change, side_by_side
 from opik_verify_nb.analysis.statistics import ALPHA, tango_interval
 from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.grading import Evaluator
+from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.gate.criteria.evidence_strength import tested_flips
 from opik_verify_nb.gate.decision import Blocked, Outcome, with_figures
 from opik_verify_nb.gate.exact import stratified_tails
@@ -18,6 +20,8 @@ from opik_verify_nb.gate.paired import holm
 TABLE = ["name", "status", "runs", "pass_rate", "change", "change_low", "change_high"]
 TABLE += ["p", "p_adjusted", "better", "p90", "cost"]
 RUNS = ["name", "run", "status", "pass_rate", "change", "p90", "cost"]
+# `lean` is above 0 where the test leans towards better.
+_TESTED = ["change", "change_low", "change_high", "p", "lean"]
 _MEANS = ["pass_rate", "change", "p90", "cost"]
 
 
@@ -64,41 +68,57 @@ class Ranking:
         return pd.DataFrame(rows, columns=RUNS).astype(dict.fromkeys(_MEANS, float))
 
     @cached_property
+    def score(self) -> Evaluator | None:
+        """What ranks a suite that has no pass rates: the policy's first score with a direction."""
+        if self.baseline is None or self.runs["pass_rate"].count():
+            return None
+        named = self.baseline.comparison.scoring.evaluators
+        return next(
+            (e for e in named if e.direction != "none" and e.name in self.baseline.scores), None
+        )
+
+    @cached_property
     def table(self) -> pd.DataFrame:
-        """A row per candidate: those that may ship first, then by pass rate."""
-        names = pd.Index(list(self.outcomes), dtype=object, name="name")
-        runs = self.runs[_MEANS].groupby(self.runs["name"].astype(object), sort=False)
-        table = runs.mean().where(runs.count().eq(runs.size(), axis=0)).reindex(names)
-        table["status"] = [self._outcome(name).status for name in names]
-        table["runs"] = [len(self.outcomes[name]) for name in names]
-        rated = list(names[table["pass_rate"].notna()])
-        flips = np.array([_mean_flips(self._comparisons[name]) for name in rated]).reshape(-1, 3)
-        low, high = tango_interval(*flips.T)
-        tails = np.array([_against_baseline(self._comparisons[n]) for n in rated]).reshape(-1, 2)
-        p = np.minimum(2 * tails.min(axis=1), 1)
-        tested = {"change_low": low, "change_high": high, "p": p, "p_adjusted": holm(p)}
-        table = table.join(pd.DataFrame(tested, rated))
-        rose = pd.Series(tails[:, 1] < tails[:, 0], rated).reindex(names, fill_value=False)
-        table["better"] = rose & (table["p_adjusted"] <= ALPHA) & (table["change"] > 0)
-        table["held"] = [self._outcome(name).exit_code for name in names]
-        table = table.sort_values(["held", "pass_rate"], ascending=[True, False], kind="stable")
+        """A row per candidate: those that may ship first, then by `quality`."""
+        table = self._means.assign(
+            status=[self._outcome(name).status for name in self.outcomes],
+            runs=[len(runs) for runs in self.outcomes.values()],
+            held=[self._outcome(name).exit_code for name in self.outcomes],
+            merit=self._sign * self.quality,
+        )
+        test = self._score_change if self.score else self._rate_change
+        names = self.quality.index
+        tests = pd.DataFrame([test(name) for name in names], names, _TESTED, float)
+        tests["p_adjusted"] = holm(tests["p"].to_numpy())
+        table = table.drop(columns="change").join(tests)
+        rose = (table["lean"] > 0) & (self._sign * table["change"] > 0)
+        table["better"] = rose & (table["p_adjusted"] <= ALPHA)
+        table = table.sort_values(["held", "merit"], ascending=[True, False], kind="stable")
         return table.rename_axis("name").reset_index()[TABLE]
 
+    @cached_property
+    def quality(self) -> pd.Series:
+        """By name, for the candidates that have one: the pass rate, or the mean of `score`."""
+        if self.score is None:
+            return self._means["pass_rate"].dropna()
+        means = {name: values.mean() for name, values in self._item_scores.items()}
+        return pd.Series(list(means.values()), pd.Index(list(means), dtype=object), float).dropna()
+
     def leaders(self, names: Sequence[str] | None = None) -> list[str]:
-        """Of some candidates or all, the highest pass rate and those it cannot be told from.
+        """Of some candidates or all, the highest in `quality` and those it cannot be told from.
 
         The highest was picked after the fact, so its tests are adjusted for every pair.
         """
-        rates = self.table.set_index("name")["pass_rate"].dropna()
-        rates = rates if names is None else rates[rates.index.isin(names)]
-        order = rates.sort_values(ascending=False, kind="stable").index.tolist()
+        merit = self._sign * self.quality
+        merit = merit if names is None else merit[merit.index.isin(names)]
+        order = merit.sort_values(ascending=False, kind="stable").index.tolist()
         limit = ALPHA / max(len(order) * (len(order) - 1) / 2, 1)
-        return order[:1] + [name for name in order[1:] if self._lead(order[0], name) > limit]
+        return order[:1] + [name for name in order[1:] if not self._lead(order[0], name) <= limit]
 
     @cached_property
     def best(self) -> str | None:
         """The candidate that may ship and is ahead of every other by more than noise."""
-        leaders, rated = self.leaders(), self.table["pass_rate"].count()
+        leaders, rated = self.leaders(), len(self.quality)
         return leaders[0] if len(leaders) == 1 < rated and leaders[0] in self.may_ship else None
 
     @cached_property
@@ -131,6 +151,38 @@ class Ranking:
             return pd.DataFrame(columns=["name", "score", *columns])
         return pd.concat(parts).groupby(["name", "score"], sort=False).mean().reset_index()
 
+    @property
+    def _sign(self) -> int:
+        return -1 if self.score and self.score.direction == "lower" else 1
+
+    @cached_property
+    def _means(self) -> pd.DataFrame:
+        runs = self.runs[_MEANS].groupby(self.runs["name"].astype(object), sort=False)
+        means = runs.mean().where(runs.count().eq(runs.size(), axis=0))
+        return means.reindex(pd.Index(list(self.outcomes), dtype=object))
+
+    @cached_property
+    def _item_scores(self) -> dict[str, pd.Series]:
+        """For each candidate whose every run has `score`: its mean by `item_id`."""
+        assert self.score
+        found = {}
+        for name, runs in self._comparisons.items():
+            scores = [Results(run, "candidate").scores for run in runs]
+            if all(self.score.name in each for each in scores):
+                found[name] = side_by_side([each[self.score.name] for each in scores]).mean(axis=1)
+        return found
+
+    def _rate_change(self, name: str) -> list[float]:
+        runs = self._comparisons[name]
+        fell, rose = _against_baseline(runs)
+        low, high = tango_interval(*_mean_flips(runs))
+        return [self._means["change"][name], low, high, min(2 * fell, 2 * rose, 1), fell - rose]
+
+    def _score_change(self, name: str) -> list[float]:
+        assert self.baseline and self.score
+        test = _paired(self.baseline.scores[self.score.name], self._item_scores[name])
+        return [*test[_TESTED[:-1]], self._sign * test["change"]]
+
     def _outcome(self, name: str) -> Outcome:
         return self.outcomes[name][self.worst[name]]
 
@@ -152,9 +204,16 @@ class Ranking:
         return found
 
     def _lead(self, first: str, second: str) -> float:
-        """The two-sided p that `first` passes more than `second`; 1 if it passes less."""
+        """The two-sided p that `first` is ahead of `second`; 1 if it is behind."""
+        if self.score:
+            test = _paired(self._item_scores[second], self._item_scores[first])
+            return test["p"] if self._sign * test["change"] > 0 else 1
         counts = side_by_side([*self._passes[second], *self._passes[first]])
         return min(2 * _tails(counts)[1], 1)
+
+
+def _paired(before: pd.Series, after: pd.Series) -> pd.Series:
+    return paired_change(side_by_side([before, after]).set_axis(list(SIDES), axis=1))
 
 
 def _badness(outcome: Outcome) -> tuple[int, float]:

@@ -13,6 +13,7 @@ from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.evidence.outcomes import passing
 from opik_verify_nb.evidence.schema import SIDES, TEXT
 from opik_verify_nb.gate.criteria.budgets import COST, LATENCY, Budget, budgets_of
+from opik_verify_nb.gate.paired import paired_means
 
 # Each has the columns NAME, NAME_low and NAME_high.
 FIGURES = ("pass_rate", "p90", "cost")
@@ -100,6 +101,11 @@ def side_by_side(columns: list[pd.Series]) -> pd.DataFrame:
         ids = ids if ids.equals(column.index) else ids.union(column.index)
     aligned = {at: column.reindex(ids).to_numpy(float) for at, column in enumerate(columns)}
     return pd.DataFrame(aligned, ids.rename("item_id"))
+
+
+def paired_change(rows: pd.DataFrame) -> pd.Series:
+    """`paired_means` of all rows. Rounded, so that the order of a sum cannot part equal means."""
+    return paired_means(rows.round(12), pd.Series(0, rows.index)).iloc[0]
 
 
 def _wilson(passes: int, items: int) -> tuple[float, float, float]:

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
+from opik_verify_nb.analysis.several.results import paired_change
 from opik_verify_nb.analysis.statistics import ALPHA
 from opik_verify_nb.gate.criteria.budgets import within
-from opik_verify_nb.gate.paired import holm, paired_means
+from opik_verify_nb.gate.paired import holm
 
 TRENDS = ["figure", "kind", "first", "last", "before", "after", "change", "change_low"]
 TRENDS += ["change_high", "p_adjusted", "worse"]
@@ -63,12 +64,11 @@ def _windows(runs: pd.Index) -> Iterator[tuple[pd.Index, pd.Index]]:
 
 def _paired(values: pd.DataFrame) -> Iterator[dict[str, object]]:
     for early, late in _windows(values.columns):
-        # Rounded, so that the order of a sum cannot make equal means differ.
         means = {"baseline": values[early].mean(axis=1), "candidate": values[late].mean(axis=1)}
-        rows = pd.DataFrame(means).round(12).dropna()
+        rows = pd.DataFrame(means).dropna()
         if len(rows) < 2:
             continue
-        test = paired_means(rows, pd.Series(0, rows.index)).iloc[0]
+        test = paired_change(rows)
         # One bad night moves the mean of its third, but not the median of that third's runs.
         levels = values.loc[rows.index].sub(rows["baseline"], axis=0).mean()
         typical = levels[late].median() - levels[early].median()

@@ -25,15 +25,15 @@ class Summary:
         block = report_markdown(excerpt)
         display({"text/markdown": block, "text/plain": repr(self)}, raw=True)
 
-        if png := self._picture(excerpt.headline):
+        if png := self._picture():
             words = f"A picture of the verdict. {excerpt.headline}"
             display({"image/png": b64encode(png).decode(), "text/plain": words}, raw=True)
 
-    def _picture(self, heading: str) -> bytes | None:
+    def _picture(self) -> bytes | None:
         # Imported after the report is out, which need not wait for the plotting library.
         from opik_verify_nb.views.charts.picture import picture
         from opik_verify_nb.views.several.picture import picture as of_several
 
         if isinstance(self._report, Report):
             return picture(self._report.outcome)
-        return of_several(self._report.panels, heading)
+        return of_several(self._report.panels, self._report.title)

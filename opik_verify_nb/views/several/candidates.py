@@ -25,6 +25,7 @@ from opik_verify_nb.views.section import Cell, Link, Section
 from opik_verify_nb.views.several.panels import Panel
 from opik_verify_nb.views.several.report import (
     ID_WIDTH,
+    Finding,
     SeveralReport,
     records,
     status_words,
@@ -66,13 +67,13 @@ class CandidatesReport(SeveralReport):
     def _worst(self, name: str) -> Report:
         return self.reports[name][self.ranking.worst[name]]
 
-    def _finding(self) -> tuple[Look, str, str]:
+    def _finding(self) -> Finding:
         ranking, total = self.ranking, len(self.reports)
         if not (shipping := ranking.may_ship):
             return self._none_ships()
         look = STATUSES["ship"]
         look = Look(f"{len(shipping)} OF {total} MAY SHIP", look.mark, look.colour)
-        reason = " ".join([f"{listing(shipping)}.", *self._leads()])
+        found = [f"{listing(shipping)}.", *self._leads()]
         tied = ranking.leaders(shipping) or shipping
         step = f"Attach the verdict of {ranking.best or tied[0]} to the release review."
         if len(tied) > 1 and not ranking.best:
@@ -85,9 +86,9 @@ class CandidatesReport(SeveralReport):
                     f"(`--numbered-runs`). Otherwise: {step}"
                 )
                 break
-        return look, reason, step
+        return look, found, step
 
-    def _none_ships(self) -> tuple[Look, str, str]:
+    def _none_ships(self) -> Finding:
         # The table's order puts blocked candidates last; of the others, the mildest status is next.
         def distance(name: str) -> int:
             outcome = self._worst(name).whole
@@ -97,22 +98,33 @@ class CandidatesReport(SeveralReport):
         name = min(self.ranking.table["name"], key=distance)
         nearest = self._worst(name)
         if nearest.whole.status == "blocked":
-            return nearest.look, f"No candidate has a verdict. {nearest.reason}", nearest.next_step
+            return nearest.look, ["No candidate has a verdict.", nearest.reason], nearest.next_step
         look = Look(f"NONE OF {len(self.reports)} MAY SHIP", nearest.look.mark, nearest.look.colour)
         reason = f"{name} comes closest ({nearest.look.word.lower()}: {nearest.reason})."
-        return look, " ".join([reason, *self._leads()]), f"For {name}: {nearest.next_step}"
+        return look, [reason, *self._leads()], f"For {name}: {nearest.next_step}"
+
+    @property
+    def _measure(self) -> str:
+        return self.ranking.score.name if self.ranking.score else "pass rate"
+
+    @property
+    def _unit(self) -> str:
+        return self._measure if self.ranking.score else "points"
+
+    def _change(self, change: float) -> str:
+        return signed(change) if self.ranking.score else points(change)
 
     def _leads(self) -> Iterator[str]:
         ranking = self.ranking
         table, (top, *tied) = ranking.table, ranking.leaders() or [""]
-        if (rated := table["pass_rate"].count()) > 1:
+        if (rated := len(ranking.quality)) > 1:
             if tied:
                 others = listing(tied) if len(tied) < 3 else f"the next {len(tied):,}"
                 others = "any other" if len(tied) == rated - 1 > 1 else others
-                yield f"{top} has the highest pass rate, but cannot be told apart from {others}."
+                yield f"{top} leads on {self._measure}, but cannot be told apart from {others}."
             else:
                 but = "" if ranking.best else ", but may not ship"
-                yield f"{top} passes more than every other candidate, beyond noise{but}."
+                yield f"{top} leads all others on {self._measure}, beyond noise{but}."
         if better := table["name"][table["better"]].tolist():
             yield f"Better than the baseline: {listing(better)}."
         elif rated:
@@ -121,11 +133,11 @@ class CandidatesReport(SeveralReport):
     def _lightest(self, names: list[str]) -> str:
         table = self.ranking.table.set_index("name").loc[names]
         found = [
-            f"{table[column].idxmin()} is the {word}"
+            f"{word} here: {table[column].idxmin()}"
             for column, word in (("cost", "cheapest"), ("p90", "fastest"))
             if table[column].notna().all() and table[column].nunique() > 1
         ]
-        return f": {' and '.join(found)} here" if found else ", or run more items"
+        return f" ({'; '.join(found)})" if found else ", or run more items"
 
     def _facts(self) -> Iterator[tuple[str, Cell]]:
         if self.baseline:
@@ -167,7 +179,7 @@ class CandidatesReport(SeveralReport):
                 status_words(row.status),
                 str(row.runs) * bool(table["runs"].max() > 1),
                 written(row.pass_rate),
-                with_interval((row.change, row.change_low, row.change_high), points),
+                with_interval((row.change, row.change_low, row.change_high), self._change),
                 written(row.p_adjusted, _p),
                 written(row.p90, self._time),
                 written(row.cost, money),
@@ -182,7 +194,7 @@ class CandidatesReport(SeveralReport):
         sentences = [f"The baseline: {', '.join(figures)}."] * bool(figures)
         if table["p"].count():
             sentences.append(
-                "Changes are in points, with 95% intervals. Each p is adjusted over the "
+                f"Changes are in {self._unit}, with 95% intervals. Each p is adjusted over the "
                 f"{count(int(table['p'].count()), 'candidate')}; the intervals are not."
             )
         sentences += [
@@ -262,45 +274,41 @@ class CandidatesReport(SeveralReport):
         )
 
     def _panels(self) -> dict[str, Panel]:
-        rated = self.ranking.table.dropna(subset="pass_rate")
-        if rated.empty:
+        ranking, score = self.ranking, self.ranking.score
+        rated = ranking.table[ranking.table["name"].isin(ranking.quality.index)]
+        if rated.empty or ranking.baseline is None:
             return {}
         table, own = rated.head(_MOST_DRAWN), self._own
         left_out = f"; {len(rated) - len(table):,} left out" * (len(rated) > len(table))
-        hover = [
+        *hover, base_hover = (
             ", ".join(f"{label} {write(row[name])}" for name, label, write in self._known(row))
             for row in [*table.to_dict("records"), own]
-        ]
-        common = {
-            "label": table["name"],
-            "look": table["status"].map(STATUSES),
-            "hover": hover[:-1],
-        }
-        change = {
-            "value": table["change"],
-            "low": table["change_low"],
-            "high": table["change_high"],
-        }
+        )
+        marks = pd.DataFrame(
+            {"label": table["name"], "look": table["status"].map(STATUSES), "hover": hover}
+        )
+        bounds = {"low": table["change_low"], "high": table["change_high"]}
         panels = {
             "change": Panel(
                 kind="rows",
-                title="Change in pass rate",
-                caption=f"Points, with 95% intervals{left_out}",
-                points=pd.DataFrame(common | change),
-                write=points,
+                title=f"Change in {self._measure}",
+                caption=f"{'Means' if score else 'Points'}, with 95% intervals{left_out}",
+                points=marks.assign(value=table["change"], **bounds),
+                write=self._change,
             )
         }
+        before = ranking.baseline.scores[score.name].mean() if score else own["pass_rate"]
+        way = "Down" if score and score.direction == "lower" else "Up"
         for name, label, write in self._columns()[:0:-1]:
             if table[name].count():
-                rows = pd.DataFrame(common | {"value": table["pass_rate"], "x": table[name]})
-                base = ["baseline", _BASELINE, hover[-1], own["pass_rate"], own[name]]
-                rows.loc[len(self.reports)] = base
+                rows = marks.assign(value=table["name"].map(ranking.quality), x=table[name])
+                rows.loc[len(self.reports)] = ["baseline", _BASELINE, base_hover, before, own[name]]
                 panels[name] = Panel(
                     kind="scatter",
-                    title=f"Pass rate against {label}",
-                    caption="Up and to the left is better",
+                    title=f"{score.name if score else 'Pass rate'} against {label}",
+                    caption=f"{way} and to the left is better",
                     points=rows.dropna(subset=["x", "value"]),
-                    write=percent,
+                    write=number if score else percent,
                     write_x=write,
                 )
         return panels
@@ -313,6 +321,7 @@ class CandidatesReport(SeveralReport):
         names = ranking.table["name"]
         return {
             "baseline": self.baseline and self.baseline.name,
+            "measure": self._measure,
             "may_ship": ranking.may_ship,
             "leaders": ranking.leaders(),
             "best": ranking.best,

@@ -81,17 +81,21 @@ def _rows(panel: Panel) -> tuple[list[Spec], Spec]:
 def _scatter(panel: Panel) -> tuple[list[Spec], Spec]:
     rows = panel.points.astype({"x": float, "value": float})
     x, y = ((v - v.min()) / (v.max() - v.min() or 1) for v in (rows["x"], rows["value"]))
-    # A name that would lie on another is left to the hover.
-    named: list[Any] = []
+    # A name goes towards the middle or, if that place is taken, outwards; else only in the hover.
+    sides: dict[Any, int] = {}
     for at in rows.index:
-        if all(abs(x[at] - x[other]) > 0.45 or abs(y[at] - y[other]) > 0.09 for other in named):
-            named.append(at)
+        for side in (1, -1) if x[at] < 0.5 else (-1, 1):
+            near = (other for other in sides if abs(y[at] - y[other]) < 0.08)
+            if all(abs(x[at] + side / 6 - x[other] - sides[other] / 6) > 0.3 for other in near):
+                sides[at] = side
+                break
+    named = list(sides)
     names = {
         "x": rows["x"][named].tolist(),
         "y": rows["value"][named].tolist(),
         "mode": "text",
-        "text": [literal(name, 24) for name in rows["label"][named]],
-        "textposition": ["top left" if x[at] > 0.5 else "top right" for at in named],
+        "text": [f"\u2002\u2002{literal(name, 24)}\u2002\u2002" for name in rows["label"][named]],
+        "textposition": ["middle right" if side > 0 else "middle left" for side in sides.values()],
         "textfont": {"size": 10},
         "cliponaxis": False,
     }

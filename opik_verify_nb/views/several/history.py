@@ -17,6 +17,7 @@ from opik_verify_nb.views.section import Cell, Section
 from opik_verify_nb.views.several.panels import Panel
 from opik_verify_nb.views.several.report import (
     ID_WIDTH,
+    Finding,
     SeveralReport,
     records,
     status_words,
@@ -54,7 +55,7 @@ class HistoryReport(SeveralReport):
         alone = (step.results.comparison.pair for step in self.timeline.steps if step.results)
         return list(dict.fromkeys([*super()._pairs(), *alone]))
 
-    def _finding(self) -> tuple[Look, str, str]:
+    def _finding(self) -> Finding:
         timeline, name = self.timeline, self.timeline.names[-1]
         items, newest = timeline.items, self.reports.get(name)
         worse = timeline.trends[timeline.trends["worse"].fillna(False)]
@@ -80,7 +81,7 @@ class HistoryReport(SeveralReport):
         elif timeline.status == "broken":
             since = broke["failing_since"].value_counts(sort=False).idxmax()
             step = f"Look at what changed in {since}, and at its verdict."
-        return _LOOKS[timeline.status], "; ".join(found), step
+        return _LOOKS[timeline.status], [*(f"{each};" for each in found[:-1]), found[-1]], step
 
     def _trend(self, row: Any) -> str:
         write = self._writer(row.figure, row.kind)
@@ -174,7 +175,7 @@ class HistoryReport(SeveralReport):
     def _listed(self, items: pd.DataFrame, pattern: str, title: str, sentence: str) -> Section:
         first = items.head(MOST_ROWS)
         results = self.timeline.passed.loc[first["item_id"]].iloc[:, -_STRIP:]
-        strips = ["".join({1: "✓", 0: "✗"}.get(x, "·") for x in row) for row in results.to_numpy()]
+        strips = ["".join({1: "·", 0: "✗"}.get(x, "?") for x in row) for row in results.to_numpy()]
         rows = tuple(
             (
                 one_line(item, ID_WIDTH),
@@ -190,7 +191,13 @@ class HistoryReport(SeveralReport):
         return Section(
             title=f"{title}: {len(items):,}",
             sentences=(sentence,),
-            columns=("Item", "Since", "Flips", "Passed", f"Last {results.shape[1]} runs"),
+            columns=(
+                "Item",
+                "Since",
+                "Flips",
+                "Passed",
+                f"Last {results.shape[1]} runs (✗ failed)",
+            ),
             rows=rows,
             left_out=len(items) - len(first),
         )

@@ -1,5 +1,7 @@
 """Several verdicts as one offline page."""
 
+from dataclasses import replace
+
 from markupsafe import Markup
 
 from opik_verify_nb.views.formats.page import MOST_DETAILS, WIDTH, page
@@ -8,7 +10,7 @@ from opik_verify_nb.views.several.picture import picture
 from opik_verify_nb.views.several.report import SeveralReport
 from opik_verify_nb.views.templating import render
 
-_ROWS = 200
+_ROWS, _MOST_OPEN = 200, 15
 
 
 def to_html(report: SeveralReport) -> str:
@@ -22,10 +24,12 @@ def to_html(report: SeveralReport) -> str:
         }
         for at, (name, own) in enumerate(list(report.verdicts.items())[:MOST_DETAILS])
     }
+    # Long lists would push the plots out of sight.
+    sections = (replace(s, folded=s.folded or len(s.rows) > _MOST_OPEN) for s in excerpt.sections)
     return page(
-        excerpt,
+        replace(excerpt, sections=tuple(sections)),
         [figure.to_json() for figure in figures(panels).values()],
-        picture(panels, excerpt.headline),
+        picture(panels, report.title),
         explanation=[],
         details=details,
         details_left_out=len(report.verdicts) - len(details),

@@ -49,7 +49,7 @@ def _marks(axes: Axes, rows: pd.DataFrame, x: pd.Series, y: pd.Series, size: flo
 
 
 def _values(panel: Panel, axes: Axes) -> None:
-    axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: panel.write(value)))
     axes.grid(axis="y", color="#e8ebef", linewidth=0.8)
     axes.set_axisbelow(True)

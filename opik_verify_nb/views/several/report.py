@@ -17,7 +17,7 @@ from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.evidence.version import __version__
 from opik_verify_nb.gate.wording import listing, percent
 from opik_verify_nb.views.excerpt import Excerpt
-from opik_verify_nb.views.plain import one_line, visible
+from opik_verify_nb.views.plain import Words, one_line, visible
 from opik_verify_nb.views.report import Report
 from opik_verify_nb.views.section import Cell, Section, fitted, fitted_cell
 from opik_verify_nb.views.several.panels import Panel
@@ -27,6 +27,9 @@ from opik_verify_nb.views.theme import STATUSES, Look
 _LEAST_ROWS = 12
 # An id may be a whole prompt.
 ID_WIDTH = 90
+
+# The heading's look, what was found (the most telling first) and the next step.
+Finding = tuple[Look, list[str], str]
 _MOST_REASONS = 20
 
 
@@ -54,7 +57,13 @@ class SeveralReport(ABC):
 
     @property
     def reason(self) -> str:
-        return visible(self._heading[1])
+        return visible(" ".join(self._heading[1]))
+
+    @property
+    def title(self) -> str:
+        """The first finding alone, short enough to stand whole over a picture."""
+        look, found, _ = self._heading
+        return one_line(f"{look.word}: {found[0].rstrip('.;')}", 105)
 
     @property
     def next_step(self) -> str:
@@ -112,7 +121,7 @@ class SeveralReport(ABC):
             yield Section(
                 title=title,
                 columns=("Name", "Reason"),
-                rows=tuple((listing(own), reason) for reason, own in shared.items()),
+                rows=tuple((listing(own), Words(reason)) for reason, own in shared.items()),
                 left_out=len(names[_MOST_REASONS:]),
                 items=tuple(keys[own[0]] for own in shared.values()),
             )
@@ -124,10 +133,10 @@ class SeveralReport(ABC):
         return notes + ([_without_offer(first.sections[-1])] if first else [])
 
     @cached_property
-    def _heading(self) -> tuple[Look, str, str]:
+    def _heading(self) -> Finding:
         if error := self.error:
             message = error.redacted if self.redacted else error.message
-            return STATUSES["blocked"], message, error.next_step
+            return STATUSES["blocked"], [message], error.next_step
         return self._finding()
 
     @cached_property
@@ -135,8 +144,7 @@ class SeveralReport(ABC):
         return [*self._lists(), *self._own_notes()]
 
     @abstractmethod
-    def _finding(self) -> tuple[Look, str, str]:
-        """The heading's look, what was found and the next step."""
+    def _finding(self) -> Finding: ...
 
     @abstractmethod
     def _facts(self) -> Iterable[tuple[str, Cell]]: ...
