@@ -83,7 +83,7 @@ def test_the_api_page_names_everything_public():
 def test_the_criterion_in_the_architecture_page_works_once_it_is_listed(monkeypatch):
     names = {}
     exec(EXAMPLE.search((ROOT / "docs" / "architecture.md").read_text("utf-8"))[2], names)
-    monkeypatch.setattr(ov.Policy, "rules", (*ov.Policy.rules, names["RULE"]))
+    monkeypatch.setattr("opik_verify_nb.gate.policy.RULES", (*ov.Policy().rules, names["RULE"]))
     result = verdict(suite(rest="PPP"), suite({3: "PPX"}, rest="PPP"))
     assert (result.status, result.next_step) == ("needs_review", "Read the errors on i03.")
     assert "`crashes` fails: 1 item over" in repr(result.explain())

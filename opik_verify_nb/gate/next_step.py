@@ -13,7 +13,7 @@ from opik_verify_nb.gate.key_values import RELATIVE
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.requirements import open_gaps
 from opik_verify_nb.gate.review.coverage import asks_for_review, review_subjects
-from opik_verify_nb.gate.review.subjects import may_hide_safety
+from opik_verify_nb.gate.review.subjects import acceptable
 from opik_verify_nb.gate.rule import HOLD
 from opik_verify_nb.gate.wording import item_phrase
 
@@ -35,7 +35,10 @@ def next_step(decision: "Decision") -> str:
         step = _for_regressions(decision, decision.pair.ids.isin(decision.results[first].items))
     elif asks_for_review(rule, criterion := decision.results[first]):
         named, _ = review_subjects(decision.comparison, criterion)
-        if not (named & may_hide_safety(decision.comparison)).any():
+        if (unseen := named & ~acceptable(decision.comparison, first, named)).any():
+            ids = item_phrase(decision.comparison.ids(unseen))
+            step += f" Only a new run with every result on {ids} can settle it."
+        else:
             call = _BY_ID if named.any() else f'`v.accept("{first}", why="...")`'
             step += f" If it need not stop the release, record that with {call}."
     if decision.status == HOLD and (others := [n for n in decision.deciding if n != first]):

@@ -116,6 +116,17 @@ def test_a_hypothetical_verdict_and_an_empty_reason_are_refused(review_file):
     assert not review_file.exists()
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "tags"),
+    [((False, True), (False, None), None), ((False, None), (False, False), "safety")],
+)
+def test_a_check_without_a_result_asks_for_a_run_and_not_a_decision(before, after, tags):
+    v = verdict(checked({3: before}), checked({3: after}, tags=on({3: tags})))
+    assert v.status != "ship" and "v.accept" not in v.next_step
+    with pytest.raises(ov.VerifyError, match="cannot be accepted"):
+        v.accept("i03", **WHY)
+
+
 def test_a_group_does_not_shrink_out_of_its_gate():
     def side(special):
         return suite(special, data=lambda n: {"topic": "small" if n < 4 else "large"})

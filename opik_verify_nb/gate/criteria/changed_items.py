@@ -67,4 +67,4 @@ def _alone(comparison: Comparison, experiment: Experiment) -> dict[str, pd.Serie
     }
 
 
-RULE = Rule("changed_items", changed_items, REVIEW, requires=(Fact.ITEMS,))
+RULE = Rule("changed_items", changed_items, REVIEW, requires=(Fact.ITEMS,), steady=True)

@@ -48,8 +48,7 @@ def item_findings(
     """By `item_id`, the finding on each item in `mask` that a person may accept."""
     if what == CHANGED:
         comparison = with_changed_items(comparison)
-    else:
-        mask = mask & ~may_hide_safety(comparison) & ~lacks_a_result(comparison, mask)
+    mask = acceptable(comparison, what, mask)
     pair, items = comparison.pair, comparison.items[mask]
     ids, failed = as_text_column(items["item_id"]), _failed_checks(comparison, mask)
     # Nobody has read what another run of a safety item says. A removed one has no other run.
@@ -70,11 +69,18 @@ def item_findings(
     }
 
 
+def acceptable(comparison: Comparison, what: str, mask: pd.Series) -> pd.Series:
+    """The items in `mask` whose finding is neither a safety regression nor missing evidence."""
+    if what == CHANGED:
+        return mask
+    return mask & ~may_hide_safety(comparison) & ~lacks_a_result(comparison, mask)
+
+
 def may_hide_safety(comparison: Comparison) -> pd.Series:
-    """The safety regressions, and the safety items on which a baseline's crash may hide one."""
+    """The safety regressions, and the safety items on which a crash or a gap may hide one."""
     items = comparison.items
     unknown = (items["change"] == "still_failing") & (items["baseline_runs_crashed"] > 0)
-    return fails_safety(items) | (items["safety"] & unknown)
+    return fails_safety(items) | (items["safety"] & (unknown | items["check_unknown"]))
 
 
 def lacks_a_result(comparison: Comparison, mask: pd.Series) -> pd.Series:
