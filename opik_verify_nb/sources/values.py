@@ -103,7 +103,7 @@ def data_frame(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
         rows = [dict(_leaves(record, "", whole)) for record in records] if nested else records
         names = sorted(set(chain.from_iterable(rows)), key=str)
         if len(names) <= MAX_FIELDS:
-            columns = {storable(str(n)): _column([row.get(n) for row in rows]) for n in names}
+            columns = {as_text(str(n)): _column([row.get(n) for row in rows]) for n in names}
             return pd.DataFrame(columns, index=pd.RangeIndex(len(rows)), copy=False)
         widths = Counter(str(name).partition(".")[0] for name in names)
         wide = {name for name, width in widths.items() if width > len(names) / len(widths)}

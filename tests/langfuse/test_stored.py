@@ -52,6 +52,14 @@ def test_a_stored_experiment_has_its_items_scores_and_links(server, client, data
     assert experiment.items["content_sha256"][1] == hashlib.sha256(text.encode()).hexdigest()
 
 
+def test_half_an_emoji_is_escaped_once(server, dataset):
+    result = run(dataset, "v1")
+    server.experiments[result.experiment_id] |= {"name": "v1 \ud83d", "metadata": {"p": "\ud83d"}}
+    info = read(result).info
+    assert (info.name, info.config) == ("v1 \ufffdd83d", {"p": "\ufffdd83d"})
+    assert info.notes[0].startswith(f"{info.name} recorded")
+
+
 def test_stored_and_in_memory_items_agree(dataset):
     result = run(dataset, "v1")
     stored, in_memory = read(result), read_result(result, dataset=dataset)

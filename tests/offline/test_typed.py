@@ -236,6 +236,16 @@ def test_a_judge_named_by_a_config_on_one_side_and_by_spans_on_the_other_is_one(
         assert scored(baseline, candidate).status == status
 
 
+def test_an_exports_config_does_not_hide_the_judge_that_answered(tmp_path):
+    config = {"judge_model": "gpt-5-nano"}
+    sides = [
+        export(tmp_path, name, metadata=config, spans=[{"id": "S", **scoring}])
+        for name, model in (("a", "gpt-5-nano"), ("b", "o3"))
+        for scoring in [{"name": "metrics_calculation", "model": model}]
+    ]
+    assert "o3 answered" in repr(scored(*sides))
+
+
 def test_a_name_never_relabels_the_only_experiment_of_a_folder(tmp_path):
     file = export(tmp_path, "v7")
     with pytest.raises(ov.VerifyError, match="none is 'v8'"):

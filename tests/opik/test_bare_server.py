@@ -73,7 +73,7 @@ class Handler(BaseHTTPRequestHandler):
             for one in json.loads(query["filters"]):
                 field, value = one["field"], one["value"]
                 keep = {"<": value.__gt__, ">": value.__lt__, "=": value.__eq__}[one["operator"]]
-                found = [entry for entry in found if keep(entry[field])]
+                found = [entry for entry in found if keep(entry.get(field, ""))]
             return {"total": len(found), "content": found}
         return {
             "datasets/retrieve": {"id": "D"},

@@ -243,12 +243,13 @@ def test_the_latest_version_shows_how_items_are_marked_now(server):
     assert latest["tags"].tolist() == ['["pii"]', '["Safety"]', ""]
 
 
-def test_half_an_emoji_in_a_reply_is_read_and_stays_distinct(server):
-    id = server.add_suite(items=2).add_experiment("run")
+def test_half_an_emoji_in_a_reply_is_escaped_once_and_stays_distinct(server):
+    id = server.add_suite(items=[{"input": n, "cut \ud83d": 1} for n in "ab"]).add_experiment("run")
     for trace, half in zip(server.traces_of(id), "\ud83d\ud83e", strict=True):
         trace["output"]["output"] = f"Half {half}"
-    outputs = ov.load(id).runs["output"]
-    assert (outputs.str.startswith("Half \ufffd").all(), outputs.nunique()) == (True, 2)
+    read = ov.load(id)
+    assert set(read.runs["output"]) == {"Half \ufffdd83d", "Half \ufffdd83e"}
+    assert list(read.data) == ["cut \ufffdd83d"]
 
 
 def test_an_image_does_not_hide_the_question(server):

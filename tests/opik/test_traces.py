@@ -4,7 +4,7 @@ import pytest
 
 import opik_verify_nb as ov
 from opik_verify_nb.sources import waiting
-from opik_verify_nb.sources.opik import search
+from opik_verify_nb.sources.opik import rescoring, search
 from tests.standins.opik_store import JUDGE_TAG, new_id
 
 EXACT = {"evaluators": [{"name": "exact", "threshold": 1, "direction": "higher"}]}
@@ -137,20 +137,71 @@ def test_runs_that_the_cached_rows_lack_are_waited_for_within_a_bound(server, ve
     assert verify(*ids).status == "ship"
 
 
+def judge_again(server, runs, model, *, check="Is correct", passed=True, failed=False):
+    """Log what `evaluate_experiment` does, in the shape that a real Opik serves it."""
+    result = {"name": check, "category_name": "suite_assertion", "scoring_failed": failed}
+    for run in runs:
+        if not failed:
+            others = [each for each in server.assertions[run["id"]] if each["value"] != check]
+            server.assertions[run["id"]] = [*others, {"value": check, "passed": passed}]
+        logged = {"test_case": {"trace_id": run["id"]}, "score_results": [result]}
+        trace = {"id": new_id(), "name": "metrics_calculation", "project_id": run["project_id"]}
+        server.traces[trace["id"]] = trace | {"output": {"output": logged}}
+        top = trace | {"id": new_id(), "trace_id": trace["id"]}
+        call = top | {"id": new_id(), "name": "llm", "parent_span_id": top["id"], "model": model}
+        server.spans |= {top["id"]: top, call["id"]: call}
+
+
+@pytest.mark.parametrize(
+    ("first_judge", "again", "judges"),
+    [
+        ("gpt-5-nano", [(12, "o3", {})], "o3"),
+        ("gpt-5-nano", [(5, "o3", {})], "gpt-5-nano, o3"),
+        ("gpt-5-nano", [(12, "o3", {"check": "Is short"})], "gpt-5-nano, o3"),
+        ("gpt-5-nano", [(12, "o3", {"failed": True})], "gpt-5-nano"),
+        ("o3", [(12, "gpt-4o", {}), (12, "gpt-5-nano", {})], "gpt-5-nano"),
+    ],
+)
+def test_the_judge_is_whoever_gave_the_results_that_stand(
+    server, verify, monkeypatch, first_judge, again, judges
+):
+    monkeypatch.setattr(rescoring, "CACHE_SECONDS", -60)
+    suite = server.add_suite()
+    ids = suite.add_experiment("a"), suite.add_experiment("b", judge_model=first_judge)
+    for runs, model, options in again:
+        judge_again(server, server.traces_of(ids[1])[:runs], model, **options)
+    assert ov.load(ids[1]).info.judge_model == judges
+    assert verify(*ids).status == ("ship" if judges == "gpt-5-nano" else "blocked")
+
+
+def test_a_config_does_not_hide_a_second_judge(server, verify):
+    suite, config = server.add_suite(), {"judge_model": "openai/gpt-5-nano"}
+    ids = [suite.add_experiment(name, metadata=config) for name in "ab"]
+    *_, last_call = server.spans.values()
+    last_call["model"] = "o3"
+    assert "o3 also answered" in repr(verify(*ids))
+
+
+def test_first_assertions_behind_the_cache_are_waited_for(server, verify, monkeypatch):
+    ids = scored_pair(server)
+    server.assertions.clear()
+    server.cache(*ids)
+    server.experiments[ids[0]]["assertion_scores"] = None
+    server.experiments[ids[1]]["assertion_scores"] = None
+    judge_again(server, server.traces_of(ids[1]), "gpt-5-nano", passed=False)
+    monkeypatch.setattr(waiting, "SETTLE_SECONDS", 0)
+    assert "still arriving" in repr(verify(*ids, policy=EXACT))
+
+
 def test_assertions_that_were_just_judged_again_are_waited_for(server, verify, monkeypatch):
     ids = server.add_pair()
     server.cache(*ids)
-    run = server.traces_of(ids[1])[0]
-    server.assertions[run["id"]] = [{"value": "Is correct", "passed": False}]
-    scoring = {"id": new_id(), "name": "metrics_calculation", "project_id": run["project_id"]}
-    server.traces[scoring["id"]] = scoring | {"output": {"test_case": {"trace_id": run["id"]}}}
-    span = scoring | {"id": new_id(), "trace_id": scoring["id"]}
-    server.spans[span["id"]] = span
+    judge_again(server, server.traces_of(ids[1])[:1], "gpt-5-nano", passed=False)
     assert len(ov.load(ids[0]).runs) == 12  # the other experiment has nothing to wait for
 
     def a_minute_passes(seconds, why):
         server.cache(*ids)
-        monkeypatch.setattr(search, "CACHE_SECONDS", -60)
+        monkeypatch.setattr(rescoring, "CACHE_SECONDS", -60)
 
     monkeypatch.setattr(waiting, "pause", a_minute_passes)
     assert verify(*ids).status == "hold"

@@ -18,7 +18,7 @@ from opik_verify_nb.evidence.content import case_id, content_sha256
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.info import Info
-from opik_verify_nb.evidence.text import original, storable
+from opik_verify_nb.evidence.text import original
 from opik_verify_nb.sources.langfuse import links
 from opik_verify_nb.sources.values import as_text, content_text, data_frame
 
@@ -74,8 +74,8 @@ def assemble(
 ) -> Experiment:
     """The Experiment, with the settings and links that hold for all of Langfuse."""
     hashes, hash_notes = _hashes(info.name, items)
-    info = replace(info, name=storable(info.name), measured="task", data_is_content=True)
-    info = replace(info, notes=tuple(storable([*info.notes, *hash_notes])))
+    info = replace(info, name=text(info.name) or "", measured="task", data_is_content=True)
+    info = replace(info, notes=tuple(str(text(note)) for note in (*info.notes, *hash_notes)))
     if project_url and info.experiment_id:
         url = links.experiment_url(project_url, info.experiment_id)
         info = replace(info, url=url, compare_url=links.compare_url(project_url))
@@ -128,7 +128,7 @@ def with_run_scores(info: Info, evaluations: Sequence[Evaluation]) -> Info:
     if others := sorted(numbers.keys() - scores.keys()):
         note = f"{info.name}: run-level evaluations with no number: {', '.join(others)}."
         info = info.with_notes(note)
-    return replace(info, scores=storable(scores))
+    return replace(info, scores={str(text(name)): n for name, n in scores.items()})
 
 
 def is_boolean(evaluation: Evaluation) -> bool:

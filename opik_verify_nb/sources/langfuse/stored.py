@@ -9,7 +9,6 @@ from typing import Any
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
 from opik_verify_nb.evidence.info import Info
-from opik_verify_nb.evidence.text import storable
 from opik_verify_nb.sources.langfuse import dataset, judges, links, routes
 from opik_verify_nb.sources.langfuse.lookup import find_experiments
 from opik_verify_nb.sources.langfuse.reading import Reading, read_settled
@@ -78,7 +77,7 @@ def _experiment(
         ended_at=timestamp(summary.end_time) if summary.end_time else None,
         suite_id=summary.dataset_id,
         suite_version=timestamp(version) if version else None,
-        config=storable(summary.metadata or {}),
+        config=summary.metadata or {},
         judge_model=_judge_model(reading),
         notes=_notes(reading, runs),
     )

@@ -16,6 +16,7 @@ from opik_verify_nb.evidence.text import storable
 from opik_verify_nb.sources.http import decode
 from opik_verify_nb.sources.opik.content import AS_STORED, task_input
 from opik_verify_nb.sources.opik.wire import (
+    ASSERTION_CATEGORY,
     NO_INPUT,
     Answer,
     AssertionResult,
@@ -232,7 +233,7 @@ def _score_table(rows: Ints, scores: Sequence[Sequence[Score] | None]) -> pa.Tab
     scores = [own and [part for score in own for part in _by_author(score)] for own in scores]
     flat = [score for own in scores if own for score in own]
     values = np.array([score.value for score in flat], float)
-    asserted = np.array([score.category_name == "suite_assertion" for score in flat], bool)
+    asserted = np.array([score.category_name == ASSERTION_CATEGORY for score in flat], bool)
     return _table(
         _CHECKS,
         rows.repeat([len(own or ()) for own in scores]),

@@ -1,6 +1,5 @@
 """One live Experiment, once its rows and traces are in."""
 
-import re
 from dataclasses import replace
 
 import pandas as pd
@@ -10,6 +9,7 @@ from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
 from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.sources.opik.assemble import assemble
+from opik_verify_nb.sources.opik.facts import judge_name
 from opik_verify_nb.sources.opik.links import Links
 from opik_verify_nb.sources.opik.stored import StoredSuite
 from opik_verify_nb.sources.opik.traces import Traced
@@ -51,11 +51,6 @@ def live_experiment(
     return assemble(info, collected, plan, trace_url=trace_url, latest=suite.latest or ())
 
 
-def bare_model(name: str) -> str:
-    """A config says `openai/gpt-5-nano` where a span says `gpt-5-nano-2025-08-07`."""
-    return re.sub(r".*/|-\d{4}-?\d\d-?\d\d$", "", name)
-
-
 def _identity(record: Record, traced: Traced, links: Links) -> Info:
     config, summary = config_of(record), record.dataset_version_summary
     first_trace = traced.collected.runs["trace_id"].dropna().tolist()[:1]
@@ -76,19 +71,10 @@ def _identity(record: Record, traced: Traced, links: Links) -> Info:
         suite_id=record.dataset_id,
         suite_version=(summary and summary.version_name) or record.dataset_version_id,
         scores={s.name: s.value for s in record.experiment_scores or () if s.value is not None},
-        judge_model=_judge(as_text(config.get("judge_model") or None), traced.judges),
+        judge_model=judge_name(as_text(config.get("judge_model") or None), traced.judges),
         config=config,
         data_is_content=True,
     )
-
-
-def _judge(configured: str | None, answered: frozenset[str]) -> str | None:
-    """A config is only what someone wrote, so it does not hide another model in the spans."""
-    found = ", ".join(sorted(answered)) or None
-    if not configured:
-        return found
-    agrees = not answered or bare_model(configured) in map(bare_model, answered)
-    return configured if agrees else f"{configured} ({found} answered)"
 
 
 def _gaps(record: Record, plan: Plan, suite: StoredSuite, traced: Traced) -> tuple[Gap, ...]:

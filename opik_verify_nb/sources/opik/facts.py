@@ -1,11 +1,14 @@
 """What a run's trace and spans show: why it crashed, who judged, and the task's own figures."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from msgspec import Struct
+import msgspec
+from msgspec import Raw, Struct
 
-from opik_verify_nb.sources.opik.wire import ErrorInfo, Span, Trace
+from opik_verify_nb.sources.opik.wire import ErrorInfo, LoggedScoring, Scoring, Span, Trace
 
 CRASHED = "The task ended with no output."
 JUDGE_TAG = "__opik_eval_internal__"
@@ -106,6 +109,29 @@ def crash_text(error: ErrorInfo | None) -> str | None:
         return None
     parts = (error.exception_type, error.message)
     return ": ".join(filter(None, parts)) or "The task raised an exception."
+
+
+def scoring_in(output: Raw) -> Scoring | None:
+    """What a scoring span logged. None if it raised, or another SDK logged something else."""
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(output, type=LoggedScoring).output
+    return None
+
+
+def judge_name(configured: str | None, answered: Collection[str]) -> str | None:
+    """A config is only what someone wrote, so it does not hide another model in the spans."""
+    if not configured:
+        return ", ".join(sorted(answered)) or None
+    others = sorted(model for model in answered if bare_model(model) != bare_model(configured))
+    if not others:
+        return configured
+    too = "also " if len(others) < len(answered) else ""
+    return f"{configured} ({', '.join(others)} {too}answered)"
+
+
+def bare_model(name: str) -> str:
+    """A config says `openai/gpt-5-nano` where a span says `gpt-5-nano-2025-08-07`."""
+    return re.sub(r".*/|-\d{4}-?\d\d-?\d\d$", "", name)
 
 
 def _is_below(span_id: str | None, tops: set[str], parents: dict[str, str | None]) -> bool:

@@ -12,7 +12,8 @@ from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.sources.http import Overloaded
 from opik_verify_nb.sources.opik.collect import Collector
 from opik_verify_nb.sources.opik.connection import Server, connect, short_read
-from opik_verify_nb.sources.opik.describe import bare_model, live_experiment
+from opik_verify_nb.sources.opik.describe import live_experiment
+from opik_verify_nb.sources.opik.facts import bare_model
 from opik_verify_nb.sources.opik.links import Links, could_be_id, experiment_ids
 from opik_verify_nb.sources.opik.pages import read_pages, still_running
 from opik_verify_nb.sources.opik.stored import StoredSuite

@@ -1,34 +1,29 @@
 """Searches for traces and spans: few, large, and without their text."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import groupby, pairwise
 from operator import attrgetter
 from typing import Any
 
-from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.sources.http import NotFound, Overloaded
 from opik_verify_nb.sources.opik.connection import Server, short_read
 from opik_verify_nb.sources.opik.facts import SCORING_SPAN, SpanFacts, span_facts
-from opik_verify_nb.sources.opik.links import UUID
-from opik_verify_nb.sources.opik.wire import ListedTrace, Page, Scoring, Span
+from opik_verify_nb.sources.opik.wire import ListedTrace, Page, ScoringTrace, Span
 
 SEARCH_SIZE = 80_000
 SMALLEST_SEARCH = 1_250
 # A pause in an experiment may hold much unrelated traffic, which is then not asked for.
 PAUSE_SECONDS = 600
 MAX_WINDOWS = 6
-# Opik rebuilds its cached rows a minute after the last write, and takes a while to do it.
-CACHE_SECONDS = 80
-RESCORINGS_READ = 200
 
 Filter = tuple[str, str, str]  # field, operator, value
 UNPRICED: Sequence[Filter] = [("usage.total_tokens", ">", "0"), ("total_estimated_cost", "=", "0")]
 RAISED: Sequence[Filter] = [("error_info", "is_not_empty", "")]
 
 _SEVERAL_EXPERIMENTS_SINCE = (2, 0, 55)
-_UNUSED = ["input", "output", "metadata", "start_time", "end_time", "comments"]
+_UNUSED = ["input", "metadata", "start_time", "end_time", "comments"]
 _UNUSED += ["created_at", "created_by", "last_updated_by"]
 _EXCLUDED = {
     "traces": [*_UNUSED, "tags", "usage", "span_feedback_scores", "guardrails_validations"],
@@ -43,10 +38,11 @@ def find_traces(
     filters = [("experiment_id", "=", id) for id in experiment_ids]
     if (server.release() or ()) >= _SEVERAL_EXPERIMENTS_SINCE:
         filters = [("experiment_ids", "in", ",".join(experiment_ids))]
+    asked = _asking("traces", project_id=project_id)
     return {
         trace.id: trace
         for one in filters
-        for page in _search(server, "traces", ListedTrace, project_id, [one], key="id")
+        for page in _search(server, "traces", ListedTrace, asked, [one], key="id")
         for trace in page
     }
 
@@ -59,43 +55,33 @@ def find_spans(
     Spans cannot be asked for by experiment, and asking by trace is a request per run. But they
     are stored in the order of their trace's id, so a range of those is cheap.
     """
-    wanted, found = set(trace_ids), {}
+    wanted, found, asked = set(trace_ids), {}, _asking("spans", project_id=project_id)
     for first, last in _windows(sorted(wanted)):
         # Ids compare as text and only strictly, so the bounds lie just outside.
         within = [*filters, ("trace_id", ">", first[:-1] or "!")]
-        for page in _search(server, "spans", Span, project_id, within, "trace_id", f"{last}0"):
+        for page in _search(server, "spans", Span, asked, within, "trace_id", f"{last}0"):
             for trace_id, spans in groupby(page, attrgetter("trace_id")):
                 if trace_id in wanted:
                     found[trace_id] = span_facts(list(spans))
     return found
 
 
-def find_rescored(server: Server, project_name: str) -> set[str]:
-    """Ids of traces that `evaluate_experiment` has scored again since Opik could cache them.
+def find_scorings(server: Server, project_name: str, after_id: str) -> Iterator[ScoringTrace]:
+    """The scorings that are traces of their own, in a project that may not exist."""
+    asked = {"project_name": project_name, "exclude": json.dumps(_EXCLUDED["traces"])}
+    filters = [("name", "=", SCORING_SPAN), ("id", ">", after_id)]
+    with suppress(NotFound):
+        for page in _search(server, "traces", ScoringTrace, asked, filters, key="id"):
+            yield from page
 
-    It logs each scoring as a trace of its own, in the configured project, and names the run there.
-    """
-    since = datetime.now(UTC) - timedelta(seconds=CACHE_SECONDS)
 
-    def newest(kind: str, size: int) -> list[Scoring]:
-        params = {
-            "project_name": project_name,
-            "from_time": since.strftime("%Y-%m-%dT%H:%M:%SZ"),
-            "filters": _written([("name", "=", SCORING_SPAN)]),
-            "exclude": json.dumps([name for name in _EXCLUDED[kind] if name != "output"]),
-            "size": size,
-            "truncate": True,
-            "strip_attachments": True,
-        }
-        server.searches.wait_for_turn()
-        return server.read(kind, Page[Scoring], params=params).content
+def seconds_in(id: str) -> float:
+    """The time with which a UUIDv7 opens."""
+    return int(id[:8] + id[9:13], 16) / 1000
 
-    try:
-        # Spans are the quicker search, and show whether anything at all was scored.
-        traces = newest("spans", 1) and newest("traces", RESCORINGS_READ)
-    except NotFound:  # nothing was ever logged to that project
-        return set()
-    return {id for trace in traces for id in UUID.findall(str(trace.output))}
+
+def _asking(kind: str, project_id: str) -> dict[str, str]:
+    return {"project_id": project_id, "exclude": json.dumps([*_EXCLUDED[kind], "output"])}
 
 
 def _written(filters: Sequence[Filter]) -> str:
@@ -108,7 +94,7 @@ def _windows(ids: Sequence[str]) -> list[tuple[str, str]]:
     if not ids:
         return []
     try:
-        seconds = [int(id[:8] + id[9:13], 16) / 1000 for id in ids]  # how a UUIDv7 opens
+        seconds = list(map(seconds_in, ids))
     except ValueError:
         return [(ids[0], ids[-1])]
     pauses = [
@@ -124,7 +110,7 @@ def _search(
     server: Server,
     kind: str,
     shape: Any,
-    project_id: str,
+    asked: Mapping[str, str],
     filters: Sequence[Filter],
     key: str,
     before: str | None = None,
@@ -138,7 +124,7 @@ def _search(
     while True:
         bounded = [*filters, (key, "<", before)] if before else filters
         try:
-            page = _request(server, kind, shape, project_id, bounded, size)
+            page = _request(server, kind, shape, asked, bounded, size)
         except Overloaded:
             if size <= SMALLEST_SEARCH:
                 raise
@@ -158,21 +144,21 @@ def _search(
 
 
 def _request(
-    server: Server, kind: str, shape: Any, project_id: str, filters: Sequence[Filter], size: int
+    server: Server,
+    kind: str,
+    shape: Any,
+    asked: Mapping[str, str],
+    filters: Sequence[Filter],
+    size: int,
 ) -> Page[Any]:
-    params = {
-        "project_id": project_id,
-        "size": size,
-        "filters": _written(filters),
-        "exclude": json.dumps(_EXCLUDED[kind]),
-        "strip_attachments": True,
-    }
+    params = {**asked, "size": size, "filters": _written(filters), "strip_attachments": True}
     server.searches.wait_for_turn()
     try:
         return server.read(kind, Page[shape], params=params, can_ask_less=size > SMALLEST_SEARCH)
     except NotFound:
-        raise VerifyError(
+        project = asked.get("project_id") or asked["project_name"]
+        raise NotFound(
             "unreadable_source",
-            f"Opik at {server.address} has no {kind} of the project {project_id} (HTTP 404).",
+            f"Opik at {server.address} has no {kind} of the project {project} (HTTP 404).",
             "If the project was deleted, run both experiments again.",
         ) from None

@@ -17,14 +17,9 @@ from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.sources.http import NotFound
 from opik_verify_nb.sources.opik.collect import Collected, with_scores
 from opik_verify_nb.sources.opik.connection import Server
-from opik_verify_nb.sources.opik.facts import SpanFacts, with_trace
-from opik_verify_nb.sources.opik.search import (
-    RAISED,
-    UNPRICED,
-    find_rescored,
-    find_spans,
-    find_traces,
-)
+from opik_verify_nb.sources.opik.facts import RunFacts, SpanFacts, with_trace
+from opik_verify_nb.sources.opik.rescoring import Rescoring, current_judges, find_rescorings
+from opik_verify_nb.sources.opik.search import RAISED, UNPRICED, find_spans, find_traces
 from opik_verify_nb.sources.opik.wire import ListedTrace, Record, ScoreNames, Trace
 from opik_verify_nb.sources.values import text_array
 
@@ -43,7 +38,7 @@ class Traced:
 
     Attributes:
         projects: Each run's project id, by its trace id.
-        judges: The models that answered in its scoring spans.
+        judges: The models that gave the results that it has now.
         unmeasured: How many runs were timed as a whole and lack the task's span.
     """
 
@@ -61,9 +56,10 @@ class TraceReader:
         self._listed: set[str] = set()  # project ids
         self._traces: dict[str, ListedTrace] = {}
         self._started = server.pool.submit(self._list_if_scored)
-        asserted = [record for record in records if record.assertion_scores]
-        projects = {name for r in asserted for name in (r.project_name, server.project) if name}
-        self._rescored = [server.pool.submit(find_rescored, server, name) for name in projects]
+        # The SDK logs a later scoring to whichever project is configured at the time.
+        projects = {name for r in records for name in (r.project_name, server.project) if name}
+        first = min(record.id for record in records)
+        self._rescored = [server.pool.submit(find_rescorings, server, p, first) for p in projects]
 
     def complete(self, collected: Sequence[Collected]) -> list[Traced]:
         """For each record in turn, its rows with all that its traces add or correct."""
@@ -97,9 +93,24 @@ class TraceReader:
         if unseen := len(self._traces.keys() - ids):
             return f"Opik to show new runs ({unseen:,})"
         # Traces do not carry assertions' results.
-        if any(asked.result() & ids for asked in self._rescored):
+        if any(each.may_be_uncached for each in self._rescorings(ids)):
             return "Opik to show the assertions that were just judged again"
         return None
+
+    def _rescorings(self, trace_ids: set[str]) -> list[Rescoring]:
+        found = (each for asked in self._rescored for each in asked.result())
+        return [each for each in found if each.run_id in trace_ids]
+
+    def _judges(
+        self, collected: Collected, ids: Sequence[str], facts: Sequence[RunFacts]
+    ) -> frozenset[str]:
+        if not (rescorings := self._rescorings(set(ids))):
+            return frozenset().union(*{run.judges for run in facts})
+        checks = defaultdict(set)
+        for row, name in collected.checks[["row", "check"]].itertuples(index=False):
+            checks[ids[row]].add(name)
+        first = {id: run.judges for id, run in zip(ids, facts, strict=True)}
+        return current_judges(self._server, rescorings, checks, first)
 
     def _list_if_scored(self) -> bool:
         ids = json.dumps([record.id for record in self._records])
@@ -213,7 +224,7 @@ class TraceReader:
         return Traced(
             collected=replace(collected, runs=runs),
             projects=projects,
-            judges=frozenset().union(*{run.judges for run in facts}),
+            judges=self._judges(collected, ids, facts),
             unmeasured=int((timed & runs["duration_ms"].isna()).sum()),
         )
 

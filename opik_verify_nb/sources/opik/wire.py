@@ -11,6 +11,7 @@ from msgspec import Meta, Raw, Struct
 T = TypeVar("T")
 
 TEST_SUITE = "evaluation_suite"
+ASSERTION_CATEGORY = "suite_assertion"
 NO_INPUT = Raw(b"null")
 
 _Count = Annotated[int, Meta(ge=0, lt=2**31)]
@@ -202,10 +203,36 @@ class ListedTrace(Trace, kw_only=True):
     feedback_scores: tuple[Score, ...] | None = None
 
 
-class Scoring(Struct):
+class ScoringTrace(Struct, gc=False):
     """The trace of one run's scoring by `evaluate_experiment`."""
 
-    output: Any = None
+    id: str
+    project_id: str
+    duration: float | None = None
+    output: Raw = Raw(b"null")
+
+
+class ScoringResult(Struct, gc=False):
+    name: str
+    reason: str | None = None
+    scoring_failed: bool = False
+    category_name: str | None = None
+
+
+class ScoredCase(Struct):
+    trace_id: str = ""
+    dataset_item: dict[str, Any] | None = None
+
+
+class Scoring(Struct):
+    """The SDK logs the whole test result on the span that scored it, failures included."""
+
+    test_case: ScoredCase
+    score_results: tuple[ScoringResult, ...]
+
+
+class LoggedScoring(Struct):
+    output: Scoring
 
 
 class Usage(Struct, gc=False):

@@ -15,9 +15,10 @@ from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.gaps import NEXT_STEPS, Fact, Gap, Remedy
 from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.sources.opik.collect import OWN
-from opik_verify_nb.sources.opik.facts import CRASHED
+from opik_verify_nb.sources.opik.facts import CRASHED, judge_name
 from opik_verify_nb.sources.opik.versions import RESUME_KEY, Plan, config_of, plan_of
 from opik_verify_nb.sources.opik.wire import (
+    ASSERTION_CATEGORY,
     NO_INPUT,
     TEST_SUITE,
     AssertionResult,
@@ -130,7 +131,7 @@ def _row(entry: _Entry, trace: TraceFile | None, name: str) -> Row:
     run.duration, run.total_estimated_cost = trace.facts.duration_ms, trace.facts.cost
     run.unpriced = trace.facts.unpriced
     if trace.scoring:
-        item = trace.scoring.test_case.dataset_item
+        item = trace.scoring.test_case.dataset_item or {}
         row.description = as_text(item.get("description"))
         run.execution_policy = convert(item.get("execution_policy") or {}, ExecutionPolicy, name)
         _add_unsent(run, trace)
@@ -154,7 +155,7 @@ def _add_unsent(run: Run, trace: TraceFile) -> None:
         if result.name in sent:
             continue
         reason = result.reason if result.scoring_failed else "The result did not reach Opik."
-        if result.name == "llm_judge" or result.category_name == "suite_assertion":
+        if result.name == "llm_judge" or result.category_name == ASSERTION_CATEGORY:
             missing = AssertionResult(result.name, None, reason)
             run.assertion_results = (*(run.assertion_results or ()), missing)
         else:
@@ -244,7 +245,7 @@ def _lost_figures(
 
 def _info(record: Record, traces: list[TraceFile | None]) -> Info:
     config = config_of(record)
-    judges = sorted({model for trace in traces if trace for model in trace.facts.judges})
+    judges = {model for trace in traces if trace for model in trace.facts.judges}
     version = None
     with suppress(KeyError, TypeError, ValueError):
         version = as_text(json.loads(record.settings[RESUME_KEY])["dataset_version_name"])
@@ -263,7 +264,7 @@ def _info(record: Record, traces: list[TraceFile | None]) -> Info:
         status=record.status,
         suite_name=record.dataset_name,
         suite_version=version,
-        judge_model=as_text(config.get("judge_model") or ", ".join(judges) or None),
+        judge_model=judge_name(as_text(config.get("judge_model") or None), judges),
         config=config,
         data_is_content=True,
         gaps=tuple(Gap(figure, Remedy.EXPORT_TRACES, lost=False) for figure in figures),

@@ -3,10 +3,8 @@
 import csv
 import io
 import json
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
@@ -14,8 +12,8 @@ from msgspec import Raw, Struct
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.text import storable
 from opik_verify_nb.sources.limits import MAX_BYTES, check_limit
-from opik_verify_nb.sources.opik.facts import SCORING_SPAN, RunFacts, run_facts
-from opik_verify_nb.sources.opik.wire import NO_INPUT, ErrorInfo, Span, Trace, Usage
+from opik_verify_nb.sources.opik.facts import SCORING_SPAN, RunFacts, run_facts, scoring_in
+from opik_verify_nb.sources.opik.wire import NO_INPUT, ErrorInfo, Scoring, Span, Trace, Usage
 
 
 class _Trace(Trace, kw_only=True):
@@ -32,28 +30,6 @@ class _Span(Span, gc=False):
 class _File(Struct):
     trace: _Trace
     spans: list[_Span] = []
-
-
-class _Result(Struct, gc=False):
-    name: str
-    reason: str | None = None
-    scoring_failed: bool = False
-    category_name: str | None = None
-
-
-class _Case(Struct):
-    dataset_item: dict[str, Any]
-
-
-class Scoring(Struct):
-    """The SDK logs the whole test result on the span that scored it, failures included."""
-
-    test_case: _Case
-    score_results: tuple[_Result, ...]
-
-
-class _Logged(Struct):
-    output: Scoring
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,9 +125,5 @@ def _trace_file(file: _File, task_only: bool | None) -> TraceFile:
 
 
 def _scoring(spans: list[_Span]) -> Scoring | None:
-    for span in spans:
-        if span.name == SCORING_SPAN:
-            # Other versions of the SDK may log something else, which then leaves a gap.
-            with suppress(msgspec.DecodeError):
-                return msgspec.json.decode(span.output, type=_Logged).output
-    return None
+    logged = (scoring_in(span.output) for span in spans if span.name == SCORING_SPAN)
+    return next((each for each in logged if each and each.test_case.dataset_item is not None), None)
