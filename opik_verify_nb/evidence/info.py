@@ -18,7 +18,8 @@ class Info:
         server: The base address of the API it was read from, without credentials.
         url: The experiment's own page.
         compare_url: The compare page, with `{baseline}` and `{candidate}` for the two ids.
-        item_url: The same page opened on one item, with `{item}` for its id too.
+        item_url: The same page opened on one item, with `{item}` for its id too, and `{trace}`
+            for that of the candidate's trace where the page needs it.
         ended_at: When its last run ended, to tell whether two experiments ran at the same time.
         status: The source's word; anything but `completed` is unfinished.
         items_total: How many items the suite holds.

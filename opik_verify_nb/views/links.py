@@ -12,7 +12,15 @@ def compare_url(pair: Pair) -> str | None:
 def item_url(pair: Pair, item_id: str) -> str | None:
     """The compare page, opened on one item."""
     page = _filled(pair, pair.candidate.info.item_url)
-    return page.replace("{item}", quote(item_id, safe="")) if page and item_id else None
+    if not page or not item_id:
+        return None
+    if "{trace}" in page:
+        runs = pair.candidate.runs
+        traces = runs["trace_id"][runs["item_id"] == item_id].dropna()
+        if traces.empty:
+            return None
+        page = page.replace("{trace}", quote(traces.iloc[0], safe=""))
+    return page.replace("{item}", quote(item_id, safe=""))
 
 
 def _filled(pair: Pair, template: str | None) -> str | None:

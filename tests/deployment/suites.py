@@ -74,14 +74,23 @@ class Suite:
         self.ids.append(experiment.id)
         self._finish_writing()
 
-    def evaluate(self, *, wrong=()):
-        """Add an experiment whose `exact` score is 1 on every item, wrong or not."""
+    def evaluate(self, *, wrong=(), unscorable=None):
+        """Add an experiment whose `exact` score is 1 on every item, wrong or not.
+
+        With `unscorable`, it has a `harmless` score too, whose metric raises on that question.
+        """
         import opik
+        from opik.evaluation.metrics.score_result import ScoreResult
+
+        def harmless(dataset_item, task_outputs):
+            if dataset_item["input"] == unscorable:
+                raise ValueError("The content filter refused it.")
+            return ScoreResult(name="harmless", value=1.0)
 
         result = opik.evaluate(
             self.source,
             lambda item: {"output": "A wrong answer" if item["input"] in wrong else "Fine"},
-            scoring_functions=[_exact_score(lambda output: True)],
+            scoring_functions=[_exact_score(lambda output: True), *[harmless] * bool(unscorable)],
             verbose=0,
         )
         self.ids.append(result.experiment_id)
@@ -96,6 +105,20 @@ class Suite:
             experiment_id=self.ids[-1],
             scoring_metrics=[],
             scoring_functions=[_exact_score(lambda output: output == "Fine")],
+            project_name=self.deployment.project,
+            verbose=0,
+        )
+        self._finish_writing()
+
+    def judge_again(self, model):
+        """Have another model judge the newest experiment's assertion."""
+        from opik.evaluation import evaluate_experiment
+        from opik.evaluation.suite_evaluators import LLMJudge
+
+        evaluate_experiment(
+            experiment_name="",
+            experiment_id=self.ids[-1],
+            scoring_metrics=[LLMJudge(assertions=["Is correct"], model=model)],
             project_name=self.deployment.project,
             verbose=0,
         )

@@ -101,11 +101,32 @@ def test_scores_corrected_after_opik_cached_them_decide(deployment):
 
     dataset.rescore()
     for by in WAYS:
-        assert dataset.verify(by, evaluators=marks).status != "ship", by
+        verdict = dataset.verify(by, evaluators=marks)
+        assert (verdict.status, regressed(verdict)) == ("hold", wrong), by
     dataset.wait_until_cached()
     for by in WAYS:
         verdict = dataset.verify(by, evaluators=marks)
         assert (verdict.status, regressed(verdict)) == ("hold", wrong), by
+
+
+def test_a_side_that_another_model_judged_again_blocks(deployment):
+    suite = deployment.new_suite()
+    suite.run_tests()
+    suite.run_tests()
+    suite.judge_again("openai/gpt-5-mini")
+    verdict = suite.verify("ids")
+    assert verdict.status == "blocked"
+    assert "gpt-5-mini" in verdict.to_text()
+
+
+def test_a_metric_that_raised_on_both_sides_is_a_missing_result(deployment):
+    dataset = deployment.new_dataset()
+    dataset.evaluate(unscorable="q3")
+    dataset.evaluate(unscorable="q3")
+    marks = [{"name": n, "threshold": 1, "direction": "higher"} for n in ("exact", "harmless")]
+    verdict = dataset.verify("ids", evaluators=marks)
+    assert verdict.status != "ship"
+    assert list(verdict.items.query("change == 'missing'")["input"]) == ["q3"]
 
 
 def test_a_held_run_that_ci_repeats_does_not_ship(deployment):

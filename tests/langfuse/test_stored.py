@@ -1,4 +1,5 @@
 import hashlib
+import html
 import sys
 import time
 from collections import Counter
@@ -7,6 +8,7 @@ from datetime import datetime
 import pytest
 from langfuse import Evaluation, Langfuse
 
+import opik_verify_nb as ov
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.sources import http
 from opik_verify_nb.sources.langfuse.result import read_result
@@ -50,6 +52,14 @@ def test_a_stored_experiment_has_its_items_scores_and_links(server, client, data
     assert experiment.data["size.digits"].tolist() == [1] * 10 + [2] * 2
     text = '{"expectedOutput":2,"input":{"n":1},"metadata":{"size":{"digits":1},"tags":[]}}'
     assert experiment.items["content_sha256"][1] == hashlib.sha256(text.encode()).hexdigest()
+
+
+def test_a_regressed_item_opens_in_the_compare_view(dataset):
+    before, after = run(dataset, "v1"), run(dataset, "v2", double(wrong={3}))
+    assert (
+        f"{before.experiment_url}&c={after.experiment_id}&peek=q03"
+        f"&peekExperimentId={after.experiment_id}&traceId={after.item_results[3].trace_id}"
+    ) in html.unescape(ov.verify(read(before), read(after)).to_html())
 
 
 def test_half_an_emoji_is_escaped_once(server, dataset):

@@ -71,6 +71,33 @@ def test_what_evaluate_writes_is_verified_with_pass_marks(server, verify):
     assert verdict.candidate.info.items_total == 10
 
 
+@pytest.mark.parametrize("metric_name", ["harmless", "moderation"])
+def test_a_metric_that_failed_on_both_sides_is_a_missing_result(server, verify, metric_name):
+    import opik
+    from opik.evaluation.metrics import BaseMetric, Equals, score_result
+
+    class Harmless(BaseMetric):
+        def score(self, input, **_):
+            if input == 3:
+                raise ValueError("The content filter refused it.")
+            return score_result.ScoreResult("harmless", 1.0, scoring_failed=input == 4)
+
+    dataset = server.client().create_dataset("sums")
+    dataset.insert([{"input": n, "reference": str(n + 1)} for n in range(14)])
+    metrics = [Equals(name="exact"), Harmless(metric_name)]
+    results = [
+        opik.evaluate(dataset, lambda item: {"output": item["reference"]}, metrics, verbose=0)
+        for _side in range(2)
+    ]
+    marks = [{"name": n, "threshold": 1, "direction": "higher"} for n in ("exact", "harmless")]
+    for sides in (results, [result.experiment_id for result in results]):
+        verdict = verify(*sides, policy={"evaluators": marks, "latency_p90_max_increase": None})
+        assert verdict.status != "ship"
+        assert set(verdict.items.query("change == 'missing'")["input"]) == {"3", "4"}
+        reasons = verdict.checks.query("check == 'harmless'")["reason"]
+        assert reasons.str.contains("content filter").sum() == 2
+
+
 def test_the_stand_ins_replies_fit_the_sdks_models(server):
     from opik.rest_api import types
 

@@ -401,6 +401,8 @@ def meets(store, record, field, operator, value):
             return record[field] > value
         case ("name", "="):
             return record.get(field, "").lower() == value.lower()
+        case ("output", "contains"):
+            return value.lower() in json.dumps(record.get(field), separators=(",", ":")).lower()
         case ("usage.total_tokens", ">"):
             return record.get("usage", {}).get("total_tokens", 0) > float(value)
         case ("total_estimated_cost", "="):

@@ -47,5 +47,10 @@ def compare_url(project: str) -> str:
     return project + "/experiments/results?baseline={baseline}&c={candidate}"
 
 
+def item_url(project: str) -> str:
+    """The panel shows a trace, and without one says that the item has no run."""
+    return compare_url(project) + "&peek={item}&peekExperimentId={candidate}&traceId={trace}"
+
+
 def trace_url(project: str, trace_id: str) -> str:
     return f"{project}/traces/{quote(trace_id, safe='')}"

@@ -78,7 +78,8 @@ def assemble(
     info = replace(info, notes=tuple(str(text(note)) for note in (*info.notes, *hash_notes)))
     if project_url and info.experiment_id:
         url = links.experiment_url(project_url, info.experiment_id)
-        info = replace(info, url=url, compare_url=links.compare_url(project_url))
+        compare, item = links.compare_url(project_url), links.item_url(project_url)
+        info = replace(info, url=url, compare_url=compare, item_url=item)
     ids = [text(item.id) for item in items]
     data = [_data(item.content) for item in items]
     latest = [_data(item.latest or item.content) for item in items]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.build import build_experiment
@@ -39,7 +40,8 @@ def assemble(
     Raises:
         VerifyError: Runs contradict each other.
     """
-    rows, runs, checks = collected.rows, collected.runs, _with_edits(_once(collected.checks))
+    rows, runs = collected.rows, collected.runs
+    checks = _with_owed_scores(_with_edits(_once(collected.checks)))
     ids = pd.Series(text_array([row.id for row in rows]))
     content, data = item_content([row.data or {} for row in rows])
     items = content.assign(item_id=ids, **_policies(info.name, ids, rows, runs, plan))
@@ -102,6 +104,21 @@ def _once(checks: pd.DataFrame) -> pd.DataFrame:
         return checks
     asserted = (~as_score).groupby([checks["row"], checks["check"]], observed=True).transform("any")
     return checks[~(as_score & asserted)]
+
+
+def _with_owed_scores(checks: pd.DataFrame) -> pd.DataFrame:
+    """A metric that raises is logged under its own name, which its scores need not have.
+
+    Such a failure leaves missing every score that other runs have and its run lacks.
+    """
+    empty = checks["is_score"] & checks["value"].isna()
+    if not empty.any():
+        return checks
+    names = checks.loc[checks["is_score"] & ~empty, ["check"]].drop_duplicates()
+    failed = checks[empty & ~checks["check"].isin(names["check"])].drop_duplicates("row")
+    owed = failed.drop(columns="check").merge(names, how="cross")
+    both = pd.concat([checks, owed], ignore_index=True) if len(owed) else checks
+    return both[(np.arange(len(both)) < len(checks)) | ~both.duplicated(["row", "check"])]
 
 
 def _written_tags(row: Row) -> list[str | None]:

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from opik_verify_nb.sources.opik.connection import Server
 from opik_verify_nb.sources.opik.facts import scoring_in
 from opik_verify_nb.sources.opik.search import find_scorings, find_spans, seconds_in
-from opik_verify_nb.sources.opik.wire import ASSERTION_CATEGORY
 
 # Opik rebuilds its cached rows a minute after the last write, and takes a while to do it.
 CACHE_SECONDS = 80
@@ -50,7 +49,7 @@ def find_rescorings(server: Server, project_name: str, after_id: str) -> list[Re
                 run_id=scoring.test_case.trace_id,
                 checks=frozenset(result.name for result in results),
                 may_be_uncached=ended > cached_until
-                and any(result.category_name == ASSERTION_CATEGORY for result in results),
+                and any(result.is_assertion for result in results),
             )
         )
     return found

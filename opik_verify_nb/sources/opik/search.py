@@ -9,8 +9,8 @@ from typing import Any
 
 from opik_verify_nb.sources.http import NotFound, Overloaded
 from opik_verify_nb.sources.opik.connection import Server, short_read
-from opik_verify_nb.sources.opik.facts import SCORING_SPAN, SpanFacts, span_facts
-from opik_verify_nb.sources.opik.wire import ListedTrace, Page, ScoringTrace, Span
+from opik_verify_nb.sources.opik.facts import SCORING_SPAN, SpanFacts, scoring_in, span_facts
+from opik_verify_nb.sources.opik.wire import ListedTrace, Page, ScoringRecord, ScoringResult, Span
 
 SEARCH_SIZE = 80_000
 SMALLEST_SEARCH = 1_250
@@ -50,34 +50,58 @@ def find_traces(
 def find_spans(
     server: Server, project_id: str, trace_ids: Iterable[str], filters: Sequence[Filter] = ()
 ) -> dict[str, SpanFacts]:
-    """What the spans of these traces show, by trace id. A trace without any is left out.
-
-    Spans cannot be asked for by experiment, and asking by trace is a request per run. But they
-    are stored in the order of their trace's id, so a range of those is cheap.
-    """
-    wanted, found, asked = set(trace_ids), {}, _asking("spans", project_id=project_id)
-    for first, last in _windows(sorted(wanted)):
-        # Ids compare as text and only strictly, so the bounds lie just outside.
-        within = [*filters, ("trace_id", ">", first[:-1] or "!")]
-        for page in _search(server, "spans", Span, asked, within, "trace_id", f"{last}0"):
-            for trace_id, spans in groupby(page, attrgetter("trace_id")):
-                if trace_id in wanted:
-                    found[trace_id] = span_facts(list(spans))
-    return found
+    """What the spans of these traces show, by trace id. A trace without any is left out."""
+    spans = _spans_of(server, Span, _asking("spans", project_id), trace_ids, filters)
+    return {trace_id: span_facts(own) for trace_id, own in spans}
 
 
-def find_scorings(server: Server, project_name: str, after_id: str) -> Iterator[ScoringTrace]:
+def find_failed_metrics(
+    server: Server, project_id: str, trace_ids: Iterable[str]
+) -> dict[str, list[ScoringResult]]:
+    """By trace id, the metrics that failed. The SDK stores no score for them."""
+    asked = {"project_id": project_id, "exclude": json.dumps(_EXCLUDED["spans"])}
+    filters = [("name", "=", SCORING_SPAN), ("output", "contains", '"scoring_failed":true')]
+    return {
+        trace_id: [result for result in scoring.score_results if result.scoring_failed]
+        for trace_id, own in _spans_of(server, ScoringRecord, asked, trace_ids, filters)
+        if (scoring := scoring_in(own[0].output))
+    }
+
+
+def find_scorings(server: Server, project_name: str, after_id: str) -> Iterator[ScoringRecord]:
     """The scorings that are traces of their own, in a project that may not exist."""
     asked = {"project_name": project_name, "exclude": json.dumps(_EXCLUDED["traces"])}
     filters = [("name", "=", SCORING_SPAN), ("id", ">", after_id)]
     with suppress(NotFound):
-        for page in _search(server, "traces", ScoringTrace, asked, filters, key="id"):
+        for page in _search(server, "traces", ScoringRecord, asked, filters, key="id"):
             yield from page
 
 
 def seconds_in(id: str) -> float:
     """The time with which a UUIDv7 opens."""
     return int(id[:8] + id[9:13], 16) / 1000
+
+
+def _spans_of(
+    server: Server,
+    shape: Any,
+    asked: Mapping[str, str],
+    trace_ids: Iterable[str],
+    filters: Sequence[Filter],
+) -> Iterator[tuple[str, list[Any]]]:
+    """Each of these traces that has any such span, and those spans.
+
+    Spans cannot be asked for by experiment, and asking by trace is a request per run. But they
+    are stored in the order of their trace's id, so a range of those is cheap.
+    """
+    wanted = set(trace_ids)
+    for first, last in _windows(sorted(wanted)):
+        # Ids compare as text and only strictly, so the bounds lie just outside.
+        within = [*filters, ("trace_id", ">", first[:-1] or "!")]
+        for page in _search(server, "spans", shape, asked, within, "trace_id", f"{last}0"):
+            for trace_id, spans in groupby(page, attrgetter("trace_id")):
+                if trace_id in wanted:
+                    yield trace_id, list(spans)
 
 
 def _asking(kind: str, project_id: str) -> dict[str, str]:

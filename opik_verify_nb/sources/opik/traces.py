@@ -19,8 +19,14 @@ from opik_verify_nb.sources.opik.collect import Collected, with_scores
 from opik_verify_nb.sources.opik.connection import Server
 from opik_verify_nb.sources.opik.facts import RunFacts, SpanFacts, with_trace
 from opik_verify_nb.sources.opik.rescoring import Rescoring, current_judges, find_rescorings
-from opik_verify_nb.sources.opik.search import RAISED, UNPRICED, find_spans, find_traces
-from opik_verify_nb.sources.opik.wire import ListedTrace, Record, ScoreNames, Trace
+from opik_verify_nb.sources.opik.search import (
+    RAISED,
+    UNPRICED,
+    find_failed_metrics,
+    find_spans,
+    find_traces,
+)
+from opik_verify_nb.sources.opik.wire import ListedTrace, Record, Score, ScoreNames, Trace
 from opik_verify_nb.sources.values import text_array
 
 # For whole traces' figures, only this many runs an experiment are read to find its judge.
@@ -85,6 +91,7 @@ class TraceReader:
                 raised = [id for id, trace in self._traces.items() if trace.error_info]
                 spans |= self._search({id: projects[id] for id in raised}, RAISED)
             homes = projects
+            self._add_failed_metrics()
         return [self._traced(found, spans, homes, is_listed) for found in collected]
 
     def awaited(self, collected: Sequence[Collected]) -> str | None:
@@ -96,6 +103,26 @@ class TraceReader:
         if any(each.may_be_uncached for each in self._rescorings(ids)):
             return "Opik to show the assertions that were just judged again"
         return None
+
+    def _add_failed_metrics(self) -> None:
+        """Where both sides lack a score, it would otherwise seem not to apply to the item."""
+        names = {
+            id: {score.name for score in trace.feedback_scores or ()}
+            for id, trace in self._traces.items()
+        }
+        usual, short = set().union(*names.values()), defaultdict(list)
+        for id, trace in self._traces.items():
+            if names[id] != usual and trace.project_id:
+                short[trace.project_id].append(id)
+        for project_id, ids in short.items():
+            for id, failed in find_failed_metrics(self._server, project_id, ids).items():
+                trace = self._traces[id]
+                missing = [
+                    Score(each.name, None, each.reason)
+                    for each in failed
+                    if not each.is_assertion and each.name not in names[id]
+                ]
+                trace.feedback_scores = (*(trace.feedback_scores or ()), *missing)
 
     def _rescorings(self, trace_ids: set[str]) -> list[Rescoring]:
         found = (each for asked in self._rescored for each in asked.result())

@@ -203,11 +203,12 @@ class ListedTrace(Trace, kw_only=True):
     feedback_scores: tuple[Score, ...] | None = None
 
 
-class ScoringTrace(Struct, gc=False):
-    """The trace of one run's scoring by `evaluate_experiment`."""
+class ScoringRecord(Struct, gc=False):
+    """One scoring of one run: a span of its trace or, after `evaluate_experiment`, a trace."""
 
     id: str
     project_id: str
+    trace_id: str | None = None
     duration: float | None = None
     output: Raw = Raw(b"null")
 
@@ -217,6 +218,11 @@ class ScoringResult(Struct, gc=False):
     reason: str | None = None
     scoring_failed: bool = False
     category_name: str | None = None
+
+    @property
+    def is_assertion(self) -> bool:
+        """A judge that failed as a whole gives one result, under its own name."""
+        return self.name == "llm_judge" or self.category_name == ASSERTION_CATEGORY
 
 
 class ScoredCase(Struct):

@@ -18,7 +18,6 @@ from opik_verify_nb.sources.opik.collect import OWN
 from opik_verify_nb.sources.opik.facts import CRASHED, judge_name
 from opik_verify_nb.sources.opik.versions import RESUME_KEY, Plan, config_of, plan_of
 from opik_verify_nb.sources.opik.wire import (
-    ASSERTION_CATEGORY,
     NO_INPUT,
     TEST_SUITE,
     AssertionResult,
@@ -155,7 +154,7 @@ def _add_unsent(run: Run, trace: TraceFile) -> None:
         if result.name in sent:
             continue
         reason = result.reason if result.scoring_failed else "The result did not reach Opik."
-        if result.name == "llm_judge" or result.category_name == ASSERTION_CATEGORY:
+        if result.is_assertion:
             missing = AssertionResult(result.name, None, reason)
             run.assertion_results = (*(run.assertion_results or ()), missing)
         else:
