@@ -54,12 +54,13 @@ def test_a_stored_experiment_has_its_items_scores_and_links(server, client, data
     assert experiment.items["content_sha256"][1] == hashlib.sha256(text.encode()).hexdigest()
 
 
-def test_a_regressed_item_opens_in_the_compare_view(dataset):
+def test_a_regressed_item_opens_in_the_compare_view(dataset, tmp_path):
     before, after = run(dataset, "v1"), run(dataset, "v2", double(wrong={3}))
+    ov.verify(read(before), read(after)).to_html(page := tmp_path / "report.html")
     assert (
         f"{before.experiment_url}&c={after.experiment_id}&peek=q03"
         f"&peekExperimentId={after.experiment_id}&traceId={after.item_results[3].trace_id}"
-    ) in html.unescape(ov.verify(read(before), read(after)).to_html())
+    ) in html.unescape(page.read_text(encoding="utf-8"))
 
 
 def test_half_an_emoji_is_escaped_once(server, dataset):

@@ -243,7 +243,8 @@ def test_an_exports_config_does_not_hide_the_judge_that_answered(tmp_path):
         for name, model in (("a", "gpt-5-nano"), ("b", "o3"))
         for scoring in [{"name": "metrics_calculation", "model": model}]
     ]
-    assert "o3 answered" in repr(scored(*sides))
+    assert ov.load(sides[1]).info.judge_model == "gpt-5-nano (o3 answered)"
+    assert scored(*sides).status == "blocked"
 
 
 def test_a_name_never_relabels_the_only_experiment_of_a_folder(tmp_path):

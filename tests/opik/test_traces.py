@@ -179,7 +179,8 @@ def test_a_config_does_not_hide_a_second_judge(server, verify):
     ids = [suite.add_experiment(name, metadata=config) for name in "ab"]
     *_, last_call = server.spans.values()
     last_call["model"] = "o3"
-    assert "o3 also answered" in repr(verify(*ids))
+    assert ov.load(ids[1]).info.judge_model == "openai/gpt-5-nano (o3 also answered)"
+    assert verify(*ids).status == "blocked"
 
 
 def test_first_assertions_behind_the_cache_are_waited_for(server, verify, monkeypatch):
