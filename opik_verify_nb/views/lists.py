@@ -1,16 +1,18 @@
 """The sections of a report that name items, or what differs between the experiments."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 import pandas as pd
 
 from opik_verify_nb.analysis.distributions import item_means, measured
+from opik_verify_nb.evidence.schema import TEXT
+from opik_verify_nb.gate import findings
 from opik_verify_nb.gate.criteria.budgets import Budget, budgets_of
 from opik_verify_nb.gate.decision import Blocked, Decision
 from opik_verify_nb.gate.wording import (
     LISTED,
-    count,
     digits_apart,
     increase,
     number,
@@ -57,7 +59,7 @@ def scores(decision: Decision, most: int) -> Section:
     """Each score's two means and their difference, the clearest move first."""
     frame = decision.scores.sort_values("p_adjusted", kind="stable")
     rows = [_score_row(score) for score in frame.head(most).itertuples()]
-    columns = ("Score", "Baseline", "Candidate", "Change", "95% interval", "Adjusted p", "Over")
+    columns = ("Score", "Baseline", "Candidate", "Change", "95% interval", "Adjusted p", "Items")
     return replace(list_section("Scores", len(frame), columns, rows), whole=True)
 
 
@@ -76,7 +78,7 @@ def _score_row(score: Any) -> tuple[str, ...]:
         change(score.change),
         change(score.change_low) and f"{change(score.change_low)} to {change(score.change_high)}",
         p_value(score.p_adjusted)[2:].removeprefix("= ") if pd.notna(score.p_adjusted) else "",
-        count(int(score.items), "item") if score.items else "",
+        f"{int(score.items):,}" if score.items else "",
     )
 
 
@@ -129,20 +131,19 @@ def _failed_check(row: Any) -> str:
 
 
 def _left_out(decision: Decision, most: int) -> Section:
-    flaky = decision.flaky
-    listed = flaky["item_id"].isin(decision.regressions["item_id"])
-    frame = flaky[(flaky["change"] == "regressed") & ~listed]
+    comparison, items = decision.comparison, decision.comparison.items
+    ids = comparison.ids(comparison.regressed & items["flaky"])
+    ids = ids[~ids.isin(decision.regressions["item_id"])] if len(ids) else ids
+    title, columns = "Flaky regressions, not counted", ("Item", "Runs passed", "Reruns")
+    if ids.empty:
+        return Section(title=title)
+    # Only the rows on show are put into words: a large suite has thousands of flaky items.
+    first = findings.flaky(replace(comparison, items=items.loc[ids.index[:most]]))
     rows = [
         (row.item_id, f"{row.baseline_runs} → {row.candidate_runs}", _reruns(row))
-        for row in first_rows(frame, most)
+        for row in first_rows(first, most)
     ]
-    return item_section(
-        "Flaky regressions, not counted",
-        frame,
-        ("Item", "Runs passed", "Reruns"),
-        rows,
-        folded=True,
-    )
+    return item_section(title, ids.astype(TEXT).to_frame(), columns, rows, folded=True)
 
 
 def _overspent(decision: Decision) -> list[Budget]:
@@ -193,8 +194,10 @@ def _missing(decision: Decision, most: int) -> Section:
 
 def first_rows(frame: pd.DataFrame, most: int) -> list[Any]:
     """The first rows, with empty text for what is missing."""
-    first = frame.head(most).astype(object)
-    return list(first.where(first.notna(), "").itertuples())
+    if frame.empty:
+        return []
+    rows = frame.head(most).to_numpy(object, na_value="")
+    return [SimpleNamespace(**dict(zip(frame.columns, row, strict=True))) for row in rows]
 
 
 def item_section(

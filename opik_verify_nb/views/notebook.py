@@ -13,6 +13,8 @@ from opik_verify_nb.views.plain import Words, one_line, with_code
 from opik_verify_nb.views.section import Cell, Link, Section, fitted, text_of, url_of
 
 _ROWS, _WIDTH = 50, 400
+# Criteria whose finding, even when it is met, leaves out figures that a reviewer needs.
+_FIGURES_IN_NOTE = ("pass_rate", "latency", "cost", "validity")
 # Entities, since JupyterLab takes a backslash for maths and `@@0@@` for a marker of its own.
 _MARKUP = re.compile(
     r"[`*\[\]<>&~|@#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+](?=[ -]|$)|^\d+[.)](?= |$)",
@@ -73,27 +75,28 @@ def _criteria(criteria: Sequence[Line]) -> Iterator[str]:
     if criteria:
         yield "**Criteria**"
     for line in lines:
-        found = f"{line.look.mark} {line.name}: {line.finding}"
-        rule = f" ({_words(line.rule)})" * bool(line.rule)
+        found = (_bold if line.implies else _words)(line.finding)
+        text = f"- {line.look.mark} {_bold(line.name)}: {found}"
+        text += f" ({_words(line.rule)})" * bool(line.rule)
         if line.implies:
-            yield f"- {_bold(found)}{rule}, which implies {line.implies.word.lower()}"
+            yield f"{text}, which implies {line.implies.word.lower()}"
             yield from [f"  - {_words(line.note)}"] * bool(line.note)
+        elif line.note and (line.name in _FIGURES_IN_NOTE or line.state == "not_applicable"):
+            yield f"{text}. {_words(line.note)}"
         else:
-            yield f"- {_words(found)}{rule}" + f". *{_words(line.note)}*" * bool(line.note)
+            yield text
     yield from (f"- {_words(fold.words)}" for fold in folds)
 
 
 def _section(section: Section) -> Iterator[str]:
     yield _bold(section.title)
     yield from (f"- {_words(text)}" for text in section.sentences if text)
-    for row in section.rows:
-        cells = [(n, name, row[n]) for n, name in enumerate(section.columns) if n and row[n]]
-        brief = [_labelled(name.lower(), cell) for n, name, cell in cells if n not in section.prose]
-        long = [_labelled(name, cell) for n, name, cell in cells if n in section.prose]
-        if len(long) == 1:
-            brief, long = [*brief, *long], []
-        yield "- " + " · ".join([f"**{_cell(row[0])}**"] * bool(row[0]) + brief)
-        yield from (f"  - {text}" for text in long)
+    rows = [_row(section, row) for row in section.rows]
+    # Nothing here can be folded, so short rows that could wait share a line.
+    if rows and section.folded and not section.prose:
+        rows = [["; ".join(row[0] for row in rows)]]
+    for first, *others in rows:
+        yield from (f"- {first}", *(f"  - {text}" for text in others))
     if section.more:
         yield f"- {section.more}"
     if section.code:
@@ -101,10 +104,14 @@ def _section(section: Section) -> Iterator[str]:
         yield from (fence, *filter(str.strip, section.code.splitlines()), fence)
 
 
-def _labelled(name: str, cell: Cell) -> str:
-    return (
-        _cell(cell) if url_of(cell) else f"*{escape(name)}:* {_cell(cell)}" if name else _cell(cell)
-    )
+def _row(section: Section, row: tuple[Cell, ...]) -> list[str]:
+    """A row's name and short cells in one line, and then a line for each long cell."""
+    brief, long = [f"**{_cell(row[0])}**"] * bool(row[0]), []
+    for n, (name, cell) in enumerate(zip(section.columns, row, strict=True)):
+        if n and cell:
+            label = "" if url_of(cell) or not name else f"*{escape(name.lower())}* "
+            (long if n in section.prose_in(row) else brief).append(label + _cell(cell))
+    return [" · ".join(brief), *long] if long[1:] else [" · ".join([*brief, *long])]
 
 
 def _cell(cell: Cell) -> str:

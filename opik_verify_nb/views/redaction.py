@@ -139,6 +139,7 @@ class _Redactor:
             review=tuple(map(self._frame, whole.review)),
             finding=self._words(whole.finding),
             note=self._words(whole.note),
+            table=None if self._labels else whole.table,
         )
 
     def _words(self, text: str) -> str:
@@ -152,9 +153,10 @@ class _Redactor:
 
     def listing(self, whole: pd.DataFrame) -> pd.DataFrame:
         """A list of items whose ids are text, such as the regressions or the mismatches."""
-        frame = self._frame(whole.astype({"item_id": "category"}))
-        values = dict.fromkeys(frame.columns.intersection(SIDES), _missing(frame))
-        return frame.assign(**values).astype({"item_id": TEXT})
+        ids = whole["item_id"]
+        if self._hashed:
+            ids = self._item_ids(ids.astype("category"))
+        return self._frame(whole, content=(*CONTENT, *SIDES), ids=ids.astype(TEXT))
 
     def _experiment(self, whole: Experiment) -> Experiment:
         return Experiment(
@@ -166,23 +168,36 @@ class _Redactor:
             checks=self._frame(whole.checks),
         )
 
-    def _frame(self, whole: pd.DataFrame, kept: Collection[str] | None = None) -> pd.DataFrame:
-        frame = whole if kept is None else whole[[name for name in whole if name in kept]]
-        columns = dict.fromkeys(frame.columns.intersection(CONTENT), _missing(frame))
-        columns["item_id"] = self._item_ids(frame["item_id"])
-        if self._labels and "is_score" in frame:
-            columns["label"] = frame["label"].map(self._labels).fillna(frame["label"]).astype(TEXT)
-        if self._labels and "why" in frame:
-            columns["why"] = frame["why"].map(self._words).astype(TEXT)
-        if "error" in frame:
-            columns["error"] = frame["error"].str[:0]
-        if "run" in frame and not pd.api.types.is_numeric_dtype(self._runs):
-            labels = frame["run"].cat.categories.astype(TEXT)
-            columns["run"] = frame["run"].cat.rename_categories(self._runs.get_indexer(labels) + 1)
-        return frame.assign(**columns)
+    def _frame(
+        self,
+        whole: pd.DataFrame,
+        kept: Collection[str] | None = None,
+        *,
+        content: Collection[str] = CONTENT,
+        ids: pd.Series | None = None,
+    ) -> pd.DataFrame:
+        columns = {
+            name: _missing(whole) if name in content else whole[name].array
+            for name in whole
+            if kept is None or name in kept
+        }
+        columns["item_id"] = (self._item_ids(whole["item_id"]) if ids is None else ids).array
+        if self._labels and "is_score" in columns:
+            labels = whole["label"].map(self._labels).fillna(whole["label"])
+            columns["label"] = labels.astype(TEXT).array
+        if self._labels and "why" in columns:
+            columns["why"] = whole["why"].map(self._words).astype(TEXT).array
+        if "error" in columns:
+            columns["error"] = whole["error"].str[:0].array
+        if "run" in columns and not pd.api.types.is_numeric_dtype(self._runs):
+            numbers = self._runs.get_indexer(whole["run"].cat.categories.astype(TEXT)) + 1
+            columns["run"] = columns["run"].rename_categories(numbers)
+        return pd.DataFrame(columns, whole.index, copy=False)
 
     def _item_ids(self, ids: pd.Series) -> pd.Series:
         """Ids in the type of the copy's, or in as much of it as they had of the pair's."""
+        if not self._hashed:
+            return ids
         own, shown = ids.cat.categories, self._shown_ids
         if own is not self._ids and not own.equals(self._ids):
             shown = pd.CategoricalDtype(shown.categories.take(self._ids.get_indexer(own)))
@@ -202,8 +217,8 @@ def _context(outcome: Outcome, copy: Outcome | None) -> Context:
     return replace(context, notes=outcome.notes, real=copy, changes=changes)
 
 
-def _missing(frame: pd.DataFrame) -> pd.Series:
-    return text_column(pa.nulls(len(frame), pa.large_string())).set_axis(frame.index)
+def _missing(frame: pd.DataFrame) -> pd.api.extensions.ExtensionArray:
+    return text_column(pa.nulls(len(frame), pa.large_string())).array
 
 
 def _setting(path: tuple[str, ...], value: Any) -> Any:

@@ -50,6 +50,10 @@ class Section:
         columns = enumerate(zip(*self.rows, strict=True))
         return tuple(n for n, cells in columns if any(len(text_of(c)) > _SHORT for c in cells))
 
+    def prose_in(self, row: tuple[Cell, ...]) -> tuple[int, ...]:
+        """`prose`, or none for a row that is short throughout."""
+        return self.prose if any(len(text_of(cell)) > _SHORT for cell in row[1:]) else ()
+
     @property
     def more(self) -> str:
         """What was left out, in words; empty if nothing was."""

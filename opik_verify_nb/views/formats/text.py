@@ -69,7 +69,8 @@ class _Layout:
         for line in lines:
             label = f"{line.look.mark} {line.look.word:{words}}  {line.name:{names}}"
             yield from self.wrap(f"{label}  {line.measured}", 2, margin - 2)
-            yield from self.wrap(line.note, margin + 2)
+            if line.state != "reported":
+                yield from self.wrap(line.note, margin + 2)
         for fold in folds:
             yield from self.wrap(fold.words, 2, 2)
 
@@ -104,7 +105,7 @@ class _Layout:
             if url := url_of(cell):
                 label = name if name.lower() == text_of(cell) else f"{name} ({text_of(cell)})"
                 long.append(self.spell(f"    {label}: {url}"))
-            elif cell and n not in section.prose and not long:
+            elif cell and n not in section.prose_in(row) and not long:
                 brief.append(f"{name.lower()}: {cell}")
             elif cell:
                 long += self.wrap(f"{name}: {cell}", 4, 2)

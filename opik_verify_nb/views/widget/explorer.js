@@ -119,11 +119,15 @@ function plotter(model, root, send) {
     if (!first) return;
     host.on("plotly_click", ({ points }) => send("pick", name, points[0].customdata));
     host.addEventListener("click", ({ clientX: x, clientY: y }) => {
-      if (!model.get("plots")[name]?.layout.meta?.namedRows) return;
-      const row = [...host.querySelectorAll(".ytick text")].findIndex((label) => {
+      const layout = model.get("plots")[name]?.layout;
+      if (!layout?.meta?.namedRows) return;
+      // The rows' names come first, and then their figures.
+      const labels = [...host.querySelectorAll(".ytick text, .annotation text")];
+      const place = labels.findIndex((label) => {
         const box = label.getBoundingClientRect();
         return box.left <= x && x <= box.right && box.top <= y && y <= box.bottom;
       });
+      const row = place < 0 ? place : place % layout.yaxis.ticktext.length;
       // Over a mark, plotly reports the click itself.
       if (row >= 0 && !host.classList.contains("ovx-over")) send("pick", name, row);
     });
