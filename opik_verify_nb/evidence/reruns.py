@@ -69,7 +69,8 @@ def rerun_tallies(items: pd.DataFrame) -> pd.Series:
     words = pd.Series("", items.index, TEXT)
     for side in SIDES:
         passed, failed = (items[f"{side}_rerun_runs_{kind}"] for kind in ("passed", "failed"))
-        words += (f", {side} " + run_tally(passed, passed + failed)).where(passed + failed > 0, "")
+        if (ran := passed + failed > 0).any():
+            words += (f", {side} " + run_tally(passed, passed + failed)).where(ran, "")
     return words.str.removeprefix(", ")
 
 

@@ -32,6 +32,7 @@ class Criterion:
         items: The `item_id` of the items that account for it. `{items}` in the words lists them.
         mentions: Other lists of ids, by the name of their placeholder.
         review: Rows of `item_id` (missing for the whole suite) and `why`, for a person to look at.
+        table: The figures that it judged, where reports show them too.
         partial: Whether it was found with some items left out, and so not on the whole frames.
     """
 
@@ -46,6 +47,7 @@ class Criterion:
     items: pd.Series = field(default_factory=no_items)
     mentions: Mapping[str, pd.Series] = field(default_factory=dict)
     review: tuple[pd.DataFrame, ...] = ()
+    table: pd.DataFrame | None = None
     partial: bool = False
 
     @property

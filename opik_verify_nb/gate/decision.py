@@ -201,6 +201,9 @@ class Decision:
     @cached_property
     def scores(self) -> pd.DataFrame:
         """One row per score, with both means and the interval of their difference."""
+        found = self.results.get("scores")
+        if found and found.table is not None and not found.partial and self.review.left_out is None:
+            return found.table[SCORES]
         return score_table(self.gated, self.comparison.scoring.evaluators)[SCORES]
 
     @cached_property
