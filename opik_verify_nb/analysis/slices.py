@@ -22,6 +22,8 @@ FEWEST_FLIPS = 3
 MOST_FINDINGS, MOST_LEADS = 20, 3
 # Past this many memberships of flips in slices, a bound stands in for the sign flips.
 MOST_SIMULATED = 50_000
+# Pairs grow with the square of the fields, so those past this many are searched only singly.
+MOST_PAIRED = 50
 # A pair of fields needs this much more merit to be named in place of one field.
 _PAIR_HANDICAP = 1.2
 _MOST_WEIGHED = 500
@@ -108,9 +110,9 @@ def search(decision: Outcome) -> Search:
     if not (fields := tuple(slice_fields(decision))):
         none = "There is no field to slice by: each has one value, or too many to search."
         return Search(withheld or none)
-    labels, holds = _conditions(decision, fields)
+    labels, holds, paired = _conditions(decision, fields)
     flipped = np.flatnonzero(is_tested_fix(comparison.items) | comparison.regressed)
-    tally = _tally(holds.tocsr()[flipped].tocsc(), comparison.regressed.to_numpy()[flipped])
+    tally = _tally(holds.tocsr()[flipped].tocsc(), comparison.regressed.to_numpy()[flipped], paired)
     approximate = bool(tally.size.sum() > MOST_SIMULATED)
     chosen = _distinct_falls(tally, holds, None if approximate else _chance_maxima(tally))
     rows, members = [], {}
@@ -130,8 +132,10 @@ def search(decision: Outcome) -> Search:
     return Search(finding, rows, members, approximate)
 
 
-def _conditions(decision: Decision, fields: tuple[str, ...]) -> tuple[np.ndarray, sparse.csc_array]:
-    """Each `field=value`, and a matrix of which items (rows) meet which (columns)."""
+def _conditions(
+    decision: Decision, fields: tuple[str, ...]
+) -> tuple[np.ndarray, sparse.csc_array, int]:
+    """Each `field=value`, which items (rows) meet which (columns), and how many are paired."""
     labels, columns = [], []
     for name in fields:
         groups = key_groups(decision, name)
@@ -140,11 +144,21 @@ def _conditions(decision: Decision, fields: tuple[str, ...]) -> tuple[np.ndarray
         kept = np.flatnonzero(groups.keys.iloc[:, 0].notna() | (name != "tags"))
         labels.append(groups.labels(named=True).to_numpy(object)[kept])
         columns.append(holds[:, kept])
-    return np.concatenate(labels), sparse.hstack(columns, format="csc")
+    return (
+        np.concatenate(labels),
+        sparse.hstack(columns, format="csc"),
+        sum(map(len, labels[:MOST_PAIRED])),
+    )
 
 
-def _tally(flips: sparse.csc_array, regressed: Mask) -> _Tally:
-    fixes, regressions = (part.T @ part for part in (flips[~regressed], flips[regressed]))
+def _tally(flips: sparse.csc_array, regressed: Mask, paired: int) -> _Tally:
+    def counted(part: sparse.csc_array) -> sparse.csr_array:
+        """The flips in each pair of the first conditions, and on the diagonal in each alone."""
+        first, alone = part[:, :paired], part[:, paired:].sum(axis=0)
+        diagonal = sparse.dia_array(([alone], [0]), shape=(len(alone), len(alone)))
+        return sparse.csr_array(sparse.block_diag([first.T @ first, diagonal]))
+
+    fixes, regressions = counted(flips[~regressed]), counted(flips[regressed])
     # One complex matrix keeps the two counts of a slice in step.
     both = sparse.triu(regressions + 1j * fixes, format="csr").sorted_indices().tocoo()
     kept = both.data.real + both.data.imag >= FEWEST_FLIPS
@@ -207,6 +221,8 @@ def _distinct_falls(
 
 def _finding(standing: int, fields: tuple[str, ...], approximate: bool) -> str:
     searched = f"by {listing(fields)}" + ("; singly and in pairs" if len(fields) > 1 else "")
+    if len(fields) > MOST_PAIRED:
+        searched += f", but the last {count(len(fields) - MOST_PAIRED, 'field')} only singly"
     if standing:
         note = f"{count(standing, 'slice')} fell by more than chance (searched {searched})."
     else:

@@ -37,6 +37,15 @@ def test_one_finding_is_named_once_despite_an_overall_gain():
     ]
 
 
+def test_past_the_limit_fields_are_searched_singly_and_it_says_so(monkeypatch):
+    monkeypatch.setattr(slices, "MOST_PAIRED", 2)
+    in_a_pair = fallen(range(0, 96, 12), fixed=range(6, 96, 12)).find_slices()
+    assert "the last 1 field only singly" in repr(in_a_pair)
+    assert not in_a_pair["slice"].str.contains("& lang").any()
+    alone = fallen([n for n in range(48) if n % 12 >= 6]).find_slices()
+    assert alone.loc[0, ["slice", "regressions"]].tolist() == ["lang=en", 24]
+
+
 def test_a_fall_in_a_pair_of_fields_names_both():
     found = fallen(range(0, 96, 12), fixed=range(6, 96, 12)).find_slices()
     assert list(found["slice"]) == ["topic=t0 & lang=de"]
