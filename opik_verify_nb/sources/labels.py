@@ -56,6 +56,7 @@ class LabelsFile:
             rows, headers = [], {}
             if self.path.exists():
                 sheet = self._sheet().as_text()
+                _labels(sheet, {})  # a damaged file is left as it is
                 rows, headers = [sheet.frame], _headers(sheet)
             row = {headers.get(name, name): [value] for name, value in label.items()}
             table = pd.concat([*rows, pd.DataFrame(row, dtype=TEXT)])

@@ -48,16 +48,13 @@ def estimates(labels: pd.DataFrame, sizes: pd.DataFrame | None = None) -> dict[s
     one_more = random.exponential(size=(_DRAWS, 1))
     worst, best = _extreme_items(np.concatenate(heaviest), sampled=sizes is not None)
 
-    found = {}
-    for place, name in enumerate(MEASURES):
-        value = _measures(totals)[place]
-        low, high = (
-            np.quantile([_measures(draws + one_more * item)[place] for item in each], share, axis=1)
-            for each, share in ((worst, 0.025), (best, 0.975))
-        )
-        bounds = np.minimum(low.min(), value), np.maximum(high.max(), value)
-        found |= {name: value, f"{name}_low": bounds[0], f"{name}_high": bounds[1]}
-    return {name: float(value) for name, value in found.items()}
+    values = _measures(totals)
+    lows, highs = (
+        np.quantile([_measures(draws + one_more * item) for item in each], share, axis=2)
+        for each, share in ((worst, 0.025), (best, 0.975))
+    )
+    bounds = np.minimum(lows.min(axis=0), values), np.maximum(highs.max(axis=0), values)
+    return dict(zip(ESTIMATES, np.column_stack([values, *bounds]).ravel().tolist(), strict=True))
 
 
 def _extreme_items(counts: Floats, sampled: bool) -> tuple[Floats, Floats]:

@@ -41,7 +41,7 @@ class Labels(Tab):
         return judged and decision.context.labels is not None and bool(readable.any())
 
     def build(self) -> Content:
-        values: dict[str, Any] = {"file": str(self._store.path), "output": None, "sections": ()}
+        values: dict[str, Any] = {"file": self._store.path.name, "output": None, "sections": ()}
         try:
             return Content(values | {"fault": ""} | self._values())
         except VerifyError as error:
