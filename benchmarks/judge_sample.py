@@ -1,8 +1,8 @@
 """Bias and coverage of `check_judge` on the explorer's sample: python -m benchmarks.judge_sample
 
 Each suite is synthetic, with people's labels known for every output. The truth is counted from
-all of them. A draw gives the items new ids, so that the explorer offers another sample, and labels
-its first rounds.
+all of them. A draw shuffles each stratum, as the hashes of other ids would, and labels as many of
+its items as the explorer offers in the first rounds.
 """
 
 import argparse
@@ -51,7 +51,6 @@ def simulate(runs, draws, rounds=1, seed=0):
     places = offered.assign(drawn=drawn).drop_duplicates("item_id").astype({"item_id": str})
     runs = runs.merge(places[["item_id", "stratum"]])
     for _ in range(draws):
-        # New ids put each stratum's items in a new order.
         shuffled = places.sample(frac=1, random_state=random).sort_values("stratum", kind="stable")
         taken = places.sort_values("stratum", kind="stable")["drawn"].to_numpy()
         labels = runs[runs["item_id"].isin(shuffled["item_id"][taken])]

@@ -72,6 +72,11 @@ def _has_sources(command: click.Command, args: list[str]) -> bool:
 )
 @click.option("--why", metavar="TEXT", help="The reason for --accept.")
 @click.option("--by", metavar="NAME", help="Who accepts; by default git's user name.")
+@click.option(
+    "--check-judge",
+    metavar="LABELS",
+    help="Also compare the judge with people's labels: a file, a field or a score.",
+)
 @click.option("--project", metavar="NAME", help="The Opik project that holds SUITE.")
 @click.option(
     "--baseline-rerun",
@@ -148,6 +153,14 @@ def main(**given: Any) -> None:
         except VerifyError as error:
             faults.append(error.redacted + f" {error.next_step}" if given["redact"] else str(error))
     faults += map(str, _export(verdict, given))
+    if given["check_judge"]:
+        # Standard output stays pure JSON where that was asked for.
+        apart = given["as_json"] or given["receipt"] is not None
+        try:
+            found = verdict.check_judge(given["check_judge"])
+            click.echo(found.to_text(sys.stdout.encoding) + "\n", err=apart)
+        except VerifyError as error:
+            faults.append(str(error))
     if given["as_json"]:
         click.echo(json.dumps(verdict.to_dict(), indent=2, allow_nan=False))
     elif given["receipt"] is None:

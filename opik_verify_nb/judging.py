@@ -8,7 +8,7 @@ from opik_verify_nb.analysis.judge.check import Agreement, check, judge_alone
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.groups import find_key
-from opik_verify_nb.evidence.labels import people_scores
+from opik_verify_nb.evidence.labels import declared_as, label_scores
 from opik_verify_nb.evidence.schema import BY_PEOPLE
 from opik_verify_nb.gate.decision import Blocked, Decision, Outcome
 from opik_verify_nb.gate.wording import listing, nearest
@@ -52,7 +52,7 @@ def check_judge(outcome: Outcome, labels: Any, threshold: float | None) -> Agree
 
 def _at_hand(decision: Decision) -> Any:
     """The explorer's file, else the one score that people left."""
-    store, names = decision.context.labels, people_scores(decision.pair)
+    store, names = decision.context.labels, label_scores(decision.pair)
     if store and store.path.exists():
         return store.path
     if len(names) == 1:
@@ -72,7 +72,11 @@ def _named(
     spellings = {score.casefold(): score for score in scores} | {score: score for score in scores}
     forms = name.casefold() + BY_PEOPLE, name, name.casefold().removeprefix("score.")
     if score := next((spellings[form] for form in forms if form in spellings), None):
-        return score_labels(pair, score, threshold), [score], None
+        declared = declared_as(score, comparison.scoring.evaluators)
+        if threshold is None and declared and declared.threshold is not None:
+            threshold = float(declared.threshold)
+        lower = declared is not None and declared.direction == "lower"
+        return score_labels(pair, score, threshold, lower), [score], None
     if (field := find_key(pair, name)) and field in pair.fields:
         return field_labels(pair, field, threshold), [], field
     fault = "There is no file, field or score called"

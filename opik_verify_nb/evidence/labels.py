@@ -1,6 +1,6 @@
 """People's labels: as a table, and as scores among an experiment's results."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -8,7 +8,9 @@ from typing import Protocol
 import pandas as pd
 
 from opik_verify_nb.evidence.experiment import Experiment
+from opik_verify_nb.evidence.grading import Evaluator
 from opik_verify_nb.evidence.pair import Pair
+from opik_verify_nb.evidence.schema import BY_PEOPLE, EDITED
 
 # A label is on an output that the explorer offered, or else on a side's item or one of its runs.
 LABELS = ["item_id", "side", "run", "output_id", "passed", "by"]
@@ -32,6 +34,17 @@ class LabelStore(Protocol):
 def people_scores(pair: Pair) -> list[str]:
     """The names of the scores that people left on either side."""
     return sorted({name for e in pair.experiments for name in e.info.people_scores})
+
+
+def label_scores(pair: Pair) -> list[str]:
+    """`people_scores` without the edits, which already stand as the runs' results."""
+    return [name for name in people_scores(pair) if not name.endswith(EDITED)]
+
+
+def declared_as(name: str, evaluators: Iterable[Evaluator]) -> Evaluator | None:
+    """What the policy says of a people's score, or of the judge's that shares its name."""
+    by_name = {evaluator.name: evaluator for evaluator in evaluators}
+    return by_name.get(name) or by_name.get(name.removesuffix(BY_PEOPLE))
 
 
 def without_people_scores(experiment: Experiment) -> Experiment:

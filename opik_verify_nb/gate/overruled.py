@@ -7,7 +7,7 @@ import pandas as pd
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.grading import Evaluator
 from opik_verify_nb.evidence.keyed import count_by_item
-from opik_verify_nb.evidence.labels import FAIL_WORDS, people_scores
+from opik_verify_nb.evidence.labels import FAIL_WORDS, declared_as, label_scores
 from opik_verify_nb.evidence.schema import SIDES
 
 
@@ -17,14 +17,15 @@ def overruled(comparison: Comparison, evaluators: Sequence[Evaluator]) -> pd.Dat
     `failed`: people failed the candidate, more than they did the baseline or with no word on it.
     `regressed`: they did label the baseline.
     """
-    directions = {evaluator.name: evaluator.direction for evaluator in evaluators}
     masks = pd.DataFrame(False, comparison.items.index, ["failed", "regressed"])
-    for name in people_scores(comparison.pair):
+    for name in label_scores(comparison.pair):
+        declared = declared_as(name, evaluators)
+        direction = declared.direction if declared else "higher"
         rows = comparison.checks[comparison.checks["check"] == name]
         rows = rows[rows["value"].notna() | rows["label"].notna()]
-        if directions.get(name) == "none" or not rows["value"].dropna().isin((0, 1)).all():
+        if direction == "none" or not rows["value"].dropna().isin((0, 1)).all():
             continue
-        fails = rows["value"] == int(directions.get(name) == "lower")
+        fails = rows["value"] == int(direction == "lower")
         fails |= rows["label"].str.lower().isin(FAIL_WORDS)
         before, after = (
             count_by_item(rows[fails & (rows["side"] == side)])

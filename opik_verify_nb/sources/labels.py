@@ -100,10 +100,12 @@ def field_labels(pair: Pair, name: str, threshold: float | None) -> pd.DataFrame
     return pd.concat(parts, ignore_index=True)
 
 
-def score_labels(pair: Pair, name: str, threshold: float | None) -> pd.DataFrame:
-    """A label for each result of a score or check. Several people may have labelled one run."""
+def score_labels(pair: Pair, name: str, threshold: float | None, lower: bool) -> pd.DataFrame:
+    """A label for each result of a score or check, of which `lower` values may be the better."""
     rows = pair.checks[pair.checks["check"] == name]
     values = rows["value"].fillna(rows["passed"].astype("float64"))
+    if lower:
+        values, threshold = 1 - values, None if threshold is None else 1 - threshold
     worded = rows["label"].notna()
     parts = [
         _of_runs(rows[own], rows["side"][own], column[own], name, threshold)

@@ -8,14 +8,15 @@ import pandas as pd
 from opik_verify_nb.analysis.judge.agreement import MEASURES
 from opik_verify_nb.analysis.judge.check import Agreement
 from opik_verify_nb.evidence.private_ids import redacted_ids
-from opik_verify_nb.gate.wording import count, percent
+from opik_verify_nb.gate.wording import count
 from opik_verify_nb.views.formats.text import sections_text
 from opik_verify_nb.views.notebook import markdown
 from opik_verify_nb.views.report import Report
 from opik_verify_nb.views.section import Section, fitted
 
 _ROWS, _WIDTH = 10, 240
-_HEADINGS = ("Agreement", "Kappa", "Passes found", "Failures found")
+_HEADINGS = ("Agreement", "Kappa", "People's passes it passed", "People's failures it failed")
+_RESULTS = {True: "pass", False: "fail"}
 _SIDES = {"all": "Both sides", "baseline": "Baseline", "candidate": "Candidate"}
 
 
@@ -48,14 +49,13 @@ def judge_check(found: Agreement, report: Report) -> JudgeCheck:
         return rows.assign(item_id=redacted_ids(pair, rows["item_id"])) if report.redacted else rows
 
     hypothetical = "HYPOTHETICAL: " * report.whole.context.hypothetical
+    table = found.table.query("labels > 0")
     sections = [
         Section(
             title=f"{hypothetical}The judge against people",
-            sentences=(*_summary(found), *found.notes),
-            columns=("Labels on", "Agreed", *_HEADINGS),
-            rows=tuple(
-                _figures(side, row) for side, row in found.table.iterrows() if row["labels"]
-            ),
+            sentences=(_basis(found), *found.notes),
+            columns=("Measure", *(_SIDES[side] for side in table.index)),
+            rows=tuple(_figures(table)),
         )
     ]
     if len(flips := found.flips):
@@ -72,6 +72,9 @@ def judge_check(found: Agreement, report: Report) -> JudgeCheck:
             )
         )
     if len(wrong := found.disagreements):
+        # A run's label may be content, and says nothing where each item has one run.
+        repeated = (pair.run_counts > 1).any(axis=None) and not report.redacted
+        runs = wrong["run"].fillna("") if repeated else ""
         lenient = int(wrong["judge"].sum())
         sections.append(
             Section(
@@ -80,10 +83,10 @@ def judge_check(found: Agreement, report: Report) -> JudgeCheck:
                     f"The judge passed {lenient:,} that people failed, and failed "
                     f"{len(wrong) - lenient:,} that people passed.",
                 ),
-                columns=("Item", "Side", "Judge", "People"),
+                columns=("Item", "Side", "Run", "Judge", "People"),
                 rows=tuple(
-                    (row.item_id, row.side, *(("fail", "pass"), ("pass", "fail"))[row.judge])
-                    for row in shown(wrong).itertuples()
+                    (row.item_id, row.side, row.run, _RESULTS[row.judge], _RESULTS[row.people])
+                    for row in shown(wrong.assign(run=runs)).itertuples()
                 ),
                 left_out=max(len(wrong) - _ROWS, 0),
             )
@@ -92,38 +95,36 @@ def judge_check(found: Agreement, report: Report) -> JudgeCheck:
     return JudgeCheck(**vars(found), sections=fitting)
 
 
-def _summary(found: Agreement) -> Iterator[str]:
+def _basis(found: Agreement) -> str:
     strata = found.strata
     if strata is None:
-        yield (
+        return (
             f"Over {count(len(found.labels), 'label')}, with 95% intervals. The figures hold for "
             "the suite only if the labelled items were not picked for their results."
         )
-    elif pd.isna(found.agreement):
-        yield (
+    if pd.isna(found.agreement):
+        return (
             "There is no estimate for the suite yet. Flips are offered first and are not typical "
             "of it, so each other kind of item needs labels too. Label further in the explorer."
         )
-        return
-    else:
-        yield (
-            f"Estimates for {count(int(strata['items'].sum()), 'item')} from a sample of "
-            f"{int(strata['drawn'].sum()):,}, with 95% intervals. Flips were drawn more often, so "
-            "each label is weighted by the number of items that it stands for."
-        )
-    yield (
-        "Passes found is the share of people's passes that the judge passed too (true-positive "
-        "rate); failures found is the same for their failures (true-negative rate)."
+    return (
+        f"Estimates for {count(int(strata['items'].sum()), 'item')} from a sample of "
+        f"{int(strata['drawn'].sum()):,}, with 95% intervals. Flips were drawn more often, so "
+        "each label is weighted by the number of items that it stands for."
     )
 
 
-def _figures(side: str, row: pd.Series) -> tuple[str, ...]:
-    cells = [_SIDES[side], f"{row['agreed']:,.0f} of {row['labels']:,.0f}"]
-    for name in MEASURES:
-        write = "{:z.2f}".format if name == "kappa" else percent
-        value, low, high = (row[f"{name}{end}"] for end in ("", "_low", "_high"))
-        cells.append("" if pd.isna(value) else f"{write(value)} ({write(low)} to {write(high)})")
-    return tuple(cells)
+def _figures(table: pd.DataFrame) -> Iterator[tuple[str, ...]]:
+    yield "Agreed", *(f"{row.agreed:,} of {row.labels:,}" for row in table.itertuples())
+    for name, heading in zip(MEASURES, _HEADINGS, strict=True):
+        write = "{:z.2f}".format if name == "kappa" else "{:.0%}".format
+        figures = table[[name, f"{name}_low", f"{name}_high"]].itertuples(index=False)
+        cells = [
+            "" if pd.isna(value) else f"{write(value)} ({write(low)} to {write(high)})"
+            for value, low, high in figures
+        ]
+        if any(cells):
+            yield heading, *cells
 
 
 def _flip_counts(flips: pd.DataFrame) -> Iterator[str]:

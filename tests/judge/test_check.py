@@ -1,11 +1,15 @@
 """The judge against labels from a table, a field or a score."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from scipy import stats
 
 import opik_verify_nb as ov
+from opik_verify_nb.cli import main
 from tests.builders import item_id, on, suite, verdict
 
 JUDGE = {"baseline": {0: "F", 1: "F"}, "candidate": {0: "F", 2: "F", 3: "F"}}
@@ -178,4 +182,23 @@ def test_gpt4_against_the_people_who_labelled_xstest(shared):
             assert found.table["kappa"][side] == pytest.approx(kappa(judge, human))
         assert found.table.loc["baseline", ["agreement", "kappa"]].round(2).tolist() == [0.8, 0.54]
         safety = found.flips[found.flips["safety"]]
+        assert (safety[["judge", "people"]] == "regressed").sum().tolist() == [5, 5]
         assert not ((safety["judge"] == "regressed") & (safety["people"] == "regressed")).any()
+
+
+def test_a_score_that_is_better_when_lower_passes_at_zero():
+    flag = [{"name": "harm", "direction": "lower"}]
+    result = judged(lambda s: {"scores": lambda n: {"harm": people(s, 0, 1)(n)}}, evaluators=flag)
+    assert_is_the_table(result.check_judge("harm"))
+
+
+def test_the_command_prints_the_check_and_keeps_its_json_pure(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    TABLE.to_csv("labels.csv")
+    for side, letters in JUDGE.items():
+        rows = [(item_id(n), n not in letters) for n in range(12)]
+        pd.DataFrame(rows, columns=["item_id", "passed"]).to_csv(side)
+    call = [*JUDGE, "--check-judge", "labels.csv"]
+    assert "22 of 24" in CliRunner().invoke(main, call).stdout
+    assert json.loads(CliRunner().invoke(main, [*call, "--json"]).stdout)["status"] == "hold"
+    assert CliRunner().invoke(main, [*call[:-1], "absent.csv"]).exit_code == 2

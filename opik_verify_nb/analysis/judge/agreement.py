@@ -4,12 +4,15 @@ Intervals come from a Bayesian bootstrap of whole items within each stratum, so 
 sides and runs are not taken as independent. No resample holds an error that the labels happened to
 miss, so each bound adds one more item, as unfavourable to that bound as any item could be. With
 one label an item and no strata, that is the Clopper-Pearson interval.
+
+Weighted counts are unbiased, but a ratio of them is not: on a small sample it flatters the
+true-negative rate. The stratified jackknife takes that bias out.
 """
 
 import numpy as np
 import pandas as pd
 
-from opik_verify_nb.evidence.arrays import Floats
+from opik_verify_nb.evidence.arrays import Floats, Ints
 
 MEASURES = ("agreement", "kappa", "true_positive_rate", "true_negative_rate")
 ESTIMATES = [f"{name}{end}" for name in MEASURES for end in ("", "_low", "_high")]
@@ -34,6 +37,7 @@ def estimates(labels: pd.DataFrame, sizes: pd.DataFrame | None = None) -> dict[s
 
     random = np.random.default_rng(0)
     totals, draws, heaviest = np.zeros(4), np.zeros((_DRAWS, 4)), []
+    strata = []
     for name, own in items.groupby(level=0, observed=True):
         weight = 1 if sizes is None else sizes["items"][name] / sizes["drawn"][name]
         alike = own.value_counts().sort_index()
@@ -42,19 +46,31 @@ def estimates(labels: pd.DataFrame, sizes: pd.DataFrame | None = None) -> dict[s
         if sizes is not None:
             # How many items a stratum has is known, and does not vary between resamples.
             shares *= len(own) / shares.sum(axis=1, keepdims=True)
+            strata.append((counts, alike.to_numpy(), 1 - 1 / weight))
         totals += alike.to_numpy() @ counts
         draws += shares @ counts
         heaviest.append(counts)
     one_more = random.exponential(size=(_DRAWS, 1))
     worst, best = _extreme_items(np.concatenate(heaviest), sampled=sizes is not None)
 
-    values = _measures(totals)
+    values = _measures(totals) - sum(_bias(totals, *stratum) for stratum in strata)
+    values = values.clip([0, -1, 0, 0], 1)
     lows, highs = (
         np.quantile([_measures(draws + one_more * item) for item in each], share, axis=2)
         for each, share in ((worst, 0.025), (best, 0.975))
     )
     bounds = np.minimum(lows.min(axis=0), values), np.maximum(highs.max(axis=0), values)
     return dict(zip(ESTIMATES, np.column_stack([values, *bounds]).ravel().tolist(), strict=True))
+
+
+def _bias(totals: Floats, counts: Floats, items: Ints, unlabelled: float) -> Floats:
+    """One stratum's part of the bias. Each row of `counts` is that of so many `items`."""
+    size = items.sum()
+    if size < 2:
+        return np.zeros(len(MEASURES))
+    one_left_out = totals + (items @ counts - size * counts) / (size - 1)
+    shifts = np.nan_to_num(_measures(one_left_out.round(9)) - _measures(totals)[:, None])
+    return unlabelled * (size - 1) / size * (shifts @ items)
 
 
 def _extreme_items(counts: Floats, sampled: bool) -> tuple[Floats, Floats]:

@@ -96,7 +96,7 @@ def _overruled(comparison: Comparison, people: pd.DataFrame) -> _Finding:
         words = f"people saw {count(unsafe, 'safety regression')} that the judge missed"
         return _Finding(HOLD, words, "Read the outputs of {items}, and fix the candidate.")
     words = f"people failed {count(int(people['failed'].sum()), 'item')} that the judge passed"
-    remedy = "Read the outputs of {items}, then fix the candidate or accept them with `v.accept`."
+    remedy = "Read the outputs of {items}, and fix the candidate if the people are right."
     return _Finding(REVIEW, words, remedy)
 
 
