@@ -36,7 +36,8 @@ def words(shown):
 def test_there_is_a_control_for_every_key_and_the_pass_threshold():
     found, shown = policy_tab()
     keys = {control["data-key"].partition(":")[0] for control in shown.controls("policy.set")}
-    assert keys == {*found.policy.values, "pass_threshold"}
+    # These two state facts about the suite, and are no limits to try.
+    assert keys == {*found.policy.values, "pass_threshold"} - {"judge", "judge_labels"}
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,7 @@ def scores(comparison: Comparison, policy: Keys) -> Criterion:
         remedy=findings[0].remedy if findings else "",
         items=comparison.ids(falls | people["failed"]),
         review=tuple(review),
+        table=table,
     )
 
 
