@@ -26,7 +26,8 @@ def test_a_report_lets_a_reviewer_check_the_verdict(write):
     for expected in ("HOLD", "i03", "given inline", "max_regressions: 0", *facts.values()):
         assert expected in text
     assert all(name in text for name in result.criteria["name"])
-    assert result.next_step.replace("`", "") in " ".join(text.replace("`", "").split())
+    read = Reading(text).text if write is FORMATS["page"] else text
+    assert result.next_step.replace("`", "") in " ".join(read.replace("`", "").split())
     assert ov.__version__ in text
     assert digest(pair_up(result.baseline, result.candidate))[:16] in text
 
