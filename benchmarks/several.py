@@ -4,7 +4,8 @@
     python -m benchmarks.several noise [--trials 200]
     python -m benchmarks.several opik BASELINE_ID CANDIDATE_ID...
 
-All data is synthetic, except what `opik` reads from the configured server.
+All data is synthetic, except what `opik` reads from the configured server. `opik` gives wall time,
+and `time` processor time.
 """
 
 import argparse
@@ -40,18 +41,20 @@ def table(random: np.random.Generator, chances: np.ndarray, words: int = 0) -> p
     return pd.DataFrame(columns)
 
 
-def seconds(work: Callable[[], Any]) -> float:
-    start = time.perf_counter()
+def seconds(work: Callable[[], Any], clock: Callable[[], float] = time.process_time) -> float:
+    start = clock()
     work()
-    return time.perf_counter() - start
+    return clock() - start
 
 
-def against_one_pair(label: str, baseline: Any, candidates: list[Any], repeats: int = 5) -> None:
+def against_one_pair(
+    label: str, baseline: Any, candidates: list[Any], repeats: int = 3, **how: Any
+) -> None:
     """The two take turns, so that other load on the machine falls on both."""
     times = [
         (
-            seconds(lambda: ov.verify(baseline, candidates[0], POLICY).status),
-            seconds(lambda: ov.compare(baseline, candidates, POLICY).table),
+            seconds(lambda: ov.verify(baseline, candidates[0], POLICY).status, **how),
+            seconds(lambda: ov.compare(baseline, candidates, POLICY).table, **how),
         )
         for _ in range(repeats + 1)
     ]
@@ -113,7 +116,7 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=200)
     given = parser.parse_args()
     if given.what == "opik":
-        against_one_pair("Opik", given.ids[0], given.ids[1:], repeats=3)
+        against_one_pair("Opik", given.ids[0], given.ids[1:], clock=time.perf_counter)
     elif given.what == "noise":
         noise(given.trials)
     else:

@@ -256,7 +256,7 @@ def _grouped(
     entries: Sequence[Entry], given: Mapping[Entry, str], numbered_runs: bool
 ) -> dict[str, list[Entry]]:
     """The runs of each candidate. One that is listed twice is no more evidence than once."""
-    groups = defaultdict(list)
+    groups: dict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
         own = _RUN_NUMBER.sub("", entry.name) if numbered_runs else entry.name
         runs = groups[given.get(entry, own)]

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -34,7 +34,7 @@ _LAST = click.Option(
 def commands(verify: click.Command) -> list[click.Command]:
     """Both commands, with the options that they share with `verify`."""
     shared = [option for option in verify.params if option.name in _SHARED | _OUTPUTS]
-    own = {
+    own: dict[Callable[..., None], list[click.Parameter]] = {
         _compare: [
             click.Argument(
                 ["sources"], nargs=-1, required=True, metavar="[BASELINE] CANDIDATES..."

@@ -41,8 +41,8 @@ class History(Several):
 
     @property
     def status(self) -> str:
-        """The first that applies of `declining`, `broken` (items), `blocked` or `held` (the
-        newest run) and `steady`. It is no release verdict.
+        """The first that applies of `declining`, `broken` (items), `blocked`, `held` or
+        `unsettled` (the newest run) and `steady`. It is no release verdict.
         """
         return self._timeline.status
 
@@ -156,12 +156,12 @@ def history(
                     name,
                     entry,
                     applied,
-                    before=before and before.experiment,
-                    baseline=lineup and names[lineup.baseline],
+                    before=before,
+                    baseline=names[lineup.baseline] if lineup else None,
                     outcome=verdict._outcome if verdict else None,
                 )
             )
-            before = entry if entry.experiment else before
+            before = entry.experiment or before
             bar.update()
     timeline = Timeline(steps, applied)
     return History(timeline, verdicts, notes=found.notes, redacted=redacts(applied, redact))

@@ -90,7 +90,7 @@ def test_leaders_that_cannot_be_told_apart_have_no_best():
     runs = [failing("a"), failing("b", [0, 1]), failing("c", range(15))]
     result = ov.compare(failing("baseline", range(15)), runs, POLICY)
     assert (result.leaders, result.best) == (["a", "b"], None)
-    assert "a leads on pass rate, but cannot be told apart from b" in result.reason
+    assert "the leaders cannot be told apart: a, b." in result.reason
     assert ov.compare(failing("baseline", range(15)), runs[::2], POLICY).best == "a"
 
 

@@ -66,7 +66,12 @@ def test_an_item_that_broke_is_told_from_one_that_flips():
 def test_two_failures_at_the_end_of_a_short_noisy_history_may_be_chance():
     result = ov.history(from_strips("PPFF", "FPFP", "PFPF", "FFPP", "PFFP", "FPPF"), LENIENT)
     assert result.status == "steady"
-    assert "may be chance" in str(result)
+    assert "may be chance" in result.reason
+
+
+def test_a_newest_run_with_no_results_is_not_steady():
+    result = ov.history([*nights([], []), experiment(suite(rest="?", size=40), "n2")], POLICY)
+    assert (result.status, result.exit_code) == ("unsettled", 1)
 
 
 def test_a_slow_decline_is_found_though_every_step_ships():

@@ -239,7 +239,8 @@ def _mean_flips(runs: Sequence[Comparison]) -> tuple[float, float, float]:
 
 def _against_baseline(runs: Sequence[Comparison]) -> tuple[float, float]:
     """The exact chance of so few passes, and of so many. For one run it is the sign test."""
-    before, after = [], []
+    before: list[pd.Series] = []
+    after: list[pd.Series] = []
     for run in runs:
         fixed, regressed = tested_flips(run)
         tested = run.scored & (fixed == run.fixed) & (regressed == run.regressed)

@@ -17,7 +17,7 @@ from opik_verify_nb.evidence.pair import Pair, pair_up
 from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.gate.criteria.budgets import COST, LATENCY
 from opik_verify_nb.gate.decision import Decision, Outcome, with_figures
-from opik_verify_nb.gate.rule import HOLD, AnyPolicy
+from opik_verify_nb.gate.rule import HOLD, INSUFFICIENT, AnyPolicy
 from opik_verify_nb.guardian.cases import as_cases
 from opik_verify_nb.guardian.policy import CasePolicy
 
@@ -167,7 +167,7 @@ class Timeline:
 
     @cached_property
     def status(self) -> str:
-        """`declining`, `broken`, `blocked`, `held` or `steady`: the first that applies."""
+        """The first of `declining`, `broken`, `blocked`, `held`, `unsettled` and `steady`."""
         if not self.steps:
             return "blocked"
         if self.trends["worse"].any():
@@ -177,7 +177,10 @@ class Timeline:
         newest = self.steps[-1]
         if not isinstance(newest.outcome, Decision):
             return "blocked"
-        return "held" if newest.held else "steady"
+        if newest.held:
+            return "held"
+        unsettled = newest.outcome.status == INSUFFICIENT or newest.outcome.withheld
+        return "unsettled" if unsettled else "steady"
 
     def _by_item(self, columns: Sequence[pd.Series | None]) -> pd.DataFrame:
         nothing = pd.Series(index=pd.Index([], dtype=TEXT), dtype=float)

@@ -77,7 +77,8 @@ class CandidatesReport(SeveralReport):
         tied = ranking.leaders(shipping) or shipping
         step = f"Attach the verdict of {ranking.best or tied[0]} to the release review."
         if len(tied) > 1 and not ranking.best:
-            step = f"Choose among {listing(tied)} on other grounds{self._lightest(tied)}."
+            step = f"Of those that may ship, {listing(tied)} cannot be told apart. "
+            step += f"Choose on other grounds{self._lightest(tied)}."
         for names in self.numbered_alike:
             if 0 < len({*names} & {*shipping}) < len(names):
                 step = (
@@ -119,9 +120,8 @@ class CandidatesReport(SeveralReport):
         table, (top, *tied) = ranking.table, ranking.leaders() or [""]
         if (rated := len(ranking.quality)) > 1:
             if tied:
-                others = listing(tied) if len(tied) < 3 else f"the next {len(tied):,}"
-                others = "any other" if len(tied) == rated - 1 > 1 else others
-                yield f"{top} leads on {self._measure}, but cannot be told apart from {others}."
+                names = listing([top, *tied])
+                yield f"On {self._measure} the leaders cannot be told apart: {names}."
             else:
                 but = "" if ranking.best else ", but may not ship"
                 yield f"{top} leads all others on {self._measure}, beyond noise{but}."

@@ -24,7 +24,7 @@ from opik_verify_nb.views.several.report import (
     with_interval,
     written,
 )
-from opik_verify_nb.views.theme import BLUE, GREY, RED, STATUSES, Look
+from opik_verify_nb.views.theme import AMBER, BLUE, GREY, RED, STATUSES, Look
 
 # Blue, and with no tick: a steady history is not a verdict that anything may ship.
 _LOOKS = {
@@ -32,6 +32,7 @@ _LOOKS = {
     "broken": Look("ITEMS BROKE", "✗", RED),
     "blocked": STATUSES["blocked"],
     "held": Look("NEWEST RUN HELD", "✗", RED),
+    "unsettled": Look("NEWEST RUN UNSETTLED", "?", AMBER),
     "steady": Look("NO DECLINE FOUND", "·", BLUE),
 }
 _FIRST = Look("FIRST RUN", "·", GREY)
@@ -61,8 +62,9 @@ class HistoryReport(SeveralReport):
         worse = timeline.trends[timeline.trends["worse"].fillna(False)]
         broke, flaky = (items[items["pattern"] == each] for each in ("broke", "flaky"))
         found = [self._trend(row) for row in worse.head(2).itertuples()]
-        if len(broke) and really_broke(items):
-            found.append(f"{count(len(broke), 'item')} broke and stayed broken")
+        if len(broke):
+            chance = ", which may be chance" * (not really_broke(items))
+            found.append(f"{count(len(broke), 'item')} broke and stayed broken{chance}")
         if len(flaky):
             found.append(f"{count(len(flaky), 'item keeps', 'items keep')} flipping")
         if newest is None:
@@ -70,7 +72,8 @@ class HistoryReport(SeveralReport):
             step = "Correct the runs that are blocked."
         else:
             why = f" ({newest.reason.removesuffix('.')})" if newest.whole.exit_code else ""
-            found.append(f"the newest run, {name}: {newest.look.word.lower()}{why}")
+            against = written(timeline.steps[-1].baseline, " against {}".format)
+            found.append(f"the newest run, {name}{against}: {newest.look.word.lower()}{why}")
             step = (
                 newest.next_step if newest.whole.exit_code else "Nothing here calls for a change."
             )
@@ -78,7 +81,7 @@ class HistoryReport(SeveralReport):
             first, last = worse["first"].iloc[0], worse["last"].iloc[0]
             step = f"Verify {last} against {first} to see the items behind it."
             step += " Gate on an approved baseline, and not on the run before."
-        elif timeline.status == "broken":
+        elif timeline.status == "broken" or (len(broke) and timeline.status == "steady"):
             since = broke["failing_since"].value_counts(sort=False).idxmax()
             step = f"Look at what changed in {since}, and at its verdict."
         return _LOOKS[timeline.status], [*(f"{each};" for each in found[:-1]), found[-1]], step

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.transforms import Bbox
 
 from opik_verify_nb.views.charts import style
 from opik_verify_nb.views.charts.picture import add_title, as_png, canvas
@@ -79,7 +80,7 @@ def _label(panel: Panel, axes: Axes) -> None:
     points = panel.points[["x", "value"]].to_numpy(float)
     spots, frame = axes.transData.transform(points), axes.get_window_extent()
     places = [(side, rise) for rise in (0, 9, -9, 18, -18, 27, -27, 36, -36) for side in (1, -1)]
-    taken = []
+    taken: list[Bbox] = []
     for name, point in zip(panel.points["label"], points, strict=True):
         for side, rise in places:
             text = axes.annotate(
