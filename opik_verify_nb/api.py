@@ -94,7 +94,8 @@ def evaluate(
     try:
         applied = read_policy(policy)
         reviewed = review_for(applied, review)
-        context = Context(review=reviewed, labels=reviewed and labels_beside(reviewed.path))
+        labels = labels_beside(reviewed.path) if reviewed else None
+        context = Context(review=reviewed, labels=labels)
         options = Options(**reading)
         if candidate is None:
             chosen = choose(baseline, options, project=project, baseline_id=applied.baseline_run_id)
