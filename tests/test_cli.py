@@ -110,7 +110,7 @@ def test_the_pass_threshold_applies_to_both_sides():
     table("new.csv", {2: "PFF", 3: "PFF"}, rest="PPP")
     found = verdict(*PAIR, "--pass-threshold", "2")["evidence"]
     assert (found["fixes"], found["regressions"]) == (1, 2)
-    assert verdict(*PAIR)["evidence"]["regressions"] == 0
+    assert verdict(*PAIR, "--pass-threshold", "1")["evidence"]["regressions"] == 0
 
 
 def test_data_supplies_the_tags_of_both_sides():
@@ -139,6 +139,7 @@ def test_every_export_is_written_and_follows_redact(redact):
 
 
 def test_an_unwritable_export_loses_nothing_else():
+    Path("nowhere").write_text("a file, where a folder is needed")
     done = run("--demo", "ship", "--markdown", "nowhere/a.md", "--junit", "a.xml")
     assert done.exit_code == 2
     assert "SHIP" in done.stdout
@@ -159,10 +160,12 @@ def test_a_suite_is_verified_and_recorded():
     assert "recorded in Opik" in done.stdout
 
 
-def test_task_only_leaves_the_judge_out_of_latency():
+def test_latency_leaves_the_judge_out_unless_whole_traces_are_asked_for():
     with OpikStandIn() as server:
         ids = server.add_pair()
-        whole, task = (verdict(*ids, *flags)["criteria"][5] for flags in ([], ["--task-only"]))
+        options = [], ["--task-only"], ["--whole-traces"]
+        default, task, whole = (verdict(*ids, *flags)["criteria"][5] for flags in options)
+    assert default == task
     assert task["observed"]["baseline"] < whole["observed"]["baseline"]
 
 

@@ -1,3 +1,3 @@
 """The library's version, which reports and saved files state."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
