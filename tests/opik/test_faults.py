@@ -266,7 +266,9 @@ def test_ctrl_c_does_not_wait_for_a_stalled_server(server):
     id, _ = server.add_pair()
     stalled, over = threading.Event(), threading.Event()
     server.intercept = lambda r: (stalled.set(), over.wait(120), None)[-1] if r.is_compare else None
-    code = f"import opik_verify_nb as ov; ov.load({id!r})"
+    # A test run that a shell put in the background ignores Ctrl-C, and so would its child.
+    code = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    code += f"import opik_verify_nb as ov; ov.load({id!r})"
     with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.DEVNULL) as process:
         try:
             assert stalled.wait(120)

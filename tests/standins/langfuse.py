@@ -44,6 +44,24 @@ GROUPS = {
 }
 
 
+_ENUMS = ("dataType", "source", "level", "type", "kind", "status", "target", "operator")
+_validated = set()
+
+
+def _validate(model, reply):
+    """Check a reply against the SDK's model. That is slow, so a row's shape is checked once."""
+    rows = {(model, _shape(row)): row for row in reply.get("data", ())}
+    new = {shape: row for shape, row in rows.items() if shape not in _validated}
+    parse_obj_as(model, reply | {"data": list(new.values())} if rows else reply)
+    _validated.update(new)
+
+
+def _shape(value):
+    if isinstance(value, dict):
+        return tuple((k, repr(v) if k in _ENUMS else _shape(v)) for k, v in value.items())
+    return frozenset(map(_shape, value)) if isinstance(value, list) else type(value)
+
+
 def iso(seconds):
     moment = datetime.fromtimestamp(seconds, UTC)
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
@@ -230,7 +248,7 @@ class LangfuseStandIn:
             unasked = " ".join(groups[name] for name in groups if name not in asked).split()
             reply["data"] = [{k: r[k] for k in r if k not in unasked} for r in reply["data"]]
         self.edits.get(route, lambda reply: None)(reply)
-        parse_obj_as(model, reply)
+        _validate(model, reply)
         return reply
 
     def _limit(self, query, most=100):
