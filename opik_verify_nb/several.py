@@ -14,7 +14,7 @@ from opik_verify_nb.evidence.files import user_path
 from opik_verify_nb.gate.decision import Blocked
 from opik_verify_nb.gate.rule import AnyPolicy
 from opik_verify_nb.sources.selection import Lineup, Selection
-from opik_verify_nb.verdict import Verdict, _written
+from opik_verify_nb.verdict import Verdict, written
 from opik_verify_nb.views.several.report import SeveralReport
 
 if TYPE_CHECKING:
@@ -137,13 +137,13 @@ class Several:
         """A report that fits a pull-request comment, also written to `path` if given."""
         from opik_verify_nb.views.formats.markdown import to_markdown
 
-        return _written(to_markdown(self._report), path)
+        return written(to_markdown(self._report), path)
 
     def to_html(self, path: str | Path) -> Path:
         """Write one offline page, with the plots and the report of each verdict."""
         from opik_verify_nb.views.several.page import to_html
 
-        _written(to_html(self._report), path)
+        written(to_html(self._report), path)
         return user_path(path)
 
     def __repr__(self) -> str:

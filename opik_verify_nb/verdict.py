@@ -327,19 +327,19 @@ class Verdict:
         """A report that fits a pull-request comment, also written to `path` if given."""
         from opik_verify_nb.views.formats.markdown import to_markdown
 
-        return _written(to_markdown(self._report), path)
+        return written(to_markdown(self._report), path)
 
     def to_junit(self, path: str | Path | None = None) -> str:
         """The criteria as JUnit XML, also written to `path` if given."""
         from opik_verify_nb.views.formats.junit import to_junit
 
-        return _written(to_junit(self._report), path)
+        return written(to_junit(self._report), path)
 
     def to_html(self, path: str | Path) -> Path:
         """Write one offline page, which is readable with scripts off."""
         from opik_verify_nb.views.formats.page import to_html
 
-        _written(to_html(self._report), path)
+        written(to_html(self._report), path)
         return user_path(path)
 
     def assert_ship(self) -> None:
@@ -405,7 +405,7 @@ def _empty(columns: list[str]) -> pd.DataFrame:
     return pd.DataFrame(columns=columns)
 
 
-def _written(text: str, path: str | Path | None) -> str:
+def written(text: str, path: str | Path | None) -> str:
     if path is not None:
         write_whole(user_path(path), text)
     return text
