@@ -24,6 +24,7 @@ from opik_verify_nb.gate.rule import AnyPolicy
 from opik_verify_nb.gate.score_table import SCORES
 from opik_verify_nb.guardian import audit
 from opik_verify_nb.views import frames
+from opik_verify_nb.views.captioned import captioned, printable
 from opik_verify_nb.views.formats import data
 from opik_verify_nb.views.report import Report
 
@@ -129,13 +130,13 @@ class Verdict:
         """One row per item, with both sides and its data fields."""
         if isinstance(self._outcome, Blocked):
             return _empty(schema.ITEMS)
-        return with_plain_lists(self._outcome.comparison.items)
+        return printable(with_plain_lists(self._outcome.comparison.items))
 
     @cached_property
     def scores(self) -> pd.DataFrame:
         """One row per score: both means, and the change with its 95% interval and adjusted p."""
         decision = with_figures(self._outcome)
-        return decision.scores.copy() if decision else pd.DataFrame(columns=SCORES)
+        return printable(decision.scores.copy()) if decision else pd.DataFrame(columns=SCORES)
 
     @cached_property
     def regressions(self) -> pd.DataFrame:
@@ -162,7 +163,7 @@ class Verdict:
         """One row per entry of the review file that applies. A null id concerns the whole suite."""
         if isinstance(self._outcome, Blocked):
             return _empty(ACCEPTED)
-        return self._outcome.review.accepted.copy()
+        return printable(self._outcome.review.accepted.copy())
 
     @cached_property
     def changed_items(self) -> pd.DataFrame:
@@ -180,7 +181,7 @@ class Verdict:
         pair = self._outcome.pair
         if pair is None:
             return _empty(MISMATCHES)
-        return pair.mismatches.copy()
+        return printable(pair.mismatches.copy())
 
     def by(self, key: Any, *, bins: Any = None, score: str | None = None) -> pd.DataFrame:
         """One row per group: both rates, the change with its interval, flips, p90 and cost.
@@ -258,7 +259,6 @@ class Verdict:
             VerifyError: The verdict is blocked or under a case policy, or no such drop is possible.
         """
         from opik_verify_nb.analysis.plan import plan
-        from opik_verify_nb.views.captioned import captioned
 
         return captioned(plan(self._outcome, drop, score), self._outcome)
 
@@ -393,12 +393,12 @@ class Verdict:
     def _sorted(self, name: str, columns: list[str], keys: list[str]) -> pd.DataFrame:
         if isinstance(self._outcome, Blocked):
             return _empty(columns)
-        return in_key_order(getattr(self._outcome.comparison, name), keys).copy()
+        return printable(in_key_order(getattr(self._outcome.comparison, name), keys).copy())
 
     def _findings(self, name: str, columns: list[str]) -> pd.DataFrame:
         if isinstance(self._outcome, Blocked):
             return _empty(columns)
-        return getattr(self._outcome, name).copy()
+        return printable(getattr(self._outcome, name).copy())
 
 
 def _empty(columns: list[str]) -> pd.DataFrame:

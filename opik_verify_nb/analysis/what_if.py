@@ -79,7 +79,7 @@ def policy_diff(outcome: Outcome) -> str:
 def diff_of(before: AnyPolicy, after: AnyPolicy, *names: str) -> str:
     """Two policies' files as a unified diff, under two `names`."""
     old, new = (policy.to_yaml().splitlines() for policy in (before, after))
-    return "\n".join(difflib.unified_diff(old, new, *names, n=1, lineterm=""))
+    return "\n".join(difflib.unified_diff(old, new, names[0], names[1], n=1, lineterm=""))
 
 
 def _as_ids(without: Iterable[Any] | str) -> set[str]:

@@ -302,7 +302,7 @@ def _stack(
     frames: list[pd.DataFrame], ids: pd.CategoricalDtype, keys: list[str], names: Collection[str]
 ) -> pd.DataFrame:
     """The baseline's rows, then the candidate's, with a `side` and keys of one type."""
-    side = np.repeat(np.int8([0, 1]), [len(frame) for frame in frames])
+    side = np.repeat(np.array([0, 1], np.int8), [len(frame) for frame in frames])
     item = np.concatenate([with_ids(f[["item_id"]], ids)["item_id"].array.codes for f in frames])
     columns = {
         "side": pd.Categorical.from_codes(side, dtype=_SIDE, validate=False),

@@ -71,9 +71,9 @@ def falls_tail(runs: pd.DataFrame) -> tuple[int, float]:
     kind, kinds = kinds_of(runs)
     sizes, (passes, log_pmf) = np.bincount(kind), passes_by_chance(kinds)
     observed = int(sizes @ runs_lost(kinds, kinds[["candidate_passed"]].to_numpy())[:, 0])
-    losses = runs_lost(kinds, passes)
-    chances = np.zeros((len(kinds), losses.max() + 1))
-    np.add.at(chances, (np.arange(len(kinds))[:, None], losses), np.exp(log_pmf))
+    lost = runs_lost(kinds, passes)
+    chances = np.zeros((len(kinds), lost.max() + 1))
+    np.add.at(chances, (np.arange(len(kinds))[:, None], lost), np.exp(log_pmf))
     with np.errstate(divide="ignore"):
         return observed, _tails_of_sum(np.log(chances), sizes, observed)[1] if observed else 1.0
 
@@ -137,8 +137,8 @@ def passes_by_chance(runs: pd.DataFrame) -> tuple[np.ndarray, Floats]:
     passes = (runs["baseline_passed"] + runs["candidate_passed"]).to_numpy()[:, None]
     least, most = np.maximum(0, passes - before), np.minimum(after, passes)
     counts = least + np.arange((most - least).max() + 1)
-    held = np.minimum(counts, most)
-    ways = _log_choose(after, held) + _log_choose(before, passes - held)
+    passed = np.minimum(counts, most)
+    ways = _log_choose(after, passed) + _log_choose(before, passes - passed)
     return counts, np.where(counts > most, -np.inf, ways - _log_choose(before + after, passes))
 
 

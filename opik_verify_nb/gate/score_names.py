@@ -15,9 +15,9 @@ def with_score_names(pair: Pair, names: Sequence[str]) -> Pair:
 
 
 def _alike(experiment: Experiment, name: str) -> list[str]:
-    forms = name.casefold(), name.casefold().removeprefix("score.")
+    spellings = name.casefold(), name.casefold().removeprefix("score.")
     seen = experiment.checks["check"].cat.categories.tolist()
-    return [own for own in seen if own.casefold() in forms]
+    return [own for own in seen if own.casefold() in spellings]
 
 
 def _respelled(experiment: Experiment, clear: Sequence[str], names: Sequence[str]) -> Experiment:

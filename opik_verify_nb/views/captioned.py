@@ -10,6 +10,9 @@ from opik_verify_nb.views.plain import visible
 
 _HYPOTHETICAL = "HYPOTHETICAL: these figures are from `what_if`, not from the real verdict."
 
+# The rows at each end that pandas prints.
+_PRINTED = 30
+
 
 class CaptionedFrame(pd.DataFrame):
     """A DataFrame that displays `attrs["note"]` first. Frames derived from it are plain.
@@ -50,6 +53,20 @@ def captioned(frame: pd.DataFrame, outcome: Outcome, hidden: Iterable[str] = ())
     if any(notes):
         shown.attrs["note"] = " ".join(filter(None, notes))
     return shown
+
+
+def printable(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame itself or, if printing it would emit control characters, one that spells them."""
+    ends = (
+        frame.iloc[[*range(_PRINTED), *range(-_PRINTED, 0)]] if len(frame) > 2 * _PRINTED else frame
+    )
+    texts = ends.select_dtypes(["object", "string", "category"]).items()
+    cells = (cell for _, column in texts for cell in column.array if isinstance(cell, str))
+    return (
+        frame
+        if all(cell.isprintable() or visible(cell) == cell for cell in cells)
+        else CaptionedFrame(frame)
+    )
 
 
 def _spelled_out(value: object) -> object:

@@ -120,3 +120,11 @@ def test_terminal_escapes_in_ids_and_groups_are_spelled_out():
         assert "\x1b" not in text
         assert "\\x1b[2J" in text
     assert found.by("g")["group"][0] == f"{ESCAPE}0"
+
+
+def test_a_printed_frame_spells_out_terminal_escapes_and_keeps_its_values():
+    named = {"item_id": lambda n: f"\x1b[2J{n}"}
+    result = verdict(suite(**named), suite({0: "F"}, **named))
+    for frame in (result.items, result.runs, result.checks, result.regressions):
+        assert "\x1b" not in repr(frame)
+        assert frame["item_id"].iloc[0] == "\x1b[2J0"
