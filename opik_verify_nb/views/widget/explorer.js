@@ -214,14 +214,18 @@ function shareKeys(root) {
     const chord = event.ctrlKey || event.metaKey;
     const runs = key === "Enter" && (chord || event.shiftKey || event.altKey);
     const jupyters = runs || (chord && (key === "s" || !target.matches(TEXT_BOXES)));
-    root.toggleAttribute("data-lm-suppress-shortcuts", !jupyters);
+    // On the target itself: Jupyter matches its shortcuts there before it looks further up.
+    target.toggleAttribute("data-lm-suppress-shortcuts", !jupyters);
     // Jupyter runs no cell while a text box has the focus.
-    if (runs) root.focus({ preventScroll: true });
+    if (runs) {
+      root.removeAttribute("data-lm-suppress-shortcuts");
+      root.focus({ preventScroll: true });
+    }
   }
   // On the window, so that it comes before Jupyter's own listener.
   window.addEventListener("keydown", onKey, true);
   root.addEventListener("keydown", (event) => {
-    if (!root.hasAttribute("data-lm-suppress-shortcuts")) return;
+    if (!event.target.hasAttribute("data-lm-suppress-shortcuts")) return;
     event.stopPropagation();
     const step = { ArrowLeft: "previousElementSibling", ArrowRight: "nextElementSibling" };
     const tab = event.target.role === "tab" && event.target[step[event.key]];
