@@ -1,5 +1,6 @@
 """Scores as results of their own."""
 
+import json
 import re
 
 import numpy as np
@@ -42,6 +43,8 @@ def test_the_table_is_scipys_paired_t_test_with_holms_adjustment():
 def test_a_score_that_collapses_without_a_mark_needs_review_with_both_means():
     result = verify(table(**{"score.accuracy": 0.95}), table(**{"score.accuracy": 0.05}))
     assert (result.status, result.reason) == ("needs_review", "accuracy 0.95 → 0.05")
+    (row,) = json.loads(json.dumps(result.to_dict(), allow_nan=False))["scores"]
+    assert (row["baseline"], row["candidate"]) == pytest.approx((0.95, 0.05))
 
 
 def test_a_fall_that_stays_above_the_mark_needs_review():

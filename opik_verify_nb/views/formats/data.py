@@ -3,6 +3,7 @@
 from copy import deepcopy
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -64,6 +65,7 @@ def to_dict(report: Report) -> dict[str, Any]:
         "flaky": lists["flaky"] if comparison and comparison.flakiness_known else "not_evaluated",
         **review_records(outcome),
         "mismatches": [] if pair is None else _records(pair.mismatches),
+        "scores": _records(figures.scores.replace([np.inf, -np.inf], np.nan)) if figures else [],
         "evidence": evidence(outcome),
         "notes": list(outcome.notes),
         "compare_url": report.compare_url,
