@@ -153,6 +153,8 @@ def test_an_undated_folder_needs_its_baseline_named(folder):
 
 def test_numbered_runs_can_count_together_and_the_report_says_how(folder):
     assert "numbered_runs=True" in ov.compare("baseline", folder, POLICY).next_step
+    short = sorted(folder.glob("short*"))
+    assert "numbered_runs=True" in ov.compare(folder / "baseline.csv", short).next_step
     result = ov.compare("baseline", folder, POLICY, numbered_runs=True)
     assert rows(result)["status"].to_dict() == {"long": "ship", "short": "hold"}
 

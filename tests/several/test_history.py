@@ -104,7 +104,7 @@ def test_cost_that_creeps_past_its_budget_is_a_decline():
 @pytest.mark.parametrize(("direction", "status"), [("higher", "declining"), ("lower", "steady")])
 def test_a_score_declines_only_in_its_bad_direction(direction, status):
     runs = [failing(f"n{day}", scores={"f1": 0.9 - day / 100}) for day in range(6)]
-    marks = [{"name": "f1", "direction": direction, "max_drop": 0.02}]
+    marks = [{"name": "f1", "direction": direction}]
     assert ov.history(runs, POLICY | {"evaluators": marks}).status == status
 
 

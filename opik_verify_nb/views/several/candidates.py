@@ -79,15 +79,18 @@ class CandidatesReport(SeveralReport):
         if len(tied) > 1 and not ranking.best:
             step = f"Of those that may ship, {listing(tied)} cannot be told apart. "
             step += f"Choose on other grounds{self._lightest(tied)}."
+        return look, found, self._unless_lucky(shipping, step)
+
+    def _unless_lucky(self, offered: list[str], step: str) -> str:
+        """The step, after a warning if it offers what may be the lucky one of several runs."""
         for names in self.numbered_alike:
-            if 0 < len({*names} & {*shipping}) < len(names):
-                step = (
-                    f"If {listing(names)} are runs of one candidate, it may not ship, as some of "
-                    "them do not. Count them together with `numbered_runs=True` "
-                    f"(`--numbered-runs`). Otherwise: {step}"
+            statuses = {self._worst(name).whole.status for name in names}
+            if len(statuses) > 1 and {*names} & {*offered}:
+                return (
+                    f"If {listing(names)} are runs of one candidate, its worst run counts: pass "
+                    f"`numbered_runs=True` (`--numbered-runs`). If they are not: {step}"
                 )
-                break
-        return look, found, step
+        return step
 
     def _none_ships(self) -> Finding:
         # The table's order puts blocked candidates last; of the others, the mildest status is next.
@@ -102,7 +105,8 @@ class CandidatesReport(SeveralReport):
             return nearest.look, ["No candidate has a verdict.", nearest.reason], nearest.next_step
         look = Look(f"NONE OF {len(self.reports)} MAY SHIP", nearest.look.mark, nearest.look.colour)
         reason = f"{name} comes closest ({nearest.look.word.lower()}: {nearest.reason})."
-        return look, [reason, *self._leads()], f"For {name}: {nearest.next_step}"
+        step = self._unless_lucky([name], f"For {name}: {nearest.next_step}")
+        return look, [reason, *self._leads()], step
 
     @property
     def _measure(self) -> str:
