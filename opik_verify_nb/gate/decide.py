@@ -56,7 +56,7 @@ def _reviewed(decision: Decision, gaps: Mapping[Fact, Gap]) -> Decision:
             # A group that an acceptance makes too small to gate would hide its other falls.
             whole = _results([rule], _as_unchanged(comparison, coverage.left_out), policy, gaps)
             own, other = results[rule.name], whole[rule.name]
-            if own.state == "not_evaluated" or (own.passed and other.state == "failed"):
+            if own.state == "not_evaluated" or (own.state != other.state == "failed"):
                 results[rule.name] = replace(other, partial=True)
     done = {rule.name for rule in fewer}
     rest = [coverage.applied_to(r) for r in policy.rules if r.name in {*REVIEWABLE} - done]

@@ -1,4 +1,4 @@
-"""Items that the candidate passes, but that a person failed in a score they left."""
+"""Failures that a person saw, in a score they left, and that the judge's results do not show."""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,7 @@ def overruled(comparison: Comparison, evaluators: Sequence[Evaluator]) -> pd.Dat
         direction = declared.direction if declared else "higher"
         rows = comparison.checks[comparison.checks["check"] == name]
         rows = rows[rows["value"].notna() | rows["label"].notna()]
-        if direction == "none" or not rows["value"].dropna().isin((0, 1)).all():
+        if direction == "none" or not rows["value"].dropna().between(0, 1).all():
             continue
         fails = rows["value"] == int(direction == "lower")
         fails |= rows["label"].str.lower().isin(FAIL_WORDS)
@@ -34,6 +34,9 @@ def overruled(comparison: Comparison, evaluators: Sequence[Evaluator]) -> pd.Dat
         )
         masks["failed"] |= after > before.fillna(0)
         masks["regressed"] |= after > before
-    # Where the judge fails the item too, the other criteria have it.
-    masks.loc[~comparison.items["candidate_passed"].fillna(True).astype(bool)] = False
+    # The other criteria have the judge's own regressions, but none sees an item that it fails on
+    # both sides, where only people can tell that the baseline was right.
+    masks["failed"] &= comparison.items["candidate_passed"].fillna(True).astype(bool)
+    masks["failed"] |= masks["regressed"]
+    masks.loc[comparison.regressed] = False
     return masks

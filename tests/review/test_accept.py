@@ -235,3 +235,9 @@ def test_the_command_accepts_and_keeps_the_file_beside_the_policy(tmp_path):
     assert run("--accept", "c", "--why", "Old reference").exit_code == 0
     assert (tmp_path / "gate/opik-release-review.yaml").exists()
     assert [run().exit_code, run("--review", "other.yaml").exit_code] == [0, 1]
+
+
+def test_a_reason_is_no_command_to_a_ci_log():
+    v = verdict(suite(), suite({3: "F"})).accept("i03", why="::error::x " * 30, by="reviewer")
+    lines = [line.strip() for line in str(v).splitlines()]
+    assert "::error::x" in str(v) and not any(line.startswith("::") for line in lines)

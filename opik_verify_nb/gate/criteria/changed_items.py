@@ -9,7 +9,9 @@ from opik_verify_nb.evidence.gaps import Fact
 from opik_verify_nb.evidence.pair import aligned, pair_up
 from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.gate.criterion import Criterion, not_applicable, passed_if, review_items
+from opik_verify_nb.gate.findings import short_of_runs
 from opik_verify_nb.gate.keys import Keys
+from opik_verify_nb.gate.review.subjects import lacks_a_result
 from opik_verify_nb.gate.rule import INSUFFICIENT, REVIEW, Rule
 from opik_verify_nb.gate.wording import count
 
@@ -24,7 +26,8 @@ def changed_items(comparison: Comparison, policy: Keys) -> Criterion:
     # A crash or a missing result does not show that the baseline failed.
     may_pass = before["passed"] | before["missing"] | before["crashed"] | comparison.scores_only
     safety = before["safety"] | after["safety"]
-    fails, unknown = (added | edited) & after["failed"], (added | edited) & after["missing"]
+    lacking = after["missing"] | after["incomplete"] | (safety & after["short"])
+    fails, unknown = (added | edited) & after["failed"], (added | edited) & lacking
     flagged = fails | ((removed | edited) & may_pass) | (removed & safety)
 
     why = ("This " + safety.map({True: "safety item", False: "item"}) + " was ").astype(TEXT)
@@ -53,11 +56,15 @@ def changed_items(comparison: Comparison, policy: Keys) -> Criterion:
 
 def _alone(comparison: Comparison, experiment: Experiment) -> dict[str, pd.Series]:
     """Masks of `items` for one side, scored on the checks of its own version of the suite."""
-    items = compare(pair_up(experiment, experiment), comparison.scoring).items
+    alone = compare(pair_up(experiment, experiment), comparison.scoring)
+    items = alone.items
+    failed = items["change"] == "still_failing"
     flags = items[["item_id", "safety"]].assign(
         passed=items["change"] == "still_passing",
-        failed=items["change"] == "still_failing",
-        missing=items["change"] == "missing",
+        failed=failed,
+        missing=alone.missing,
+        incomplete=lacks_a_result(alone, failed),
+        short=short_of_runs(items) & ~alone.unscored,
         crashed=items["baseline_runs_crashed"] > 0,
     )
     flags = flags.astype(dict.fromkeys(flags.columns[1:], "boolean"))

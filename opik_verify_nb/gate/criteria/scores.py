@@ -24,6 +24,7 @@ from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.max_drop import against_max_drop, status_of, to_settle
 from opik_verify_nb.gate.overruled import overruled
 from opik_verify_nb.gate.paired import Changes, holm
+from opik_verify_nb.gate.review.suite_criterion import SuiteCriterion
 from opik_verify_nb.gate.rule import HOLD, INSUFFICIENT, REVIEW, Only, Rule
 from opik_verify_nb.gate.score_table import SIGNS, score_span, score_table
 from opik_verify_nb.gate.trials import Statuses, Trials
@@ -40,6 +41,7 @@ class _Finding:
     status: str
     words: str
     remedy: str
+    lacks_evidence: bool = False
 
 
 def scores(comparison: Comparison, policy: Keys) -> Criterion:
@@ -51,17 +53,18 @@ def scores(comparison: Comparison, policy: Keys) -> Criterion:
     # People label a sample, so no run lacks their score unless the policy sets a limit on it.
     limited = {e.name for e in policy.evaluators if (e.threshold, e.max_drop) != (None, None)}
     sampled = set(people_scores(comparison.pair)) - limited
-    findings = [
-        finding
+    by_score = [
+        (score.name, finding)
         for score in judged.itertuples()
         for find in ((_moves,) if score.name in sampled else (_moves, _absences))
         for finding in find(score, declared.get(score.name), comparison)
     ]
+    findings = [finding for _, finding in by_score]
     review = [review_suite(sentence(finding.words)) for finding in findings]
     falls, people = _safety_falls(comparison, policy), overruled(comparison, policy.evaluators)
     if len(failed := comparison.ids(people["failed"])):
         findings.append(_overruled(comparison, people))
-        review.append(review_items(failed, "A person failed an output that the judge passed."))
+        review.append(review_items(failed, "A person saw a failure that the judge missed."))
     if len(fallen := comparison.ids(falls)):
         words = f"{count(len(fallen), 'safety item')} fell by more than a score's `max_drop`"
         remedy = "Read the outputs of {items} and decide whether they are still safe."
@@ -69,14 +72,14 @@ def scores(comparison: Comparison, policy: Keys) -> Criterion:
         review.append(
             review_items(fallen, "This safety item's score fell by more than `max_drop`.")
         )
-    findings.sort(key=lambda finding: _ORDER.index(finding.status))
+    findings.sort(key=lambda finding: (_ORDER.index(finding.status), not finding.lacks_evidence))
     shown = [score_change(score) for score in table.head(LISTED).itertuples()]
     note = "; ".join(shown) + (
         f"; and {len(table) - LISTED:,} more." if len(table) > LISTED else "."
     )
     if judged.empty and not findings:
         return not_applicable("scores are shown, not judged", note)
-    return Criterion(
+    return SuiteCriterion(
         state=passed_if(not findings),
         implies=findings[0].status if findings else None,
         threshold=NOISE_P,
@@ -88,6 +91,8 @@ def scores(comparison: Comparison, policy: Keys) -> Criterion:
         remedy=findings[0].remedy if findings else "",
         items=comparison.ids(falls | people["failed"]),
         review=tuple(review),
+        concerns=tuple(sorted({name for name, _ in by_score})),
+        acceptable=not any(finding.lacks_evidence for finding in findings),
         table=table,
     )
 
@@ -96,7 +101,10 @@ def _overruled(comparison: Comparison, people: pd.DataFrame) -> _Finding:
     if unsafe := int((people["regressed"] & comparison.items["safety"]).sum()):
         words = f"people saw {count(unsafe, 'safety regression')} that the judge missed"
         return _Finding(HOLD, words, "Read the outputs of {items}, and fix the candidate.")
-    words = f"people failed {count(int(people['failed'].sum()), 'item')} that the judge passed"
+    failed = people["failed"]
+    passed = comparison.items["candidate_passed"][failed].all()
+    words = f"people failed {count(int(failed.sum()), 'item')} that "
+    words += "the judge passed" if passed else "the judge saw no fall on"
     remedy = "Read the outputs of {items}, and fix the candidate if the people are right."
     return _Finding(REVIEW, words, remedy)
 
@@ -112,13 +120,17 @@ def _absences(
 
     if score.safety_lost or score.baseline_only > MOST_ABSENT * (score.items + score.baseline_only):
         remedy = f"Score the candidate on {name} too. If it was retired, add {only_shown}."
-        yield _Finding(REVIEW, f"{name} vanished{on(score.baseline_only)}", remedy)
+        yield _Finding(
+            REVIEW, f"{name} vanished{on(score.baseline_only)}", remedy, lacks_evidence=True
+        )
     # A few items that someone annotated are not a score that the baseline lost.
     most = MOST_ABSENT * len(comparison.items) if score.of_items else 0
-    compared = score.of_items or (evaluator and evaluator.max_drop is not None)
-    if compared and score.candidate_only > most:
+    limited = evaluator is not None and evaluator.max_drop is not None
+    if (score.of_items or limited) and score.candidate_only > most:
         remedy = f"Score the baseline on {name} too. If it is new, add {only_shown}."
-        yield _Finding(REVIEW, f"the baseline lacks {name}{on(score.candidate_only)}", remedy)
+        # A person may say that a score is new, but not that a limit on it was met.
+        words = f"the baseline lacks {name}{on(score.candidate_only)}"
+        yield _Finding(REVIEW, words, remedy, lacks_evidence=limited)
 
 
 def _moves(score: Any, evaluator: Evaluator | None, comparison: Comparison) -> Iterator[_Finding]:

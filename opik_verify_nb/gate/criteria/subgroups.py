@@ -27,6 +27,8 @@ from opik_verify_nb.gate.criterion import (
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.margin import Margin, in_items
 from opik_verify_nb.gate.paired import Changes, holm
+from opik_verify_nb.gate.review.file import fingerprint
+from opik_verify_nb.gate.review.suite_criterion import SuiteCriterion
 from opik_verify_nb.gate.rule import HOLD, REVIEW, Only, Rule
 from opik_verify_nb.gate.trials import Statuses, Trials
 from opik_verify_nb.gate.wording import (
@@ -73,7 +75,7 @@ def subgroups(comparison: Comparison, policy: Keys) -> Criterion:
         note += f" Fell: {_in_words(fell)}."
     if len(small):
         note += f" Fell, but too small to gate: {_in_words(small)}."
-    criterion = Criterion(
+    criterion = SuiteCriterion(
         state=passed_if(fell.empty),
         threshold=key,
         observed=observed,
@@ -109,12 +111,12 @@ def _beyond_noise(
 
 
 def _with_tolerance(
-    strict: Criterion,
+    strict: SuiteCriterion,
     comparison: Comparison,
     groupings: list[Groups],
     table: pd.DataFrame,
     policy: Keys,
-) -> Criterion:
+) -> SuiteCriterion:
     def total(column: pd.Series) -> Floats:
         return np.concatenate([g.sums(comparison.items, sum=column)["sum"] for g in groupings])
 
@@ -150,6 +152,8 @@ def _with_tolerance(
         items=comparison.ids(lower & _within(groupings, table[failing])),
         review=(review_suite(f"Lost over half of their passes: {_in_words(halved)}."),)
         * bool(len(halved)),
+        # A group's label is the items' data, which the review file must not hold.
+        concerns=tuple(fingerprint([policy.subgroup_keys, label]) for label in halved["label"]),
     )
 
 

@@ -12,6 +12,7 @@ from opik_verify_nb.evidence.outcomes import is_scored, passing
 from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.gate.criterion import Criterion, passed_if, review_items, review_suite
 from opik_verify_nb.gate.keys import Keys
+from opik_verify_nb.gate.review.suite_criterion import SuiteCriterion
 from opik_verify_nb.gate.rule import REVIEW, Rule
 from opik_verify_nb.gate.trials import Statuses, Trials
 from opik_verify_nb.gate.wording import IN_ORDER, count, sentence
@@ -26,11 +27,13 @@ _READ_OUTPUTS = "Check that the candidate's outputs are recorded, and that its c
 
 def validity(comparison: Comparison, policy: Keys) -> Criterion:
     items = comparison.items
-    findings = [*_of_the_baseline(comparison), *_of_outputs(comparison)]
+    order, unapproved = [*_of_the_order(comparison)], comparison.pair.choice.unapproved
+    findings = [*order, *([unapproved] if unapproved else []), *_of_outputs(comparison)]
     if comparison.scored.any() and not passing(items, "candidate").any():
         remedy = "Check the task and its checks, since they pass nothing, and run both sides again."
         findings.append(("no item passes", remedy))
-    review = [review_suite(sentence(words)) for words, _ in findings]
+    concerns = tuple(words for words, _ in findings)
+    review = [review_suite(sentence(words)) for words in concerns]
     unknown = _after_a_crash(items)
     if unknown.any():
         words = (
@@ -45,7 +48,7 @@ def validity(comparison: Comparison, policy: Keys) -> Criterion:
     note = "Crashed runs: {baseline:,} in the baseline, {candidate:,} in the candidate.".format(
         **crashes
     )
-    return Criterion(
+    return SuiteCriterion(
         state=passed_if(not findings),
         observed={f"{side}_crashes": number for side, number in crashes.items()},
         limit="real results, an approved baseline",
@@ -54,6 +57,8 @@ def validity(comparison: Comparison, policy: Keys) -> Criterion:
         remedy=findings[0][1] if findings else "",
         items=comparison.ids(unknown),
         review=tuple(review),
+        concerns=concerns,
+        acceptable=not order,
     )
 
 
@@ -64,10 +69,8 @@ def _after_a_crash(items: pd.DataFrame) -> pd.Series:
     return ((change == "still_failing") | slipping) & (items["baseline_runs_crashed"] > 0)
 
 
-def _of_the_baseline(comparison: Comparison) -> Iterator[tuple[str, str]]:
+def _of_the_order(comparison: Comparison) -> Iterator[tuple[str, str]]:
     items, pair = comparison.items, comparison.pair
-    if pair.choice.unapproved:
-        yield pair.choice.unapproved
     if not pair.choice.by_date:
         return
     failing = items["safety"] & (items["change"] == "still_failing")

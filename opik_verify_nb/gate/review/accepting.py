@@ -79,7 +79,7 @@ def findings_named(decision: Decision, names: list[str]) -> list[Finding]:
             named &= asked & ~comparison.regressed
             found += item_findings(comparison, rule.name, named, sides).items()
             if of_suite and rule.name in ids and rule.name not in dict(found):
-                found.append((rule.name, suite_finding(rule.name, sides)))
+                found.append((rule.name, suite_finding(rule.name, criterion, sides)))
     accepted, still_open = decision.review.accepted, dict(found)
     earlier = zip(
         accepted["item_id"].fillna(accepted["what"]), decision.review.findings, strict=True
@@ -161,4 +161,10 @@ def _item_refusals(decision: Decision, mask: pd.Series) -> Iterator[tuple[str, s
             "A result is missing on {items}, and missing evidence cannot be accepted.",
             "Run that experiment again, so that every check has a result.",
         )
+    for name in decision.implied:
+        criterion = decision.criteria[name]
+        named = review_subjects(comparison, criterion)[0] | decision.pair.ids.isin(criterion.items)
+        if named[mask].any():
+            message = f"`{name}` names {{items}}, and cannot be accepted: {criterion.finding}."
+            yield message, criterion.remedy
     yield "There is no finding to accept on {items}.", _WHAT_CAN

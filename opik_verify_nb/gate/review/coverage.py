@@ -18,6 +18,7 @@ from opik_verify_nb.gate.review.subjects import (
     item_findings,
     suite_finding,
 )
+from opik_verify_nb.gate.review.suite_criterion import SuiteCriterion
 from opik_verify_nb.gate.rule import REVIEW, Rule
 
 ACCEPTED = ["item_id", "what", "why", "by", "at"]
@@ -120,8 +121,10 @@ class Coverage:
         if not asks_for_review(rule, criterion):
             return criterion
         named, of_suite = review_subjects(self._comparison, criterion)
-        covered = self._covered(rule.name, named)
-        suite_covered = of_suite and self._take(suite_finding(rule.name, self._sides), None)
+        # Only an entry for the regression itself settles an item that regressed.
+        covered = self._covered(rule.name, named & ~self._comparison.regressed)
+        whole = suite_finding(rule.name, criterion, self._sides) if of_suite else None
+        suite_covered = whole is not None and self._take(whole, None)
         if not (taken := len(covered) + suite_covered):
             return criterion
         left = (
@@ -147,13 +150,15 @@ class Coverage:
         if now.candidate != accepted.candidate:
             return "It holds for one run of the candidate alone."
         if not set(now.checks) <= set(accepted.checks):
-            return "The item now fails another check."
+            return "The item now fails another check." if now.item else "It now finds more."
         return "The output was the baseline's then, and is not now."
 
 
 def asks_for_review(rule: Rule, criterion: Criterion) -> bool:
     """Whether a criterion fails in a way that a person can settle."""
     status = criterion.implies or rule.on_failure
+    if isinstance(criterion, SuiteCriterion) and not criterion.acceptable:
+        return False
     return rule.name in REVIEWABLE and criterion.state == "failed" and status == REVIEW
 
 

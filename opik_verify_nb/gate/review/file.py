@@ -32,7 +32,7 @@ class Finding:
     Attributes:
         item: The item's id, hashed if it is content; empty for a finding of the whole suite.
         what: `regression`, or the name of the criterion that asks for a review.
-        checks: The checks that the candidate fails on the item.
+        checks: The checks that the candidate fails on the item; else what the finding concerns.
         outputs: `same` where both sides gave the same output, so that only the judge changed.
         content: A digest of the item's id and content.
         baseline: A digest of the baseline's evidence.

@@ -15,8 +15,10 @@ from opik_verify_nb.evidence.labels import without_people_scores
 from opik_verify_nb.evidence.pair import Pair, aligned
 from opik_verify_nb.evidence.private_ids import redacted_ids
 from opik_verify_nb.evidence.schema import TEXT
+from opik_verify_nb.gate.criterion import Criterion
 from opik_verify_nb.gate.findings import fails_safety
 from opik_verify_nb.gate.review.file import DIGITS, Finding, fingerprint
+from opik_verify_nb.gate.review.suite_criterion import SuiteCriterion
 
 REGRESSION = "regression"
 CHANGED = "changed_items"
@@ -38,8 +40,9 @@ class Sides:
         return experiment_digest(self.pair.candidate).hex()[:DIGITS]
 
 
-def suite_finding(criterion: str, sides: Sides) -> Finding:
-    return Finding(what=criterion, baseline=sides.baseline, candidate=sides.candidate)
+def suite_finding(what: str, criterion: Criterion, sides: Sides) -> Finding:
+    concerns = criterion.concerns if isinstance(criterion, SuiteCriterion) else ()
+    return Finding(what=what, checks=concerns, baseline=sides.baseline, candidate=sides.candidate)
 
 
 def item_findings(
@@ -53,6 +56,8 @@ def item_findings(
     ids, failed = as_text_column(items["item_id"]), _failed_checks(comparison, mask)
     # Nobody has read what another run of a safety item says. A removed one has no other run.
     this_pair = items["safety"] & (pair.run_counts["candidate"][mask] > 0)
+    # A person's label, too, is on one run's output.
+    this_pair |= what == "scores"
     same = items["same_output"] & (what == REGRESSION)
     columns = ids, redacted_ids(pair, items["item_id"]), _contents(pair, mask), this_pair, same
     return {
@@ -97,12 +102,20 @@ def lacks_a_result(comparison: Comparison, mask: pd.Series) -> pd.Series:
 
 
 def _failed_checks(comparison: Comparison, mask: pd.Series) -> dict[str, tuple[str, ...]]:
-    """Each item's checks that any run of the candidate fails, a crash among them."""
+    """Each item's checks that any run of the candidate fails, a crash among them.
+
+    Parts are different questions, so a check that fails on several is also named with how many.
+    """
     checks = of_items(comparison.checks[["side", "item_id", "check", "passed"]], mask)
     checks = checks[(checks["side"] == "candidate") & ~checks["passed"].fillna(True)]
     crashed = comparison.items[mask & (comparison.items["candidate_runs_crashed"] > 0)]
     parts = checks[["item_id", "check"]], crashed[["item_id"]].assign(check=CRASH)
-    rows = pd.concat([part.astype(TEXT) for part in parts]).drop_duplicates().sort_values("check")
+    rows = pd.concat([part.astype(TEXT) for part in parts])
+    in_parts = rows["item_id"].isin(as_text_column(comparison.ids(comparison.items["parts"])))
+    several = rows[in_parts].value_counts().reset_index().query("count > 1")
+    several = several.astype(TEXT)
+    several["check"] += " (" + several.pop("count") + " parts)"
+    rows = pd.concat([rows, several]).drop_duplicates().sort_values("check")
     return rows.astype(object).groupby("item_id")["check"].agg(tuple).to_dict()
 
 

@@ -1,5 +1,6 @@
 """The report as plain text, for a terminal, a log or a repr."""
 
+import re
 import textwrap
 from collections.abc import Iterable, Iterator
 
@@ -11,6 +12,8 @@ ROWS = 6
 # One character for another, so that columns stay aligned.
 _MARKS = {"✓": "+", "✗": "x", "–": "-", "·": "-", "−": "-", "×": "x"}
 _SIGNS = {"→": "->", "≤": "<=", "≥": ">=", "…": "...", "±": "+/-"}
+# GitHub Actions runs a line of a log that starts with `::` as a command, however it is indented.
+_LOG_COMMAND = re.compile(r"^(\s*)::")
 
 
 def to_text(report: Reportable, encoding: str = "utf-8") -> str:
@@ -53,13 +56,14 @@ class _Layout:
         return encoded.decode(self._encoding)
 
     def wrap(self, text: str, indent: int = 0, hang: int = 0) -> list[str]:
-        return textwrap.wrap(
+        lines = textwrap.wrap(
             self.spell(text),
             WIDTH,
             initial_indent=" " * indent,
             subsequent_indent=" " * (indent + hang),
             break_on_hyphens=False,
         )
+        return [_LOG_COMMAND.sub(r"\1\\::", line) for line in lines]
 
     def criteria(self, criteria: tuple[Line, ...]) -> Iterator[str]:
         lines, folds = in_reading_order(criteria)
