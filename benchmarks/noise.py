@@ -7,14 +7,17 @@ Run as `python -m benchmarks.noise [STUDY ...]`. It is seeded, so its tables do 
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import beta
+from scipy.stats import beta, binom
 
 import opik_verify_nb as ov
 from benchmarks.calibration import experiments, share
+from opik_verify_nb.analysis.score_model import drawn_changes
 from opik_verify_nb.evidence.experiment import Experiment
 
 Row = tuple[str, ...]
@@ -38,12 +41,19 @@ class Suite:
     def __str__(self) -> str:
         return f"{self.items:,} x {self.runs}, {self.rate:.0%}"
 
+    @property
+    def _places(self) -> np.ndarray:
+        return (np.arange(self.items) + 0.5) / self.items
+
+    @cached_property
+    def skill(self) -> np.ndarray:
+        return beta.ppf(self._places, self.rate, 1 - self.rate)[:, None]
+
     def run(
         self, rng: np.random.Generator, drops: list[float], whole: bool = False
     ) -> list[Experiment]:
         """An experiment for each true drop: of runs at random or, if `whole`, of whole items."""
-        places = (np.arange(self.items) + 0.5) / self.items
-        skill = beta.ppf(places, self.rate, 1 - self.rate)[:, None]
+        places, skill = self._places, self.skill
         shape = len(drops), self.items, self.runs
         lost = np.divide(drops, skill.mean())[:, None, None]
         kept = rng.random((*shape[:2], 1 if whole else self.runs)) >= lost
@@ -63,7 +73,32 @@ def means_alone(max_drop: float) -> dict[str, Any]:
     return VALIDATED | dict.fromkeys(off) | {"max_drop": max_drop}
 
 
-def max_drop(rng: np.random.Generator, trials: int = 300) -> Iterator[Row]:
+def bounds(rng: np.random.Generator, trials: int = 4000) -> Iterator[Row]:
+    """The bounds alone, without `verify`, which allows far more suites and trials."""
+    found = []
+    for items, runs, rate, margin in product(
+        (20, 50, 100, 200, 1000), (1, 3, 5), (0.5, 0.8, 0.95, 0.99), (0.03, 0.05, 0.1, 0.2)
+    ):
+        skill, passes = Suite(400, runs, rate).skill, np.arange(runs + 1)
+        before, lost = binom.pmf(passes, runs, skill), margin / skill.mean()
+        broken = before * (1 - lost) + lost * (passes == 0)
+        shares = []
+        for after in (before, binom.pmf(passes, runs, skill * (1 - lost)), broken):
+            both = (before.T @ after).ravel()
+            chances = np.bincount((passes - passes[:, None] + runs).ravel(), both / both.sum())
+            changes = drawn_changes(rng, np.arange(-runs, runs + 1) / runs, chances, items, trials)
+            low, high = changes.bounds(1)
+            shares.append(
+                np.mean((low < -margin) & (high < 0) if after is before else low >= -margin)
+            )
+        found.append(shares)
+    yield "Error", f"Mean of {len(found)} cases", "Worst case"
+    names = "Unchanged code is held", "The margin, in runs, ships", "The margin, in items, ships"
+    for name, rates in zip(names, np.transpose(found), strict=True):
+        yield name, f"{rates.mean():.1%}", f"{rates.max():.1%}"
+
+
+def max_drop(rng: np.random.Generator, trials: int = 100) -> Iterator[Row]:
     yield "Suite", "`max_drop`", "Unchanged: held", "Unchanged: ships", "The whole margin ships"
     for suite, margin in (
         (Suite(20, 1, 0.99), 0.03),
@@ -81,7 +116,7 @@ def max_drop(rng: np.random.Generator, trials: int = 300) -> Iterator[Row]:
         yield str(suite), f"{margin}", share(same == "hold"), share(same == "ship"), share(ships)
 
 
-def calibrate(rng: np.random.Generator, fits: int = 30, fresh: int = 8) -> Iterator[Row]:
+def calibrate(rng: np.random.Generator, fits: int = 12, fresh: int = 6) -> Iterator[Row]:
     yield "Suite", "Fitted to", "Unchanged: held", "Unchanged: ships", "10 points: ships"
     for suite, given in (
         (Suite(20, 1, 0.99), 4),
@@ -122,7 +157,7 @@ def explain(rng: np.random.Generator, trials: int = 300, asked: int = 30) -> Ite
         yield str(suite), words, *(f"{said:.1%}; {share(hits)}" for said, hits in both)
 
 
-def plan(rng: np.random.Generator, sizes: int = 20, fresh: int = 10) -> Iterator[Row]:
+def plan(rng: np.random.Generator, sizes: int = 10, fresh: int = 10) -> Iterator[Row]:
     yield "Suite", "Drop", "Runs planned", "Items planned", "The drop: held", "Unchanged: ships"
     for suite, drop, runs in ((Suite(100, 3, 0.8), 0.05, 1), (Suite(100, 2, 0.5), 0.1, 5)):
         stated, seen = [], []
@@ -174,7 +209,7 @@ def hidden_failures(rng: np.random.Generator, trials: int = 500) -> Iterator[Row
         yield f"{items}", f"{flaky:.0%}", f"{len(stopped)} of {trials}", share(stopped)
 
 
-STUDIES = {s.__name__: s for s in (max_drop, calibrate, explain, plan, hidden_failures)}
+STUDIES = {s.__name__: s for s in (bounds, max_drop, calibrate, explain, plan, hidden_failures)}
 
 
 def main(*names: str) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from opik_verify_nb.analysis.same_code import of_verdict, shows_noise, whole_reruns, without_noise
+from opik_verify_nb.analysis.same_code import of_verdict, shows_noise, without_noise
 from opik_verify_nb.analysis.score_model import ScoreModel
 from opik_verify_nb.analysis.simulation import Suite, fit_suite
 from opik_verify_nb.evidence.arrays import Ints
@@ -20,6 +20,8 @@ ANY = "any"
 UNCHANGED = ["name", "hold_rate", "stop_rate"]
 # The drop by which a policy's price is stated, as a share of the measure's range.
 USUAL_DROP = 0.1
+# A large suite always stops that, so a part of it is simulated too.
+_SMALL_DROP = 0.3
 # A status is its place in the policy's precedence, so that the least of several is the verdict.
 HELD, SHIPPED = Policy.precedence.index(HOLD), Policy.precedence.index(SHIP)
 
@@ -53,12 +55,12 @@ def suite_of(decision: Decision) -> Suite | None:
     comparison = decision.comparison
     if not isinstance(decision.policy, Policy) or not shows_noise(comparison):
         return None
-    before, after = map(len, whole_reruns(comparison))
+    before, after = map(len, comparison.whole_reruns)
     return fit_suite(comparison, decision.policy, of_verdict(comparison), (before, after))
 
 
 def chances_of(decision: Decision, *, or_steady: bool = False) -> Chances | None:
-    """The chances of the very gate that gave a verdict, at no drop and at the usual one.
+    """The chances of the very gate that gave a verdict, at no drop, a small one and the usual.
 
     With `or_steady`, a suite whose runs show no noise is taken to have none. That says nothing of
     unchanged code, but still shows what a limit lets through.
@@ -70,7 +72,7 @@ def chances_of(decision: Decision, *, or_steady: bool = False) -> Chances | None
         suite = fit_suite(comparison, decision.policy, without_noise(comparison))
     if suite is None:
         return None
-    drops = sorted({0, usual_drop(suite)})
+    drops = sorted({0, usual_drop(suite) * _SMALL_DROP, usual_drop(suite)})
     return chances(suite, suite.trials(drops), drops, decision.policy, decision.results)
 
 

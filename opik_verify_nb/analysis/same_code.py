@@ -1,5 +1,6 @@
 """Which runs show a suite's noise, and not a change to the code."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -40,17 +41,12 @@ class SameCode:
     left_out: int = 0
 
 
-def whole_reruns(comparison: Comparison) -> list[list[Comparison]]:
-    """Each side's reruns of the suite. A rerun of chosen items does not measure its noise."""
-    return [[rerun for rerun in side if not rerun.pair.partial] for side in comparison.reruns]
-
-
 def shows_noise(comparison: Comparison) -> bool:
     """Whether there is a rerun, or most items have repeats. A lone run's flip may be real."""
     items = comparison.items
     judged = comparison.has_scores if comparison.scores_only else comparison.scored
     repeated = ((items["baseline_runs_total"] > 1) & ~items["parts"])[judged]
-    return bool(len(repeated) and (any(whole_reruns(comparison)) or repeated.mean() > 0.5))
+    return bool(len(repeated) and (any(comparison.whole_reruns) or repeated.mean() > 0.5))
 
 
 def of_verdict(comparison: Comparison) -> SameCode:
@@ -58,7 +54,7 @@ def of_verdict(comparison: Comparison) -> SameCode:
 
     Where the sides differ and one has a rerun, that side and its reruns alone.
     """
-    reruns = dict(zip(SIDES, whole_reruns(comparison), strict=True))
+    reruns = dict(zip(SIDES, comparison.whole_reruns, strict=True))
     own = run_counts(comparison.items)
     pools = {side: _pooled(_side(own, side), reruns[side]) for side in SIDES}
     both = pd.DataFrame(
@@ -131,7 +127,7 @@ def _side(runs: pd.DataFrame, side: str) -> pd.DataFrame:
     return pd.DataFrame({"passed": runs[f"{side}_passed"], "runs": runs[side]})
 
 
-def _pooled(own: pd.DataFrame, reruns: list[Comparison]) -> pd.DataFrame:
+def _pooled(own: pd.DataFrame, reruns: Sequence[Comparison]) -> pd.DataFrame:
     return sum((_side(run_counts(rerun.items), "candidate") for rerun in reruns), own)
 
 

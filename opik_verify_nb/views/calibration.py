@@ -152,10 +152,13 @@ def calibration(
     ]
     if policies["proposed"] != current:
         notes.append("Nothing is saved until you save the proposal.")
+    subject = "The proposed policy"
+    if suite.passes.is_steady and not decision.comparison.scores_only:
+        subject = "If items are as steady as in these runs, the proposed policy"
     unchanged = pd.concat({name: each.unchanged for name, each in found.items()}, names=["policy"])
     return Calibration(
         policy=policies["proposed"],
-        sentence=one_line(f"The proposed policy {chance_words.promise(proposed)}", _LONGEST),
+        sentence=one_line(f"{subject} {chance_words.promise(proposed)}", _LONGEST),
         notes=tuple(one_line(note, _LONGEST) for note in notes),
         rates=pd.concat({name: each.rates for name, each in found.items()}, names=["policy"]),
         unchanged=unchanged.reset_index("policy").reset_index(drop=True),

@@ -46,9 +46,10 @@ def side_by_side(found: Chances | None) -> list[tuple[str, str]]:
     if found and known:
         held, ships = (share(found.rates[status][0]) for status in (HOLD, SHIP))
         figures = [("Holds unchanged code", held), ("Ships it", ships)]
-    if found and (drop := usual_drop(found.suite)):
-        stops = share(stop_rate(found)) + " if there is no noise" * (not known)
-        figures.append((f"Stops {drop_words(found.suite, drop)}", stops))
+    if found:
+        for drop, ships in found.rates[SHIP].iloc[1:].items():
+            stops = share(1 - ships) + " if there is no noise" * (not known)
+            figures.append((f"Stops {drop_words(found.suite, drop)}", stops))
     return figures
 
 

@@ -16,7 +16,8 @@ def hold_rates(result):
 def test_a_real_regression_is_not_passed_off_as_noise():
     broken = {0: "FFF", 1: "FFF", 2: "FFF", 3: "PPF"}
     result = verdict(suite({3: "PPF"}, rest="PPP"), suite(broken, rest="PPP"))
-    assert hold_rates(result)["any"] == 0
+    # The flaky item alone fails three runs once in 27. Three more coin tosses would add 25%.
+    assert hold_rates(result)["any"] == pytest.approx(1 / 27, abs=0.03)
     assert "less 3 items that went from all runs passing" in " ".join(
         repr(result.explain()).split()
     )

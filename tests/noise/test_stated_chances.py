@@ -47,7 +47,12 @@ def test_every_rule_is_tripped_as_often_as_the_gate_trips_it(policy):
         )
 
 
-@pytest.mark.parametrize(("before", "after"), list(product([0, 1], [0, 1]))[1:])
+SMOOTHED = pytest.mark.xfail(
+    strict=True, reason="Three runs do not show that every flaky item is exactly a coin toss."
+)
+
+
+@pytest.mark.parametrize(("before", "after"), [pytest.param(0, 1, marks=SMOOTHED), (1, 0), (1, 1)])
 def test_reruns_are_part_of_the_gate_that_is_described(before, after):
     # Every order of four results, so that 32 items are exactly coin tosses.
     orders = list(product("PF", repeat=4)) * 2

@@ -61,7 +61,7 @@ def _of_runs(comparison: Comparison, max_drop: float) -> Criterion:
     low, high = (low if low > -1 else -1), (high if high < 1 else 1)
     status, mean = status_of(against_max_drop(low, high, max_drop)), float(found.mean)
     extra = digits_apart(points, low, -max_drop)
-    finding = f"pass rate {points(mean)}, at worst {points(low, extra)}"
+    finding = f"runs passed {points(mean)}, at worst {points(low, extra)}"
     remedy = "Find out why {items} passed fewer runs, fix the candidate and verify again."
     if status and status != HOLD:
         finding += f", too uncertain for `max_drop: {max_drop:g}`"

@@ -14,12 +14,17 @@ _MARKERS = {"ship": "o", "needs_review": "D", "insufficient_evidence": "^", "hol
 def chances_picture(rates: pd.DataFrame, measure: str | None) -> bytes:
     """A PNG of a calibration's `rates`, with a panel for each policy."""
     policies = rates.index.unique("policy")
+    # Past the drop at which no chance moves any more, the lines would only be flat.
+    moves = (
+        (rates - rates.groupby("policy").transform("last")).abs().max(axis=1).groupby("drop").max()
+    )
+    shown = moves.index[: max(int((moves.iloc[::-1].cummax() > 0.01).sum()) + 1, 3)]
     unit = style.shortened(measure, 40) if measure else "points of the pass rate"
 
     with canvas("What each policy would decide", 3.2) as figure:
         panels = figure.subplots(1, len(policies), sharey=True, squeeze=False)[0]
         for axes, name in zip(panels, policies, strict=True):
-            own = rates.loc[name]
+            own = rates.loc[name].loc[shown]
             drops = own.index * (1 if measure else 100)
             for status, marker in _MARKERS.items():
                 # In reports these two share a colour, which lines cannot.
