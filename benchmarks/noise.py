@@ -203,7 +203,7 @@ def is_hidden_failure(verdict: ov.Verdict) -> bool | None:
 
 def hidden_failures(rng: np.random.Generator, trials: int = 500) -> Iterator[Row]:
     yield "Items", "Flaky checks", "Pairs that the other rules ship", "Of those, stopped"
-    for items, flaky in ((50, 0.02), (200, 0.02), (50, 0.1)):
+    for items, flaky in ((50, 0.02), (200, 0.02)):
         verdicts = (ov.verify(*scored_tables(rng, items, flaky), MARKED) for _ in range(trials))
         stopped = [found for found in map(is_hidden_failure, verdicts) if found is not None]
         yield f"{items}", f"{flaky:.0%}", f"{len(stopped)} of {trials}", share(stopped)

@@ -77,7 +77,8 @@ def _evidence(comparison: Comparison) -> dict[str, Any]:
     k = max(int(fewest[comparison.scored].mode().min()), 1)
     for side in SIDES:
         enough = runs.loc[fewest >= k, [f"{side}_passed", side]]
-        found[f"{side}_pass_k"] = pass_k(*enough.to_numpy().T, k) if len(enough) else None
+        passed, total = enough.to_numpy().T
+        found[f"{side}_pass_k"] = pass_k(passed, total, k) if len(enough) else None
     return found | {
         "difference": (up - down) / items,
         "difference_interval": tango_interval(up, down, items).tolist(),

@@ -153,7 +153,7 @@ def fit_passes(
     kind, kinds = kinds_of(described)
     _, kinds["example"], kinds["items"] = np.unique(kind, return_index=True, return_counts=True)
     result, results = kinds_of(kinds[["passed", "runs"]])
-    beliefs = _beliefs(results, np.bincount(result, kinds["items"]))
+    beliefs = _beliefs(results, np.bincount(result, kinds["items"]).astype(float))
     return PassModel(kinds=kinds, beliefs=beliefs[result], groups=groups, reruns=reruns)
 
 

@@ -64,7 +64,8 @@ def plan(outcome: Outcome, drop: float | None, score: str | None) -> pd.DataFram
 
 def sizes(suite: Suite, drop: float, measure: ScoreModel | None = None) -> pd.DataFrame:
     """For some numbers of runs, the fewest items that tell a drop from none. Cheapest first."""
-    own, rows = usual_runs(suite.comparison), []
+    own = usual_runs(suite.comparison)
+    rows: list[tuple[float, ...]] = []
     for runs in sorted({own, *_RUNS}):
         judge = _judge(suite, measure, drop, runs, own)
         items = fewest(lambda n, judge=judge: min(judge(n)) >= POWER, 2, MOST_ITEMS)  # type: ignore[misc]

@@ -28,7 +28,7 @@ from opik_verify_nb.views.section import Section
 STEPS = 5
 # True drops, as multiples of the usual one.
 _DROPS = (0, 0.2, 0.5, 1, 1.5, 2, 3, 4)
-_NOT_SAME_P, _LONGEST = 0.01, 900
+_NOT_SAME_P, _FEW_FLAKY, _LONGEST = 0.01, 15, 900
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -125,21 +125,29 @@ def calibration(
     """
     suite = fit_suite(decision.comparison, start, same)
     advance()
-    policies = {"current": current} if start is current else {}
-    policies["proposed"] = propose(suite, start, decision.results, false_hold)
-    advance()
     drop = usual_drop(suite)
     drops = sorted(
         {round(n * drop, 15) for n in _DROPS if n <= 1 or n * drop <= suite.largest_drop}
     )
     trials = suite.trials(drops)
     advance()
-    found = {
-        name: chances(suite, trials, drops, p, decision.results) for name, p in policies.items()
-    }
+
+    def judged(policy: Policy) -> Chances:
+        return chances(suite, trials, drops, policy, decision.results)
+
+    found = {"current": judged(current)} if start is current else {}
     advance()
-    proposed = found["proposed"]
-    fits = proposed.rates[HOLD][0] <= false_hold and proposed.rates[SHIP][0] >= 1 - MOST_STOPS
+    tried = []
+    # Limits are fitted on other trials, so by chance they can miss the aim on these.
+    for part in (1, 0.75, 0.5):
+        policy = propose(suite, start, decision.results, false_hold * part)
+        tried.append((policy, judged(policy)))
+        if is_met := tried[-1][1].rates[HOLD][0] <= false_hold:
+            break
+    policy, proposed = tried[-1 if is_met else 0]
+    found["proposed"] = proposed
+    advance()
+    fits = is_met and proposed.rates[SHIP][0] >= 1 - MOST_STOPS
     too_small = drop and chance_words.stop_rate(proposed) < POWER
     needed = sizes(suite, drop, suite.measure) if too_small else pd.DataFrame(columns=PLAN)
     advance()
@@ -147,22 +155,22 @@ def calibration(
         *_warnings(decision, suite),
         *([] if fits else _misfit(proposed, false_hold)),
         *(_too_small(suite, needed) if too_small else []),
-        *_current(found, policies["proposed"] == current),
+        *_current(found, policy == current),
         chance_words.basis(proposed),
     ]
-    if policies["proposed"] != current:
+    if policy != current:
         notes.append("Nothing is saved until you save the proposal.")
     subject = "The proposed policy"
     if suite.passes.is_steady and not decision.comparison.scores_only:
         subject = "If items are as steady as in these runs, the proposed policy"
     unchanged = pd.concat({name: each.unchanged for name, each in found.items()}, names=["policy"])
     return Calibration(
-        policy=policies["proposed"],
+        policy=policy,
         sentence=one_line(f"{subject} {chance_words.promise(proposed)}", _LONGEST),
         notes=tuple(one_line(note, _LONGEST) for note in notes),
         rates=pd.concat({name: each.rates for name, each in found.items()}, names=["policy"]),
         unchanged=unchanged.reset_index("policy").reset_index(drop=True),
-        policy_diff=what_if.diff_of(current, policies["proposed"], "current", "proposed"),
+        policy_diff=what_if.diff_of(current, policy, "current", "proposed"),
         fits=bool(fits),
         sizes=needed,
         measure=suite.measure.name if suite.measure else None,
@@ -188,6 +196,12 @@ def _warnings(decision: Decision, suite: Suite) -> Iterator[str]:
                 f"These runs differ by more than chance ({p_value(p)}). If they are not of the "
                 "same code, do not use this proposal: it takes the difference for noise."
             )
+    counts = suite.same.counts
+    if 0 < (mixed := int(counts["passed"].between(1, counts["runs"] - 1).sum())) < _FEW_FLAKY:
+        yield (
+            f"Only {count(mixed, 'item')} both passed and failed, so these chances may be off by "
+            "10 points or more. More runs of the same code would sharpen them."
+        )
     if suite.passes.is_steady and not comparison.scores_only:
         yield (
             "No item both passed and failed, so there is no noise to allow for. So few runs cannot "

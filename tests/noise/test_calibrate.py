@@ -76,7 +76,7 @@ def test_a_budget_is_loosened_only_where_noise_trips_it(drift, least):
 def test_a_flaky_safety_item_is_named_and_never_excused():
     runs = [experiment(suite({0: run}, size=40, tags=on({0: "safety"}))) for run in "PFPF"]
     found = ov.calibrate(runs, VALIDATED)
-    assert not found.fits and "Held by `safety`" in found.notes[0]
+    assert not found.fits and "Held by `safety`" in next(n for n in found.notes if "No limits" in n)
     assert ov.verify(runs[0], runs[1], found.policy).status == "hold"
 
 

@@ -215,7 +215,7 @@ def _simulate(trials: Trials, policy: Keys) -> Statuses:
         statuses = {HOLD: (after < before) & (total(is_scored(items)) >= policy.subgroup_min_items)}
     else:
         statuses = _beyond_noise(items, total, policy)[0]
-    return {status: groups.any(axis=1) for status, groups in statuses.items()}
+    return {status: groups.sum(axis=1) > 0 for status, groups in statuses.items()}
 
 
 def _by_tags(comparison: Comparison, policy: Keys) -> bool:
