@@ -67,7 +67,8 @@ def to_settle(comparison: Comparison, gain: Changes, span: float, max_drop: floa
 def usual_runs(comparison: Comparison) -> int:
     """How many runs most items have on a side. An item's parts are one run between them."""
     items = comparison.items
-    return int(max(items["baseline_runs_total"].mask(items["parts"], 1).mode(), default=1))
+    runs = items["baseline_runs_total"].mask(items["parts"], 1)
+    return int(max(runs[runs > 0].mode(), default=1))
 
 
 def cost_of_run(comparison: Comparison) -> float:

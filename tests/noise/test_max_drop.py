@@ -51,6 +51,12 @@ def test_the_size_in_the_next_step_settles_it_and_is_priced():
     assert verdict(suite(size=int(items)), suite(size=int(items)), max_drop=0.03).status == "ship"
 
 
+def test_a_baseline_that_mostly_crashed_proves_no_margin():
+    before = suite(failing(range(20), "PXX"), size=30, rest="PPP")
+    result = verdict(before, suite(size=30, rest="PPP"), max_drop=0.15)
+    assert result.status == "insufficient_evidence"
+
+
 def test_a_floor_still_applies():
     sides = [suite(failing(range(50)), size=100) for _ in range(2)]
     assert verdict(*sides, max_drop=0.05, pass_rate=0.5).status == "ship"
