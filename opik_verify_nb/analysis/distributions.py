@@ -144,7 +144,7 @@ def scores(comparison: Comparison, name: str, label: str | None = None) -> Chart
     evaluator = next((e for e in comparison.scoring.marks if e.name == name), None)
     name += "" if label is None else f"={label}"
     meets = np.zeros(means.shape, int)
-    if evaluator:
+    if evaluator and evaluator.threshold is not None:
         gap = means - float(evaluator.threshold)
         # A mean of values that all sit on the mark may round to either side of it.
         at_mark = np.isclose(means, float(evaluator.threshold), rtol=1e-12, atol=0)

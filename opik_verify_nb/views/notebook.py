@@ -106,7 +106,8 @@ def _section(section: Section) -> Iterator[str]:
 
 def _row(section: Section, row: tuple[Cell, ...]) -> list[str]:
     """A row's name and short cells in one line, and then a line for each long cell."""
-    brief, long = [f"**{_cell(row[0])}**"] * bool(row[0]), []
+    brief = [f"**{_cell(row[0])}**"] * bool(row[0])
+    long: list[str] = []
     for n, (name, cell) in enumerate(zip(section.columns, row, strict=True)):
         if n and cell:
             label = "" if url_of(cell) or not name else f"*{escape(name.lower())}* "

@@ -46,7 +46,7 @@ class Report:
     def outcome(self) -> Outcome:
         if not self.redacted:
             return self.whole
-        origin = self._origin and self._origin.outcome
+        origin = self._origin.outcome if self._origin else None
         return redacted(self.whole, origin and (origin.context.real or origin))
 
     def what_if(self, **changes: Any) -> "Report":
