@@ -13,7 +13,7 @@ from opik_verify_nb.gate.key_values import RELATIVE
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.requirements import open_gaps
 from opik_verify_nb.gate.review.coverage import asks_for_review, review_subjects
-from opik_verify_nb.gate.review.subjects import acceptable
+from opik_verify_nb.gate.review.subjects import REGRESSION, acceptable
 from opik_verify_nb.gate.rule import HOLD
 from opik_verify_nb.gate.wording import item_phrase
 
@@ -35,9 +35,8 @@ def next_step(decision: "Decision") -> str:
         step = _for_regressions(decision, decision.pair.ids.isin(decision.results[first].items))
     elif asks_for_review(rule, criterion := decision.results[first]):
         named, _ = review_subjects(decision.comparison, criterion)
-        if (unseen := named & ~acceptable(decision.comparison, first, named)).any():
-            ids = item_phrase(decision.comparison.ids(unseen))
-            step += f" Only a new run with every result on {ids} can settle it."
+        if new_run := _needs_a_run(decision.comparison, first, named):
+            step += f" {new_run}"
         else:
             call = _BY_ID if named.any() else f'`v.accept("{first}", why="...")`'
             step += f" If it need not stop the release, record that with {call}."
@@ -61,6 +60,14 @@ def sides_to_rerun(comparison: Comparison, mask: pd.Series) -> list[str]:
     return [side for side in SIDES if not _was_rerun(comparison.items, side)[mask].all()]
 
 
+def _needs_a_run(comparison: Comparison, what: str, mask: pd.Series) -> str:
+    """A sentence on the items in `mask` that nobody can accept; empty if there are none."""
+    if not (unseen := mask & ~acceptable(comparison, what, mask)).any():
+        return ""
+    ids = item_phrase(comparison.ids(unseen))
+    return f"Only a new run with every result on {ids} can settle it."
+
+
 def _was_rerun(items: pd.DataFrame, side: str) -> pd.Series:
     return items[f"{side}_rerun_runs_passed"] + items[f"{side}_rerun_runs_failed"] > 0
 
@@ -82,6 +89,7 @@ def _for_regressions(decision: "Decision", mask: pd.Series) -> str:
     items, named = comparison.items, item_phrase(comparison.ids(mask))
     fixes, regressions = (int(flips.sum()) for flips in tested_flips(comparison))
     accept = f"If one is no fault of the candidate's, record that with {_BY_ID}."
+    accept = _needs_a_run(comparison, REGRESSION, mask) or accept
     if regressions > fixes and sign_test(fixes, regressions) <= CHANCE:
         return f"Find out why {named} regressed, fix the candidate and verify again. {accept}"
     if (again := mask & unsettled(comparison)).any():

@@ -241,3 +241,9 @@ def test_a_reason_is_no_command_to_a_ci_log():
     v = verdict(suite(), suite({3: "F"})).accept("i03", why="::error::x " * 30, by="reviewer")
     lines = [line.strip() for line in str(v).splitlines()]
     assert "::error::x" in str(v) and not any(line.startswith("::") for line in lines)
+
+
+def test_the_next_step_does_not_offer_to_accept_a_regression_that_lacks_a_result():
+    v = verdict(checked(), checked({3: (False, None)}))
+    assert v.status == "hold" and "v.accept" not in v.next_step
+    assert "Only a new run with every result on i03" in v.next_step
