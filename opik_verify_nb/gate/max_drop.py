@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.gate.paired import Changes
@@ -21,6 +22,22 @@ def against_max_drop(low: Any, high: Any, max_drop: float) -> dict[str, Any]:
     """Where bounds of a gain imply each status. Missing bounds prove nothing."""
     unproven = np.logical_not(low >= -max_drop * (1 + 1e-9))
     return {HOLD: unproven & (high < 0), INSUFFICIENT: unproven & np.logical_not(high < 0)}
+
+
+def share_lacking(baseline: pd.Series, candidate: pd.Series) -> float:
+    """From each item's count of results: how much more of them the candidate lacks, as a share.
+
+    Those may have been its worst, so a bound allows that each fell by the whole range. As many
+    as the baseline lacks too are put down to the judge, and cost nothing.
+    """
+    most = np.maximum(baseline, candidate)
+    return float(np.fmax(((baseline - candidate) / most.where(most > 0)).mean(), 0))
+
+
+def to_complete(comparison: Comparison, what: str) -> str:
+    """The next step when only what the candidate lacks leaves a `max_drop` unproven."""
+    size = price(comparison, len(comparison.items) * usual_runs(comparison))
+    return f"Run the candidate again ({size}), so that every run has {what}, and verify that run."
 
 
 def status_of(statuses: dict[str, Any]) -> str | None:

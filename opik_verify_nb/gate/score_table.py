@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.comparison import Comparison
-from opik_verify_nb.evidence.grading import Evaluator
-from opik_verify_nb.evidence.keyed import per_row
+from opik_verify_nb.evidence.grading import Evaluator, in_range
+from opik_verify_nb.evidence.keyed import count_by_item, per_row
 from opik_verify_nb.evidence.schema import SIDES, TEXT
 from opik_verify_nb.evidence.scores import restating_scores
 from opik_verify_nb.gate.paired import holm, paired_means
@@ -72,6 +72,13 @@ def score_span(comparison: Comparison, evaluator: Evaluator) -> float:
     low = low if evaluator.minimum is None else float(evaluator.minimum)
     high = high if evaluator.maximum is None else float(evaluator.maximum)
     return float(high - low or abs(high) or 1)
+
+
+def score_counts(comparison: Comparison, evaluator: Evaluator) -> list[pd.Series]:
+    """For each side, a column of `items`: how many values of a score its mean is taken over."""
+    rows = comparison.checks[comparison.checks["check"] == evaluator.name]
+    usable = in_range(rows, evaluator)
+    return [count_by_item(rows, usable & (rows["side"] == side)) for side in SIDES]
 
 
 def _of_items(comparison: Comparison) -> pd.DataFrame:

@@ -222,8 +222,20 @@ def budget(baseline, candidate, key, summary, limit):
 
 
 def share_changes(scored):
-    tables = [table(item) for item in scored]
-    return [c / (c + d) - a / (a + b) for (a, b), (c, d) in tables if a + b and c + d]
+    changes = []
+    for item in scored:
+        (a, b), (c, d) = table(item)
+        if item.change == "regressed" and not a:
+            a, b = 1, 0
+        if a + b and c + d:
+            changes.append(c / (c + d) - a / (a + b))
+    return changes
+
+
+def lacking(scored):
+    """How much more of its runs the candidate lacks than the baseline."""
+    counts = [[len(s.passed + s.failed) for s in (item.before, item.after)] for item in scored]
+    return max(mean([(old - new) / max(old, new) for old, new in counts]), 0)
 
 
 def bound(changes, side):
@@ -251,7 +263,7 @@ def pass_rate(scored, policy):
         return "hold"
     if limit and not (changes := share_changes(scored)):
         return "not_evaluated"
-    if not limit or bound(changes, -1) >= -limit:
+    if not limit or bound(changes, -1) - lacking(scored) >= -limit:
         return "passed"
     return "hold" if bound(changes, 1) < 0 else "insufficient_evidence"
 

@@ -108,3 +108,62 @@ def test_a_suite_of_scores_alone_gates_on_means(size, shift, direction, status):
     for name in ("regressions", "pass_rate", "safety"):
         assert criteria(result)[name]["state"] == "not_applicable"
         assert "no item passes or fails" in criteria(result)[name]["note"]
+
+
+F1 = [{"name": "f1", "direction": "higher", "max_drop": 0.03}]
+
+
+def test_losing_the_runs_that_failed_does_not_prove_a_margin():
+    def against(letters, others="PPP"):
+        before = suite(failing(range(100, 154), others), size=200, rest="PPP")
+        after = suite(failing(range(54), letters), size=200, rest="PPP")
+        return verdict(before, after, max_drop=0.03, **LOOSE)
+
+    assert against("PPF").status == "hold"
+    lost = against("PP?")
+    assert lost.status == "insufficient_evidence" and "Run the candidate again" in lost.next_step
+    assert against("PP?", others="PP?").status == "ship"
+
+
+def test_a_regression_counts_though_the_baseline_lacks_another_check():
+    before = suite(size=200, checks=lambda n: {"a": True, "b": None if n < 18 else True})
+    after = suite(size=200, checks=lambda n: {"a": n >= 18, "b": True})
+    result = verdict(before, after, max_drop=0.03, **LOOSE)
+    assert criteria(result)["pass_rate"]["observed"]["change"] == pytest.approx(-18 / 200)
+    assert result.status == "hold"
+
+
+def with_values(value, runs=1, rest="-", **fields):
+    """200 items, where `value(item, run)` is the score or None."""
+    rows = suite(size=200, rest=rest * runs, **fields)
+    values = (value(*divmod(n, runs)) for n in range(len(rows)))
+    return [row | {"scores": {"f1": each}} for row, each in zip(rows, values, strict=True)]
+
+
+@pytest.mark.parametrize("rest", "-P")
+@pytest.mark.parametrize(
+    ("runs", "items", "status"),
+    [(1, 1, "ship"), (1, 18, "insufficient_evidence"), (3, 54, "insufficient_evidence")],
+)
+def test_losing_the_worst_scores_does_not_prove_a_margin(rest, runs, items, status):
+    before = with_values(lambda *_: 0.9, runs, rest)
+    after = with_values(lambda n, run: None if n < items and not run else 0.9, runs, rest)
+    result = verdict(before, after, evaluators=F1)
+    assert result.status == status
+    assert status == "ship" or "Run the candidate again" in result.next_step
+
+
+def test_a_safety_item_may_lack_no_value_of_a_limited_score():
+    fields = {"runs": 3, "tags": on({0: "safety"})}
+    after = with_values(lambda n, run: 0.9 if n or run else None, **fields)
+    result = verdict(with_values(lambda *_: 0.9, **fields), after, evaluators=F1)
+    assert result.status == "insufficient_evidence" and "1 safety item" in result.reason
+
+
+def test_in_a_suite_of_scores_the_side_that_crashed_is_the_one_to_run_again():
+    whole = with_values(lambda *_: 0.9)
+    crashed = [{"item_id": "i00", "error": "TimeoutError"}, *whole[1:]]
+    assert "Run the candidate again" in verdict(whole, crashed, evaluators=F1).next_step
+    assert "Run the baseline again" in verdict(crashed, whole, evaluators=F1).next_step
+    assert verdict(whole, crashed, evaluators=F1, max_missing=1).status == "ship"
+    assert "no item passes" not in verdict(crashed, crashed, evaluators=F1).reason

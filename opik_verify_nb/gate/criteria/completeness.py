@@ -34,6 +34,11 @@ def completeness(comparison: Comparison, policy: Keys) -> Criterion:
     missing = int(comparison.missing.sum()) + unrun
     due = items["baseline_runs_total"].mask(comparison.unscored, 0)
     short = {side: due - runs_scored(items, side) for side in SIDES}
+    if comparison.scores_only:
+        # No run passes or fails here: a side is short of those that crashed or never ran.
+        due = items["baseline_runs_total"]
+        answered = {side: pair.run_counts[side] - items[f"{side}_runs_crashed"] for side in SIDES}
+        short = {side: (due - answered[side]).mask(comparison.unscored, 0) for side in SIDES}
     thin = [side for side in SIDES if short[side].sum() > MOST_LACKING * due.sum() * (1 + 1e-9)]
     lacking = comparison.missing | unsafe | (sum(short[side] for side in thin) > 0)
     finding, notes = f"{count(missing, 'item')} missing", []

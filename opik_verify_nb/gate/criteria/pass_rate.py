@@ -20,7 +20,13 @@ from opik_verify_nb.gate.criterion import (
 from opik_verify_nb.gate.exact import run_counts
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.margin import Margin, in_items
-from opik_verify_nb.gate.max_drop import against_max_drop, status_of, to_settle
+from opik_verify_nb.gate.max_drop import (
+    against_max_drop,
+    share_lacking,
+    status_of,
+    to_complete,
+    to_settle,
+)
 from opik_verify_nb.gate.paired import Changes
 from opik_verify_nb.gate.rule import HOLD, Rule
 from opik_verify_nb.gate.trials import Statuses, Trials
@@ -44,6 +50,8 @@ def share_changes(items: pd.DataFrame) -> pd.Series:
     """The change in each scored item's share of runs passed; missing for other items."""
     runs = run_counts(items)
     before, after = (runs[f"{s}_passed"] / runs[s].where(runs[s] > 0) for s in SIDES)
+    # A baseline that lacks a check has certainly passed the one on which the item regressed.
+    before = before.mask((items["change"] == "regressed") & (runs["baseline_passed"] == 0), 1)
     return (after - before).where(is_scored(items))
 
 
@@ -58,14 +66,24 @@ def _of_runs(comparison: Comparison, max_drop: float) -> Criterion:
         return nothing_scored(max_drop)
     # One item alone has no bounds, and a change cannot leave this range.
     low, high = (float(end) for end in found.bounds(1))
+    proven = status_of(against_max_drop(low, high, max_drop)) is None
+    items = comparison.items
+    results = (runs_scored(items, side).mask(items["parts"], 1) for side in SIDES)
+    low -= (lacking := share_lacking(*(each[comparison.scored] for each in results)))
     low, high = (low if low > -1 else -1), (high if high < 1 else 1)
     status, mean = status_of(against_max_drop(low, high, max_drop)), float(found.mean)
     extra = digits_apart(points, low, -max_drop)
     finding = f"runs passed {points(mean)}, at worst {points(low, extra)}"
+    if lacking:
+        finding += " with the runs that the candidate lacks"
     remedy = "Find out why {items} passed fewer runs, fix the candidate and verify again."
     if status and status != HOLD:
         finding += f", too uncertain for `max_drop: {max_drop:g}`"
-        remedy = to_settle(comparison, found, 1, max_drop)
+        remedy = (
+            to_complete(comparison, "a result")
+            if proven
+            else to_settle(comparison, found, 1, max_drop)
+        )
     return Criterion(
         state=passed_if(status is None),
         implies=status,

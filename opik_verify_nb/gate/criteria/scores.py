@@ -21,12 +21,18 @@ from opik_verify_nb.gate.criterion import (
     review_suite,
 )
 from opik_verify_nb.gate.keys import Keys
-from opik_verify_nb.gate.max_drop import against_max_drop, status_of, to_settle
+from opik_verify_nb.gate.max_drop import (
+    against_max_drop,
+    share_lacking,
+    status_of,
+    to_complete,
+    to_settle,
+)
 from opik_verify_nb.gate.overruled import overruled
 from opik_verify_nb.gate.paired import Changes, holm
 from opik_verify_nb.gate.review.suite_criterion import SuiteCriterion
 from opik_verify_nb.gate.rule import HOLD, INSUFFICIENT, REVIEW, Only, Rule
-from opik_verify_nb.gate.score_table import SIGNS, score_span, score_table
+from opik_verify_nb.gate.score_table import SIGNS, score_counts, score_span, score_table
 from opik_verify_nb.gate.trials import Statuses, Trials
 from opik_verify_nb.gate.wording import LISTED, count, listing, score_change, sentence, signed
 
@@ -149,12 +155,21 @@ def _moves(score: Any, evaluator: Evaluator | None, comparison: Comparison) -> I
         gain = gain.times(sign)
         # A score of the whole experiment has no noise estimate.
         low, high = gain.bounds(span) if score.of_items else (gain.mean, gain.mean)
+        proven = status_of(against_max_drop(low, high, limit)) is None
+        before, after = score_counts(comparison, evaluator)
+        lacking = share_lacking(before, after) if score.of_items else 0
+        low -= span * lacking
         status = status_of(against_max_drop(low, high, limit))
         worst = f", at worst {signed(sign * low)}" if score.of_items and pd.notna(low) else ""
+        worst += " with the values that the candidate lacks" * bool(worst and lacking)
+        complete = to_complete(comparison, name) if (after < before).any() else ""
+        if unsafe := int((comparison.items["safety"] & (after > 0) & (after < before)).sum()):
+            words = f"{name} is missing on some runs of {count(unsafe, 'safety item')}"
+            yield _Finding(INSUFFICIENT, words, complete)
         if status == HOLD:
             yield _Finding(HOLD, f"{moved}{worst}, not within its `max_drop`", fix)
         elif status:
-            remedy = to_settle(comparison, gain, span, limit)
+            remedy = complete if proven else to_settle(comparison, gain, span, limit)
             yield _Finding(status, f"{moved}{worst}, too uncertain for its `max_drop`", remedy)
     elif _past_noise(score.change, score.p_adjusted, sign):
         good, bad = ("higher", "lower") if score.change > 0 else ("lower", "higher")

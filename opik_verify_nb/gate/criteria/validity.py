@@ -29,7 +29,8 @@ def validity(comparison: Comparison, policy: Keys) -> Criterion:
     items = comparison.items
     order, unapproved = [*_of_the_order(comparison)], comparison.pair.choice.unapproved
     findings = [*order, *([unapproved] if unapproved else []), *_of_outputs(comparison)]
-    if comparison.scored.any() and not passing(items, "candidate").any():
+    can_pass = comparison.scored.any() and not comparison.scores_only
+    if can_pass and not passing(items, "candidate").any():
         remedy = "Check the task and its checks, since they pass nothing, and run both sides again."
         findings.append(("no item passes", remedy))
     concerns = tuple(words for words, _ in findings)
@@ -115,7 +116,7 @@ def _alike(runs: pd.DataFrame, rows: pd.Series) -> bool:
 def _simulate(trials: Trials, _: Keys) -> Statuses:
     items = trials.items
     none_passes = trials.any(is_scored(items)) & ~trials.any(passing(items, "candidate"))
-    return {REVIEW: none_passes | trials.any(_after_a_crash(items))}
+    return {REVIEW: (none_passes & (not trials.scores_only)) | trials.any(_after_a_crash(items))}
 
 
 RULE = Rule("validity", validity, REVIEW, simulate=_simulate)
