@@ -51,8 +51,8 @@ def _calibrate(sources: Sequence[str], plot: Any, save: bool, as_json: bool, **g
     RUNS are files, experiment ids or URLs: two or more runs of the same code, or one that repeats
     its items.
 
-    Exits with 0 if the proposal fits, 1 if no limits do, and 2 for a fault. Only a proposal that
-    fits is saved.
+    Exits with 0 if the proposal fits, 1 if no limits do or the runs differ by more than chance, and
+    2 for a fault. Only a proposal that fits is saved.
     """
     try:
         found = calibrate(list(sources), **given)

@@ -50,6 +50,9 @@ def plan(outcome: Outcome, drop: float | None, score: str | None) -> pd.DataFram
         drop = float(limit or usual_drop(suite, measure))
     most = measure.span if measure else suite.passes.pass_rate
     what = listing([measure.name]) if measure else "the share of runs passed"
+    if not most:
+        step = "Plan from runs in which some items pass."
+        raise VerifyError("cannot_plan", "No run passes, so there is nothing to fall.", step)
     if isinstance(drop, bool) or not isinstance(drop, int | float) or not 0 < drop <= most:
         message = f"`drop` is {drop!r}, and {what} can fall by at most {number(most)}."
         step = f"Pass a number above 0 and up to that, such as {number(most / 10)}."

@@ -15,6 +15,7 @@ from opik_verify_nb.analysis.plan import PLAN, POWER, sizes
 from opik_verify_nb.analysis.proposal import MOST_STOPS, propose
 from opik_verify_nb.analysis.same_code import SameCode
 from opik_verify_nb.analysis.simulation import Suite, fit_suite
+from opik_verify_nb.gate.criteria.budgets import COST, LATENCY
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.max_drop import price
 from opik_verify_nb.gate.policy import Policy
@@ -44,7 +45,7 @@ class Calibration:
         unchanged: For each `policy`, how often each criterion holds or stops unchanged code.
         policy_diff: The current policy against the proposal, as a unified diff.
         fits: Whether the proposal holds unchanged code no more often than was asked, and ships it
-            4 times in 5.
+            4 times in 5. It never does if the runs differ by more than chance.
         sizes: If the suite is too small, the sizes that would do, as in `Verdict.plan`.
         measure: The score in which drops are measured; `None` for the share of runs passed.
     """
@@ -151,8 +152,11 @@ def calibration(
     too_small = drop and chance_words.stop_rate(proposed) < POWER
     needed = sizes(suite, drop, suite.measure) if too_small else pd.DataFrame(columns=PLAN)
     advance()
+    differences = list(_differences(decision, suite))
     notes = [
-        *_warnings(decision, suite),
+        *differences,
+        *_looser_budgets(current, policy),
+        *_little_noise(suite),
         *([] if fits else _misfit(proposed, false_hold)),
         *(_too_small(suite, needed) if too_small else []),
         *_current(found, policy == current),
@@ -171,7 +175,7 @@ def calibration(
         rates=pd.concat({name: each.rates for name, each in found.items()}, names=["policy"]),
         unchanged=unchanged.reset_index("policy").reset_index(drop=True),
         policy_diff=what_if.diff_of(current, policy, "current", "proposed"),
-        fits=bool(fits),
+        fits=bool(fits) and not differences,
         sizes=needed,
         measure=suite.measure.name if suite.measure else None,
     )
@@ -186,25 +190,38 @@ def _current(found: Mapping[str, Chances], is_kept: bool) -> Iterator[str]:
         yield "The current policy blocks, since no score has a pass mark or a `max_drop`."
 
 
-def _warnings(decision: Decision, suite: Suite) -> Iterator[str]:
-    comparison = decision.comparison
+def _differences(decision: Decision, suite: Suite) -> Iterator[str]:
     if not suite.same.halved:
-        tests = run_tests(comparison)["p"]
+        tests = run_tests(decision.comparison)["p"]
         p = pd.Series([tests.min() * len(tests), *decision.scores["p_adjusted"]]).min()
         if p <= _NOT_SAME_P:
             yield (
                 f"These runs differ by more than chance ({p_value(p)}). If they are not of the "
                 "same code, do not use this proposal: it takes the difference for noise."
             )
+
+
+def _looser_budgets(current: Policy, proposed: Policy) -> Iterator[str]:
+    """The plot is of drops in quality, so it does not show what a raised budget lets through."""
+    for key in (LATENCY.key, COST.key):
+        before, after = current.values[key], proposed.values[key]
+        if before != after:
+            yield (
+                f"`{key}` goes from {percent(before)} to {percent(after)}, since these runs differ "
+                "that widely. A real rise below that would be missed."
+            )
+
+
+def _little_noise(suite: Suite) -> Iterator[str]:
     counts = suite.same.counts
     if 0 < (mixed := int(counts["passed"].between(1, counts["runs"] - 1).sum())) < _FEW_FLAKY:
         yield (
             f"Only {count(mixed, 'item')} both passed and failed, so these chances may be off by "
             "10 points or more. More runs of the same code would sharpen them."
         )
-    if suite.passes.is_steady and not comparison.scores_only:
+    if suite.passes.is_steady and not suite.comparison.scores_only:
         yield (
-            "No item both passed and failed, so there is no noise to allow for. So few runs cannot "
+            "No item both passed and failed, so no flip needs allowing for. So few runs cannot "
             "rule out a rare flake: if unchanged code is ever held, calibrate again with that run."
         )
 

@@ -67,8 +67,9 @@ def test_a_small_suite_is_told_what_size_would_do():
 @pytest.mark.parametrize(("drift", "least"), [(1, None), (1.6, 0.6)])
 def test_a_budget_is_loosened_only_where_noise_trips_it(drift, least):
     times = np.random.default_rng(1).lognormal(6, 0.05, (2, 200, 1)) * [[[1]], [[drift]]]
-    policy = ov.calibrate(tossed(2, 200, flaky=0, duration_ms=times), {}).policy
-    limit = policy.latency_p90_max_increase
+    found = ov.calibrate(tossed(2, 200, flaky=0, duration_ms=times), {})
+    policy, limit = found.policy, found.policy.latency_p90_max_increase
+    assert ("A real rise below that would be missed" in notes(found)) == bool(least)
     assert limit > least if least else limit == 0.25
     assert policy.cost_per_item_max_increase == 0.25
 
@@ -82,7 +83,8 @@ def test_a_flaky_safety_item_is_named_and_never_excused():
 
 def test_runs_of_different_code_are_called_out():
     runs = [experiment(suite(size=40)), experiment(suite(dict.fromkeys(range(15), "F"), size=40))]
-    assert "differ by more than chance" in ov.calibrate(runs, {}).notes[0]
+    found = ov.calibrate(runs, {})
+    assert "differ by more than chance" in found.notes[0] and not found.fits
 
 
 def test_a_suite_of_scores_gets_a_max_drop_that_fits_its_noise():
@@ -150,6 +152,11 @@ def test_a_planned_size_has_its_power():
 def test_a_plan_for_no_possible_drop_is_refused(options):
     with pytest.raises(ov.VerifyError):
         verdict(suite(), suite()).plan(**options)
+
+
+def test_a_suite_that_passes_nothing_has_nothing_to_plan_for():
+    with pytest.raises(ov.VerifyError, match="No run passes"):
+        verdict(suite(rest="F"), suite(rest="F")).plan()
 
 
 def test_four_trials_of_one_agent_are_no_longer_held(shared):
