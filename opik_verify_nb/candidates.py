@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from opik_verify_nb.analysis.several.ranking import Ranking
+from opik_verify_nb.evidence.digest import experiment_digest
 from opik_verify_nb.evidence.entry import Entry
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.schema import column_for
@@ -181,7 +182,8 @@ def _read(
     sources = named(source)
     own = [] if baseline is None or _is_name(baseline) else [baseline]
     read = read_entries([*(each for _, each in sources), *own], options, policy.path)
-    entries = with_own_names([entry for found in read for entry in found])
+    # Copies, so that a source that is listed twice keeps both of its places.
+    entries = with_own_names([replace(entry) for found in read for entry in found])
     # For each run: the caller's name for it, and whether its source holds others.
     origins = [
         (n, len(found) > 1) for (n, _), found in zip(sources, read, strict=False) for _ in found
@@ -201,7 +203,8 @@ def _read(
         others = [
             entry
             for entry, (_, among) in runs.items()
-            if entry is not first and not (among and _same(entry, first))
+            if (entry.experiment or entry) is not (first.experiment or first)
+            and not (among and _same(entry, first))
         ]
         lineup = Lineup(baseline=first, candidates=others)
     if not lineup.candidates:
@@ -266,6 +269,8 @@ def _grouped(
 
 
 def _same(first: Entry, second: Entry) -> bool:
-    if first.experiment and second.experiment:
-        return same_experiment(first.experiment, second.experiment)
+    """Whether one adds nothing to the other. Under one id, other results are another run."""
+    one, other = first.experiment, second.experiment
+    if one and other:
+        return same_experiment(one, other) and experiment_digest(one) == experiment_digest(other)
     return first.experiment_id is not None and first.experiment_id == second.experiment_id

@@ -88,8 +88,8 @@ def _history(sources: Sequence[str], **given: Any) -> None:
 
     RUNS are files or ids, oldest first, or one folder, compare URL or suite.
 
-    Exits with 1 for a decline, broken items or a newest run that is held, with 2 if the newest
-    run is blocked, else with 0. It is no release gate.
+    Exits with 1 for a decline, broken items or a newest run that is held or in question, with 2 if
+    the newest run is blocked, else with 0. It is no release gate.
     """
     outputs = {name: given.pop(name) for name in _OUTPUTS}
     result = history(list(sources) if sources[1:] else sources[0], **given)

@@ -41,8 +41,8 @@ class History(Several):
 
     @property
     def status(self) -> str:
-        """The first that applies of `declining`, `broken` (items), `blocked`, `held` or
-        `unsettled` (the newest run) and `steady`. It is no release verdict.
+        """The first that applies of `declining`, `broken` (items), `blocked`, `held` (the
+        newest run), `unsettled` and `steady`. It is no release verdict.
         """
         return self._timeline.status
 

@@ -64,11 +64,13 @@ def with_options(entries: Sequence[Entry], options: Options) -> list[Entry]:
 def named(sources: Any) -> list[tuple[str | None, Any]]:
     """Each source with the name that the caller gave it, if any."""
     if isinstance(sources, Mapping):
-        return [(str(name), run) for name, runs in sources.items() for _, run in named(runs)]
+        # A name with no runs, as from a pattern that matched no file, gets a blocked row.
+        each = {name: named(runs) or [(None, runs)] for name, runs in sources.items()}
+        return [(str(name), run) for name, runs in each.items() for _, run in runs]
     if isinstance(sources, set | frozenset):
         sources = sorted(sources, key=lambda source: _natural(str(source)))
     if isinstance(sources, list | tuple | Iterator | ValuesView):
-        return [each for source in sources for each in named(source)]
+        return [run for source in sources for run in named(source)]
     return [(None, sources)]
 
 

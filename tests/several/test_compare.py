@@ -203,3 +203,40 @@ def test_four_real_runs_of_one_prompt_count_together(shared):
     row = rows(result).loc["refinedprompt_trimmed"]
     assert (row["runs"], row["pass_rate"]) == (4, pytest.approx(np.mean(rates)))
     assert row["change"] == pytest.approx(np.mean(rates) - 188 / 200)
+
+
+def test_none_is_best_while_a_rival_cannot_be_read(tmp_path):
+    runs = {"a": failing("a", range(5)), "b": failing("b", range(20))}
+    assert ov.compare(failing("baseline", range(20)), runs, POLICY).best == "a"
+    runs["c"] = [failing("c"), tmp_path / "lost.csv"]
+    result = ov.compare(failing("baseline", range(20)), runs, POLICY)
+    assert result.best is None and "the others that have figures" in result.reason
+
+
+def test_a_candidate_with_no_runs_is_a_blocked_row():
+    result = ov.compare(failing("baseline"), {"a": failing("a"), "b": []}, POLICY)
+    assert rows(result)["status"].to_dict() == {"a": "ship", "b": "blocked"}
+
+
+def test_other_results_under_one_id_are_another_run():
+    lucky, other = (failing("a", each, info={"experiment_id": "e1"}) for each in ([], [3]))
+    result = ov.compare(failing("baseline"), [lucky, other, lucky], POLICY)
+    assert rows(result).loc["a", ["status", "runs"]].tolist() == ["hold", 2]
+
+
+def test_a_crash_does_not_give_a_suite_of_scores_a_pass_rate():
+    def run(name, f1):
+        scored = suite(size=40, rest="-", scores=lambda n: {"f1": f1 + n / 1000})
+        return experiment([{"item_id": "i00", "error": "TimeoutError"}, *scored[1:]], name)
+
+    policy = POLICY | {"evaluators": [{"name": "f1", "direction": "higher", "max_drop": 0.2}]}
+    result = ov.compare(run("baseline", 0.5), [run("a", 0.5), run("b", 0.9)], policy)
+    assert result.leaders == ["b"] and result.table["pass_rate"].isna().all()
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_run_that_is_listed_twice_counts_in_both_places_and_is_no_baseline(by_name):
+    main, good, bad = failing("main"), failing("good"), failing("bad", [3])
+    runs = {"main": main, "a": [good, bad], "b": bad}
+    result = ov.compare("main" if by_name else main, runs, POLICY)
+    assert rows(result)["status"].to_dict() == {"a": "hold", "b": "hold"}

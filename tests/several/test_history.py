@@ -165,3 +165,30 @@ def test_too_few_runs_are_a_clear_fault(runs):
     assert (result.status, result.exit_code, len(result.table)) == ("blocked", 2, 0)
     assert result.next_step in " ".join(str(result).split())
     assert result.items.empty and result.trends.empty and result.to_dict()["error"]
+
+
+def test_a_break_is_no_chance_in_a_suite_that_never_flakes():
+    result = ov.history(nights([], [], [], [0], [0], [0]), POLICY)
+    assert (result.status, result.exit_code) == ("broken", 1)
+    assert "chance" not in result.reason
+
+
+def test_a_safety_item_that_broke_is_never_put_down_to_chance():
+    fails = [1], [2], [0, 1], [0]
+    assert ov.history(nights(*fails), POLICY).status == "steady"
+    assert ov.history(nights(*fails, tags=on({0: "safety"})), POLICY).status == "broken"
+
+
+def test_a_newest_run_whose_results_need_review_is_not_steady():
+    runs = nights([], [], output=str)
+    assert ov.history(runs, {}).status == "steady"
+    assert ov.history(runs, {"baseline_run_id": "later"}).status == "steady"
+    assert ov.history([*runs, failing("n2", output="")], {}).status == "unsettled"
+
+
+def test_a_score_that_moved_in_an_undeclared_way_is_not_steady():
+    runs = [failing(f"n{day}", scores={"f1": 0.9 if day < 3 else 0.2}) for day in range(6)]
+    result = ov.history(runs, POLICY)
+    assert result.status == "unsettled" and "f1 fell from 0.9 to 0.2" in result.reason
+    shown = {"evaluators": [{"name": "f1", "direction": "none"}]}
+    assert ov.history(runs, POLICY | shown).status == "steady"

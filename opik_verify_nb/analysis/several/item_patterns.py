@@ -73,10 +73,15 @@ def broken_by_chance(items: pd.DataFrame) -> float:
 
 
 def really_broke(items: pd.DataFrame) -> bool:
-    """Whether the broken items are more, or one has failed for longer, than flakiness explains."""
+    """Whether the broken items are more, or one has failed for longer, than flakiness explains.
+
+    It explains nothing in a suite where no item has ever passed after a failure.
+    """
     broke = items[items["pattern"] == "broke"]
     if broke.empty:
         return False
+    if not ((items["flips"] > 1) | (items["pattern"] == "fixed")).any():
+        return True
     # Only an item that failed twice or more could have looked broken.
     could = ((items["runs"] - items["passes"] > 1) & (items["passes"] > 0)).sum()
     too_many = pdtrc(len(broke) - 1, broken_by_chance(items))

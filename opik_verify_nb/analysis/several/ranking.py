@@ -117,8 +117,13 @@ class Ranking:
 
     @cached_property
     def best(self) -> str | None:
-        """The candidate that may ship and is ahead of every other by more than noise."""
+        """The candidate that may ship and is ahead of every other by more than noise.
+
+        There is none while a candidate has no figures, since that one may be better.
+        """
         leaders, rated = self.leaders(), len(self.quality)
+        if rated < len(self.outcomes):
+            return None
         return leaders[0] if len(leaders) == 1 < rated and leaders[0] in self.may_ship else None
 
     @cached_property

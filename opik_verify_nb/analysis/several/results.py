@@ -67,7 +67,8 @@ class Results:
         Latency and cost are missing unless they were measured as those of `like` were.
         """
         comparison, own, other = self.comparison, self.info, like.info
-        items = int(comparison.scored.sum())
+        # With scores alone only a crash on both sides is a result, and that makes no pass rate.
+        items = 0 if comparison.scores_only else int(comparison.scored.sum())
         found = {"pass_rate": _wilson(int(passing(comparison.items, self.side).sum()), items)}
         if len({own.measured, other.measured} - {None}) < 2:
             headers = {(info.duration_header or "").casefold() for info in (own, other)}

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from opik_verify_nb.analysis.several.item_patterns import ITEMS, item_patterns, really_broke
-from opik_verify_nb.analysis.several.results import FIGURES, Results, side_by_side
+from opik_verify_nb.analysis.several.results import FIGURES, Results, ids_of, side_by_side
 from opik_verify_nb.analysis.several.trends import trends
 from opik_verify_nb.evidence.comparison import compare
 from opik_verify_nb.evidence.entry import Entry
@@ -77,6 +77,20 @@ def step_of(
     return Step(
         name=name, entry=entry, baseline=baseline, outcome=outcome, results=results, edited=edited
     )
+
+
+def _in_question(decision: Decision) -> bool:
+    """Whether a run lacks evidence, or its own results need review.
+
+    An unvalidated judge, an unapproved baseline and what a source cannot show are so every night.
+    """
+    unapproved = decision.pair.choice.unapproved
+    own = (
+        name != "judge" and not (unapproved and criterion.finding == unapproved[0])
+        for name, criterion in decision.results.items()
+        if criterion.state == "failed"
+    )
+    return decision.status == INSUFFICIENT or bool(decision.withheld) or any(own)
 
 
 def _edited(before: Experiment, after: Experiment, pair: Pair | None) -> pd.Index:
@@ -166,20 +180,29 @@ class Timeline:
         return found.assign(first=names[first], last=names[last], held=held[last] - held[first])
 
     @cached_property
+    def broken(self) -> bool:
+        """Whether items broke beyond chance. A safety item is never put down to chance."""
+        if self.items.empty or self.newest is None:
+            return False
+        broke = self.items["item_id"][self.items["pattern"] == "broke"]
+        newest = self.newest.comparison.items
+        return really_broke(self.items) or bool(broke.isin(ids_of(newest[newest["safety"]])).any())
+
+    @cached_property
     def status(self) -> str:
         """The first of `declining`, `broken`, `blocked`, `held`, `unsettled` and `steady`."""
         if not self.steps:
             return "blocked"
         if self.trends["worse"].any():
             return "declining"
-        if len(self.items) and really_broke(self.items):
+        if self.broken:
             return "broken"
         newest = self.steps[-1]
         if not isinstance(newest.outcome, Decision):
             return "blocked"
         if newest.held:
             return "held"
-        unsettled = newest.outcome.status == INSUFFICIENT or newest.outcome.withheld
+        unsettled = _in_question(newest.outcome) or self.trends["worse"].isna().any()
         return "unsettled" if unsettled else "steady"
 
     def _by_item(self, columns: Sequence[pd.Series | None]) -> pd.DataFrame:

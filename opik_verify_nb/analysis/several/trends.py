@@ -44,7 +44,7 @@ def trends(
     found = table.to_dict("records")
     for row in found:
         better = "higher" if row["kind"] == "pass_rate" else directions.get(row["figure"])
-        sign = {"higher": 1, "lower": -1}.get(better or "")
+        sign = {"higher": 1, "lower": -1, "none": 0}.get(better or "")
         row["worse"] = None if sign is None else sign * row["change"] < 0
     for name, limit in limits.items():
         found += _risen(name, by_run[name].dropna(), limit) if limit is not None else []

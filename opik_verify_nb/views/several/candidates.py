@@ -127,8 +127,9 @@ class CandidatesReport(SeveralReport):
                 names = listing([top, *tied])
                 yield f"On {self._measure} the leaders cannot be told apart: {names}."
             else:
-                but = "" if ranking.best else ", but may not ship"
-                yield f"{top} leads all others on {self._measure}, beyond noise{but}."
+                but = "" if top in ranking.may_ship else ", but may not ship"
+                others = "all others" if rated == len(table) else "the others that have figures"
+                yield f"{top} leads {others} on {self._measure}, beyond noise{but}."
         if better := table["name"][table["better"]].tolist():
             yield f"Better than the baseline: {listing(better)}."
         elif rated:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from opik_verify_nb.analysis.several.item_patterns import broken_by_chance, really_broke
+from opik_verify_nb.analysis.several.item_patterns import broken_by_chance
 from opik_verify_nb.analysis.several.timeline import Timeline
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.gate.wording import count, money, number, p_value, percent
@@ -32,7 +32,7 @@ _LOOKS = {
     "broken": Look("ITEMS BROKE", "✗", RED),
     "blocked": STATUSES["blocked"],
     "held": Look("NEWEST RUN HELD", "✗", RED),
-    "unsettled": Look("NEWEST RUN UNSETTLED", "?", AMBER),
+    "unsettled": Look("UNSETTLED", "?", AMBER),
     "steady": Look("NO DECLINE FOUND", "·", BLUE),
 }
 _FIRST = Look("FIRST RUN", "·", GREY)
@@ -61,9 +61,11 @@ class HistoryReport(SeveralReport):
         items, newest = timeline.items, self.reports.get(name)
         worse = timeline.trends[timeline.trends["worse"].fillna(False)]
         broke, flaky = (items[items["pattern"] == each] for each in ("broke", "flaky"))
-        found = [self._trend(row) for row in worse.head(2).itertuples()]
+        undeclared = timeline.trends[timeline.trends["worse"].isna()]
+        moved = worse if len(worse) else undeclared
+        found = [self._trend(row) for row in moved.head(2).itertuples()]
         if len(broke):
-            chance = ", which may be chance" * (not really_broke(items))
+            chance = ", which may be chance" * (not timeline.broken)
             found.append(f"{count(len(broke), 'item')} broke and stayed broken{chance}")
         if len(flaky):
             found.append(f"{count(len(flaky), 'item keeps', 'items keep')} flipping")
@@ -84,6 +86,9 @@ class HistoryReport(SeveralReport):
         elif timeline.status == "broken" or (len(broke) and timeline.status == "steady"):
             since = broke["failing_since"].value_counts(sort=False).idxmax()
             step = f"Look at what changed in {since}, and at its verdict."
+        elif timeline.status == "unsettled" and len(undeclared):
+            step = f"Give {undeclared['figure'].iloc[0]} a `direction` under `evaluators` in the "
+            step += "policy: `higher` or `lower` if that is better, or `none` to only show it."
         return _LOOKS[timeline.status], [*(f"{each};" for each in found[:-1]), found[-1]], step
 
     def _trend(self, row: Any) -> str:
@@ -159,7 +164,7 @@ class HistoryReport(SeveralReport):
 
     def _items(self) -> Iterator[Section]:
         items, since = self.timeline.items, "They failed in every run since."
-        if not really_broke(items):
+        if not self.timeline.broken:
             since += " So few, in so few runs, may be chance."
         elif (chance := broken_by_chance(items)) >= 0.5:
             since += f" About {chance:,.0f} would look so by chance."
