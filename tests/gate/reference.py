@@ -476,7 +476,7 @@ def decide(baseline, candidate, policy):
             sides[row["item_id"]][side].append(row)
     crashed = {row["item_id"] for row in baseline if row.get("error")}
     items = {name: judge_item(*rows, policy, not crashed) for name, rows in sides.items()}
-    outputs = [first(rows, "output", None) is not None for rows in (baseline, candidate)]
+    outputs = [any(row.get("output") for row in rows) for rows in (baseline, candidate)]
     states = criteria(baseline, candidate, items, policy, outputs)
     if crashed:
         kept = [

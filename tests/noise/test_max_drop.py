@@ -151,6 +151,7 @@ def test_losing_the_worst_scores_does_not_prove_a_margin(rest, runs, items, stat
     result = verdict(before, after, evaluators=F1)
     assert result.status == status
     assert status == "ship" or "Run the candidate again" in result.next_step
+    assert status == "ship" or "lacks 9% of f1's values" in result.reason
 
 
 def test_a_safety_item_may_lack_no_value_of_a_limited_score():

@@ -34,7 +34,15 @@ from opik_verify_nb.gate.review.suite_criterion import SuiteCriterion
 from opik_verify_nb.gate.rule import HOLD, INSUFFICIENT, REVIEW, Only, Rule
 from opik_verify_nb.gate.score_table import SIGNS, score_counts, score_span, score_table
 from opik_verify_nb.gate.trials import Statuses, Trials
-from opik_verify_nb.gate.wording import LISTED, count, listing, score_change, sentence, signed
+from opik_verify_nb.gate.wording import (
+    LISTED,
+    count,
+    listing,
+    percent,
+    score_change,
+    sentence,
+    signed,
+)
 
 NOISE_P = 0.01
 # A score may be absent from this share of items, as where a judge timed out.
@@ -161,15 +169,19 @@ def _moves(score: Any, evaluator: Evaluator | None, comparison: Comparison) -> I
         low -= span * lacking
         status = status_of(against_max_drop(low, high, limit))
         worst = f", at worst {signed(sign * low)}" if score.of_items and pd.notna(low) else ""
-        worst += " with the values that the candidate lacks" * bool(worst and lacking)
+        worst += " with gaps" * bool(worst and lacking)
         complete = to_complete(comparison, name) if (after < before).any() else ""
         if unsafe := int((comparison.items["safety"] & (after > 0) & (after < before)).sum()):
             words = f"{name} is missing on some runs of {count(unsafe, 'safety item')}"
             yield _Finding(INSUFFICIENT, words, complete)
         if status == HOLD:
             yield _Finding(HOLD, f"{moved}{worst}, not within its `max_drop`", fix)
+        elif status and proven:
+            yield _Finding(
+                status, f"the candidate lacks {percent(lacking)} of {name}'s values", complete
+            )
         elif status:
-            remedy = complete if proven else to_settle(comparison, gain, span, limit)
+            remedy = to_settle(comparison, gain, span, limit)
             yield _Finding(status, f"{moved}{worst}, too uncertain for its `max_drop`", remedy)
     elif _past_noise(score.change, score.p_adjusted, sign):
         good, bad = ("higher", "lower") if score.change > 0 else ("lower", "higher")
