@@ -39,13 +39,16 @@ def report_markdown(excerpt: Excerpt) -> str:
         f"**Next step:** {_words(excerpt.next_step)}",
         " · ".join(facts),
     ]
+    colophon = f"*{escape(excerpt.colophon)}*"
+    if excerpt.criteria and not excerpt.what_if and not any(c.implies for c in excerpt.criteria):
+        return _all_met([" · ".join(heading[:2]), heading[2]], excerpt, colophon)
     return _lists(
         heading,
         [
             *map(_section, excerpt.what_if),
             _criteria(excerpt.criteria),
             *map(_section, excerpt.sections),
-            [f"*{escape(excerpt.colophon)}*"],
+            [colophon],
         ],
     )
 
@@ -70,22 +73,48 @@ def _lists(heading: list[str], parts: Iterable[Iterable[str]]) -> str:
     return "\n\n".join(filter(None, blocks))
 
 
+def _all_met(heading: list[str], excerpt: Excerpt, colophon: str) -> str:
+    """With nothing to act on, the same facts in one list of as few lines as they need."""
+    lines, folds = in_reading_order(excerpt.criteria)
+    shared = [line for line in lines if line.state == "passed" and not _shows_note(line)]
+    criteria = [_criterion(line) for line in lines if line not in shared]
+    criteria += [" · ".join(map(_criterion, shared))] * bool(shared)
+    criteria += [_words(fold.words) for fold in folds]
+    parts = [*([text] for text in criteria), *map(_short_section, excerpt.sections), [colophon]]
+    return _lists(heading, []) + "\n" + "".join("\n* " + "\n  ".join(part) for part in parts)
+
+
 def _criteria(criteria: Sequence[Line]) -> Iterator[str]:
     lines, folds = in_reading_order(criteria)
     if criteria:
         yield "**Criteria**"
     for line in lines:
-        found = (_bold if line.implies else _words)(line.finding)
-        text = f"- {line.look.mark} {_bold(line.name)}: {found}"
-        text += f" ({_words(line.rule)})" * bool(line.rule)
-        if line.implies:
-            yield f"{text}, which implies {line.implies.word.lower()}"
-            yield from [f"  - {_words(line.note)}"] * bool(line.note)
-        elif line.note and (line.name in _FIGURES_IN_NOTE or line.state == "not_applicable"):
-            yield f"{text}. {_words(line.note)}"
-        else:
-            yield text
+        yield f"- {_criterion(line)}"
+        if line.implies and line.note:
+            yield f"  - {_words(line.note)}"
     yield from (f"- {_words(fold.words)}" for fold in folds)
+
+
+def _criterion(line: Line) -> str:
+    found = (_bold if line.implies else _words)(line.finding)
+    text = f"{line.look.mark} {_bold(line.name)}: {found}"
+    text += f" ({_words(line.rule)})" * bool(line.rule)
+    if line.implies:
+        return f"{text}, which implies {line.implies.word.lower()}"
+    return f"{text}. {_words(line.note)}" if _shows_note(line) else text
+
+
+def _shows_note(line: Line) -> bool:
+    return bool(line.note) and (line.name in _FIGURES_IN_NOTE or line.state == "not_applicable")
+
+
+def _short_section(section: Section) -> Iterable[str]:
+    """A section on its title's line, if it has little to say."""
+    entries = [_words(text) for text in section.sentences if text]
+    entries += [" · ".join(_row(section, row)) for row in section.rows]
+    if section.code or section.more or len(entries) > (3 if section.folded else 1):
+        return _section(section)
+    return [" · ".join([_bold(section.title), *entries])]
 
 
 def _section(section: Section) -> Iterator[str]:
