@@ -1,7 +1,9 @@
 import json
 import re
+from pathlib import Path
 from xml.etree import ElementTree
 
+import nbformat
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
@@ -142,6 +144,29 @@ def test_the_summary_is_markdown_and_one_picture():
     assert set(picture) == {"image/png", "text/plain"}
     assert block["text/plain"] == repr(result) == repr(result.summary())
     assert "$0.00" in rendered(block["text/markdown"]).text
+
+
+def test_a_clean_pairs_summary_is_short_and_names_every_criterion():
+    result = ov.demo("ship")
+    shown = rendered(summary(result))
+    assert shown.tags.count("li") <= len(result.criteria)
+    figures = ("120 items scored", "0 of 6 groups fell", "1,824 ms → 1,927 ms", "Crashed runs: 0")
+    for words in (
+        *result.criteria["name"],
+        *figures,
+        "helpfulness",
+        "temperature",
+        "min_items: 10",
+    ):
+        assert words in shown.text
+
+
+def test_the_review_notebooks_own_text_shows_no_markup_when_sanitised():
+    notebook = nbformat.read(Path(__file__).parents[2] / "notebooks/release_review.ipynb", 4)
+    text = [cell.source for cell in notebook.cells if cell.cell_type == "markdown"]
+    shown = "".join(Reading(clean_html(markdown2html(source))).text for source in text)
+    assert "Reviewer's notes" in shown
+    assert not re.search(r"</?[a-z]+|\*\*", shown)
 
 
 def shown_in_a_notebook():
