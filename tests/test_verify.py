@@ -77,7 +77,7 @@ def test_reruns_may_come_from_a_generator_or_be_none():
 
 
 def test_a_numeric_id_does_not_read_as_a_count():
-    assert "why item 3 regressed" in ov.verify(table(), table([3]), POLICY).next_step
+    assert "on item 3," in ov.verify(table(), table([3]), POLICY).next_step
 
 
 def test_a_policy_in_the_home_of_no_user_blocks():

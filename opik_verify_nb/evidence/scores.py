@@ -47,12 +47,13 @@ def restating_scores(checks: pd.DataFrame, runs: pd.DataFrame, names: pd.Series)
 
 
 def _means(scores: pd.DataFrame, values: pd.Series, label: str | None) -> pd.DataFrame:
-    if values.hasnans:
-        scores, values = scores[values.notna()], values.dropna()
+    # Summed in order of size, so that the order of the rows cannot move the last digit.
+    values = values.dropna().sort_values()
+    scores = scores[["side", "item_id", "check"]].loc[values.index]
     cell = key_of(scores, ["check", "item_id"])
     sides = pd.DataFrame({side: values.where(scores["side"].array == side) for side in SIDES})
-    # The order in which runs were summed must not make equal means differ.
     means = sides.groupby(cell).mean().astype("float64")
+    # Rounding must not make equal means of different values differ.
     means["candidate"] = means["candidate"].mask(
         (means["candidate"] - means["baseline"]).abs() <= 1e-12 * means["baseline"].abs(),
         means["baseline"],

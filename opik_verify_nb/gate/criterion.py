@@ -34,6 +34,8 @@ class Criterion:
         review: Rows of `item_id` (missing for the whole suite) and `why`, for a person to look at.
         table: The figures that it judged, where reports show them too.
         partial: Whether it was found with some items left out, and so not on the whole frames.
+        concerns: What its findings on the whole suite are about. Accepting one covers no other.
+        acceptable: False where only more evidence can settle it, though it asks for a review.
     """
 
     state: State
@@ -49,6 +51,8 @@ class Criterion:
     review: tuple[pd.DataFrame, ...] = ()
     table: pd.DataFrame | None = None
     partial: bool = False
+    concerns: tuple[str, ...] = ()
+    acceptable: bool = True
 
     @property
     def passed(self) -> bool | None:

@@ -30,7 +30,6 @@ from opik_verify_nb.gate.max_drop import (
 )
 from opik_verify_nb.gate.overruled import overruled
 from opik_verify_nb.gate.paired import Changes, holm
-from opik_verify_nb.gate.review.suite_criterion import SuiteCriterion
 from opik_verify_nb.gate.rule import HOLD, INSUFFICIENT, REVIEW, Only, Rule
 from opik_verify_nb.gate.score_table import SIGNS, score_counts, score_span, score_table
 from opik_verify_nb.gate.trials import Statuses, Trials
@@ -93,7 +92,7 @@ def scores(comparison: Comparison, policy: Keys) -> Criterion:
     )
     if judged.empty and not findings:
         return not_applicable("scores are shown, not judged", note)
-    return SuiteCriterion(
+    return Criterion(
         state=passed_if(not findings),
         implies=findings[0].status if findings else None,
         threshold=NOISE_P,

@@ -28,7 +28,6 @@ from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.margin import Margin, in_items
 from opik_verify_nb.gate.paired import Changes, holm
 from opik_verify_nb.gate.review.file import fingerprint
-from opik_verify_nb.gate.review.suite_criterion import SuiteCriterion
 from opik_verify_nb.gate.rule import HOLD, REVIEW, Only, Rule
 from opik_verify_nb.gate.trials import Statuses, Trials
 from opik_verify_nb.gate.wording import (
@@ -75,7 +74,7 @@ def subgroups(comparison: Comparison, policy: Keys) -> Criterion:
         note += f" Fell: {_in_words(fell)}."
     if len(small):
         note += f" Fell, but too small to gate: {_in_words(small)}."
-    criterion = SuiteCriterion(
+    criterion = Criterion(
         state=passed_if(fell.empty),
         threshold=key,
         observed=observed,
@@ -111,12 +110,12 @@ def _beyond_noise(
 
 
 def _with_tolerance(
-    strict: SuiteCriterion,
+    strict: Criterion,
     comparison: Comparison,
     groupings: list[Groups],
     table: pd.DataFrame,
     policy: Keys,
-) -> SuiteCriterion:
+) -> Criterion:
     def total(column: pd.Series) -> Floats:
         return np.concatenate([g.sums(comparison.items, sum=column)["sum"] for g in groupings])
 

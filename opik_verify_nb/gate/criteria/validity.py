@@ -12,7 +12,6 @@ from opik_verify_nb.evidence.outcomes import is_scored, passing
 from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.gate.criterion import Criterion, passed_if, review_items, review_suite
 from opik_verify_nb.gate.keys import Keys
-from opik_verify_nb.gate.review.suite_criterion import SuiteCriterion
 from opik_verify_nb.gate.rule import REVIEW, Rule
 from opik_verify_nb.gate.trials import Statuses, Trials
 from opik_verify_nb.gate.wording import IN_ORDER, count, sentence
@@ -49,7 +48,7 @@ def validity(comparison: Comparison, policy: Keys) -> Criterion:
     note = "Crashed runs: {baseline:,} in the baseline, {candidate:,} in the candidate.".format(
         **crashes
     )
-    return SuiteCriterion(
+    return Criterion(
         state=passed_if(not findings),
         observed={f"{side}_crashes": number for side, number in crashes.items()},
         limit="real results, an approved baseline",

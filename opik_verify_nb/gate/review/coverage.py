@@ -18,7 +18,6 @@ from opik_verify_nb.gate.review.subjects import (
     item_findings,
     suite_finding,
 )
-from opik_verify_nb.gate.review.suite_criterion import SuiteCriterion
 from opik_verify_nb.gate.rule import REVIEW, Rule
 
 ACCEPTED = ["item_id", "what", "why", "by", "at"]
@@ -157,7 +156,7 @@ class Coverage:
 def asks_for_review(rule: Rule, criterion: Criterion) -> bool:
     """Whether a criterion fails in a way that a person can settle."""
     status = criterion.implies or rule.on_failure
-    if isinstance(criterion, SuiteCriterion) and not criterion.acceptable:
+    if not criterion.acceptable:
         return False
     return rule.name in REVIEWABLE and criterion.state == "failed" and status == REVIEW
 

@@ -18,7 +18,6 @@ from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.gate.criterion import Criterion
 from opik_verify_nb.gate.findings import fails_safety
 from opik_verify_nb.gate.review.file import DIGITS, Finding, fingerprint
-from opik_verify_nb.gate.review.suite_criterion import SuiteCriterion
 
 REGRESSION = "regression"
 CHANGED = "changed_items"
@@ -41,7 +40,7 @@ class Sides:
 
 
 def suite_finding(what: str, criterion: Criterion, sides: Sides) -> Finding:
-    concerns = criterion.concerns if isinstance(criterion, SuiteCriterion) else ()
+    concerns = criterion.concerns
     return Finding(what=what, checks=concerns, baseline=sides.baseline, candidate=sides.candidate)
 
 
