@@ -90,8 +90,7 @@ def _of_outputs(comparison: Comparison) -> Iterator[tuple[str, str]]:
     if not runs["output"].count():
         return
     ran = runs["error"].isna()
-    output = runs["output"]
-    written = ran & output.notna() & ~truth(output.str.fullmatch(_EMPTY))
+    written = ran & runs["output"].notna() & ~_is_empty(runs["output"])
     sides = [runs["side"] == side for side in SIDES]
     before, after = (count_by_item(runs.loc[written & side, ["item_id"]]) > 0 for side in sides)
     emptied = before & ~after & (count_by_item(runs.loc[ran & sides[1], ["item_id"]]) > 0)
@@ -106,6 +105,14 @@ def _of_outputs(comparison: Comparison) -> Iterator[tuple[str, str]]:
         now = _alike(runs, written & sides[1])
         if now and not was:
             yield "the candidate gives every item the same output", _READ_OUTPUTS
+
+
+def _is_empty(output: pd.Series) -> pd.Series:
+    # A pattern costs time for every byte, and the first character rules out most outputs.
+    first = output.str.slice(0, 1)
+    doubtful = output[truth(first.isin(["", "[", "{"])) | truth(first.str.isspace())]
+    empty = pd.Series(truth(doubtful.str.fullmatch(_EMPTY)), index=doubtful.index)
+    return empty.reindex(output.index, fill_value=False)
 
 
 def _alike(runs: pd.DataFrame, rows: pd.Series) -> bool:
