@@ -6,9 +6,12 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from tqdm import tqdm
+
+from opik_verify_nb.evidence.errors import VerifyError
 
 SETTLE_SECONDS = 90.0
 FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 2.0, 15.0
@@ -16,6 +19,10 @@ FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 2.0, 15.0
 SHOWN_AFTER_SECONDS = 2.0
 
 T = TypeVar("T")
+
+
+class ShortRead(VerifyError):
+    """Replies that do not add up to the server's own totals, as while it rebuilds a cache."""
 
 
 def wait_until_settled(
@@ -36,7 +43,9 @@ def wait_until_settled(
     deadline, interval = time.monotonic() + limit, FIRST_POLL_SECONDS
     while (awaited := pending(found)) and (left := deadline - time.monotonic()) > 0:
         pause(min(interval, left), f"Waiting for {awaited} (at most {left:.0f} s more)")
-        found, interval = read(), min(2 * interval, LONGEST_POLL_SECONDS)
+        interval = min(2 * interval, LONGEST_POLL_SECONDS)
+        with suppress(ShortRead):  # the earlier reading stands, and is still pending
+            found = read()
     return found, awaited
 
 

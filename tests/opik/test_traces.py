@@ -5,6 +5,7 @@ import pytest
 import opik_verify_nb as ov
 from opik_verify_nb.sources import waiting
 from opik_verify_nb.sources.opik import rescoring, search
+from tests.standins.opik import Reply
 from tests.standins.opik_store import JUDGE_TAG, new_id
 
 EXACT = {"evaluators": [{"name": "exact", "threshold": 1, "direction": "higher"}]}
@@ -135,6 +136,21 @@ def test_runs_that_the_cached_rows_lack_are_waited_for_within_a_bound(server, ve
     monkeypatch.setattr(waiting, "SETTLE_SECONDS", 60)
     monkeypatch.setattr(waiting, "pause", lambda seconds, why: server.cache(*ids))
     assert verify(*ids).status == "ship"
+
+
+def test_rows_that_vanish_during_a_wait_are_asked_for_again(server, verify, monkeypatch):
+    ids = scored_pair(server)
+    server.cached[ids[1]].pop()
+    empty, waits = Reply(200, {"content": [], "total": 0}), []
+
+    def pause(seconds, why):
+        waits.append(seconds)
+        server.cache(*ids)
+
+    server.intercept = lambda request: empty if request.is_compare and len(waits) == 1 else None
+    monkeypatch.setattr(waiting, "pause", pause)
+    assert verify(*ids).status == "ship"
+    assert len(waits) == 2
 
 
 def judge_again(server, runs, model, *, check="Is correct", passed=True, failed=False):

@@ -17,7 +17,7 @@ from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.sources.http import NotFound, Rejected, decode, fetch, public_address
 from opik_verify_nb.sources.opik.links import Links, pasted_place
 from opik_verify_nb.sources.opik.wire import Interface, Page, Record, Release, Workspace
-from opik_verify_nb.sources.waiting import Background, Pace
+from opik_verify_nb.sources.waiting import Background, Pace, ShortRead
 
 THREADS = 8
 LIST_SIZE = 100
@@ -150,9 +150,8 @@ class Server:
         )
 
 
-def short_read(what: str) -> VerifyError:
-    """The error for replies that do not add up to the server's own totals."""
-    return VerifyError(
+def short_read(what: str) -> ShortRead:
+    return ShortRead(
         "unreadable_source",
         f"Opik sent {what}.",
         "Try again in a minute: Opik's totals take that long to settle after a run.",
