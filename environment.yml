@@ -4,7 +4,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.11,<3.14
+  - python=3.14
   - pip
   - pip:
       # The dependencies are declared once, in pyproject.toml.

@@ -34,7 +34,7 @@ def calibrate(
     pass_threshold: int | None = None,
     task_only: bool | None = None,
     data: Any = None,
-) -> "Calibration":
+) -> Calibration:
     """Propose the strictest policy that a suite's noise allows, beside what it would miss.
 
     Args:

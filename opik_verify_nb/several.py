@@ -105,13 +105,13 @@ class Several:
     def notes(self) -> tuple[str, ...]:
         return self._report.notes
 
-    def summary(self) -> "Summary":
+    def summary(self) -> Summary:
         """The static report and picture, which every notebook viewer can show."""
         from opik_verify_nb.views.formats.summary import Summary
 
         return Summary(self._report)
 
-    def widget(self) -> "Picker":
+    def widget(self) -> Picker:
         """The table and a list of the verdicts, over the explorer of the one that is chosen."""
         from opik_verify_nb.views.several.picker import Picker
 

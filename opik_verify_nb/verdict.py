@@ -198,13 +198,13 @@ class Verdict:
         """The slices of one or two fields that fell, worst first."""
         return frames.slices_frame(self._report)
 
-    def explain(self) -> "Explanation":
+    def explain(self) -> Explanation:
         """Whether it is noise, how close each gate is, and what would settle the question."""
         from opik_verify_nb.views.explanation import explanation
 
         return explanation(self._report.outcome)
 
-    def accept(self, items: Iterable[Any] | str, why: str, by: str | None = None) -> "Verdict":
+    def accept(self, items: Iterable[Any] | str, why: str, by: str | None = None) -> Verdict:
         """Record in the review file that some findings need not stop the release.
 
         Args:
@@ -224,7 +224,7 @@ class Verdict:
         outcome = accept(self._outcome, items, why, by)
         return Verdict(outcome, redact=self._report.redacted, client=self._client)
 
-    def check_judge(self, labels: Any = None, *, threshold: float | None = None) -> "JudgeCheck":
+    def check_judge(self, labels: Any = None, *, threshold: float | None = None) -> JudgeCheck:
         """How well the judge agrees with people's labels. It never sets `judge_validated`.
 
         Args:
@@ -268,7 +268,7 @@ class Verdict:
         pass_threshold: int | None = None,
         without: Iterable[Any] | str | None = None,
         **policy_keys: Any,
-    ) -> "Verdict":
+    ) -> Verdict:
         """A hypothetical verdict, under other policy values or without some items."""
         outcome = what_if.what_if(
             self._outcome, pass_threshold=pass_threshold, without=without, **policy_keys
@@ -285,13 +285,13 @@ class Verdict:
         """A hypothetical verdict's policy against the real one, as a unified diff."""
         return what_if.policy_diff(self._outcome)
 
-    def summary(self) -> "Summary":
+    def summary(self) -> Summary:
         """The static report and picture, which every notebook viewer can show."""
         from opik_verify_nb.views.formats.summary import Summary
 
         return Summary(self._report)
 
-    def widget(self) -> "Explorer":
+    def widget(self) -> Explorer:
         """The live explorer, to place in a layout. Its `selection` is a DataFrame."""
         from opik_verify_nb.views.widget.explorer import Explorer
 

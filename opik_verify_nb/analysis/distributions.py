@@ -59,10 +59,10 @@ def distribution(decision: Decision, budget: Budget) -> Chart:
     low, high = (positive if log else pooled).min(), pooled.max()
     if low == high:
         low, high = low * 0.9, high * 1.1
-    edges = (np.geomspace if log else np.linspace)(low, high, _BINS + 1)
+    edges = np.geomspace(low, high, _BINS + 1) if log else np.linspace(low, high, _BINS + 1)
     runs = runs.assign(bin=np.searchsorted(edges[1:-1], runs[budget.column], side="right"))
     cells = pd.MultiIndex.from_product([SIDES, range(_BINS)])
-    counts = runs.groupby(["side", "bin"], observed=True).size().reindex(cells, fill_value=0)
+    counts = runs.groupby(["side", "bin"]).size().reindex(cells, fill_value=0)
     table = pd.DataFrame(
         {
             "side": np.repeat(SIDES, _BINS),

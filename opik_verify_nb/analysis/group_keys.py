@@ -177,7 +177,7 @@ def _binned(rows: pd.DataFrame, values: pd.Series, bins: Any) -> Groups:
     # A value that fills the first quantile, such as a count of 0, is a bin by itself.
     tops = np.unique([*edges[int(edges[0] == low) :], high])
     bottoms = np.append(low, tops[:-1])
-    extra = max(map(digits_apart, [_number] * len(tops), bottoms, tops))
+    extra = max(map(digits_apart, [_number] * len(tops), bottoms, tops, strict=True))
     labels = [
         f"{'(' if at else '['}{_number(bottom, extra)}, {_number(top, extra)}]"
         for at, (bottom, top) in enumerate(zip(bottoms, tops, strict=True))

@@ -98,7 +98,7 @@ def _moves(comparison: Comparison, pair: Comparison, same: SameCode) -> pd.DataF
     move = (rows["candidate"] - rows["baseline"]) * same.scale
     if not same.known:
         # A score that really moved would pass its shift off as noise.
-        by_score = move.groupby([rows["check"], rows["label"]], observed=True, dropna=False)
+        by_score = move.groupby([rows["check"], rows["label"]], dropna=False)
         move -= by_score.transform(lambda own: own.mean() * (Changes.of(own).p <= ALPHA))
     safety = per_row(comparison.items["safety"], rows)
     return rows[["check", "label"]].astype({"check": str}).assign(move=move, safety=safety)

@@ -17,7 +17,7 @@ def tango_interval(fixes: ArrayLike, regressions: ArrayLike, items: ArrayLike) -
     missing where there are no items.
     """
     up, down = np.asarray(fixes, float), np.asarray(regressions, float)
-    n = np.where(np.greater(items, 0), items, np.nan)
+    n = np.where(np.asarray(items) > 0, items, np.nan)
     observed = (up - down) / n
     inner = np.stack([observed, observed])
     outer = np.stack([observed * 0 - 1, observed * 0 + 1])

@@ -78,7 +78,7 @@ class Comparison:
     common_checks: tuple[str, ...]
     own_checks: pd.DataFrame
     safety_sources: Mapping[str, int] = field(default_factory=dict)
-    reruns: tuple[tuple["Comparison", ...], ...] = ((), ())
+    reruns: tuple[tuple[Comparison, ...], ...] = ((), ())
 
     def ids(self, mask: pd.Series) -> pd.Series:
         """The `item_id` of the items in a mask."""
@@ -140,7 +140,7 @@ class Comparison:
         return count_by_item(self.item_scores.dropna(subset=list(SIDES))) > 0
 
     @property
-    def whole_reruns(self) -> tuple[tuple["Comparison", ...], ...]:
+    def whole_reruns(self) -> tuple[tuple[Comparison, ...], ...]:
         """`reruns` less the partial ones, whose items were chosen for their results."""
         return tuple(tuple(r for r in side if not r.pair.partial) for side in self.reruns)
 

@@ -109,7 +109,7 @@ def _check(content: dict[str, Any]) -> None:
 def _canonical(value: Any) -> bytes:
     try:
         return rfc8785.dumps(value)
-    except (rfc8785.CanonicalizationError, UnicodeEncodeError):
+    except rfc8785.CanonicalizationError, UnicodeEncodeError:
         # Text cut inside an emoji leaves half a surrogate pair. RFC 8785 has no form for it,
         # but JavaScript writes an escape, and the hashes must agree.
         if isinstance(value, str):

@@ -35,7 +35,7 @@ def _check_agree(name: str, runs: pd.DataFrame, checks: pd.DataFrame, keys: list
     results = checks[checks["row"].isin(runs.index)]
     outcome = hash_pandas_object(results.drop(columns="row"), index=False)
     content += outcome.groupby(results["row"]).sum().reindex(runs.index, fill_value=0)
-    disagree = content.groupby([runs[key] for key in keys], observed=True).transform("nunique") > 1
+    disagree = content.groupby([runs[key] for key in keys]).transform("nunique") > 1
     if disagree.any():
         item = runs["item_id"][disagree].astype(TEXT).min()
         raise VerifyError(

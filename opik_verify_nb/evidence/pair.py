@@ -79,7 +79,7 @@ class Pair:
     checks: pd.DataFrame
     fields: tuple[str, ...]
     differences: pd.DataFrame
-    reruns: tuple[tuple["Pair", ...], tuple["Pair", ...]] = ((), ())
+    reruns: tuple[tuple[Pair, ...], tuple[Pair, ...]] = ((), ())
     choice: Choice = Choice()
     fields_withheld: int = 0
 

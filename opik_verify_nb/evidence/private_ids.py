@@ -16,7 +16,7 @@ _GRADE = r"[A-Za-z_-]{1,24}"
 def redacted_labels(checks: pd.DataFrame) -> dict[str, str]:
     """A number for each label that may be content: all but one-word grades from a short scale."""
     labels = checks[["check", "label"]].dropna().drop_duplicates()
-    free_text = labels.groupby("check", observed=True)["label"].transform("size") > MOST_LABELS
+    free_text = labels.groupby("check")["label"].transform("size") > MOST_LABELS
     private = labels["label"][free_text | ~truth(labels["label"].str.fullmatch(_GRADE))]
     ordered = sorted(set(private))
     return {label: f"#{n:0{len(str(len(ordered)))}}" for n, label in enumerate(ordered, 1)}

@@ -26,7 +26,7 @@ def item_scores(checks: pd.DataFrame, evaluators: Sequence[Evaluator]) -> pd.Dat
             own = scores[scores["check"] == evaluator.name]
             scores = scores.drop(own.index[own["value"].notna() & ~in_range(own, evaluator)])
     parts = [_means(scores, scores["value"], None)]
-    for _, rows in scores.dropna(subset="label").groupby("check", observed=True):
+    for _, rows in scores.dropna(subset="label").groupby("check"):
         common = rows["label"].value_counts().sort_index().nlargest(MOST_LABELS).index
         labels = rows["label"].where(rows["label"].isin(common), OTHER_LABEL)
         parts += [
@@ -42,7 +42,7 @@ def restating_scores(checks: pd.DataFrame, runs: pd.DataFrame, names: pd.Series)
     passed = decided["passed"].astype(float).set_axis(key_of(decided, RUN_KEYS))
     scores = checks[checks["is_score"] & checks["check"].isin(names)]
     agrees = scores["value"] == key_of(scores, RUN_KEYS).map(passed)
-    agreed = agrees.groupby(scores["check"], observed=True).sum()
+    agreed = agrees.groupby(scores["check"]).sum()
     return agreed.index[agreed == len(decided)].tolist() if len(decided) else []
 
 

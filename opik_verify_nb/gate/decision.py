@@ -51,7 +51,7 @@ class Context:
     labels: LabelStore | None = None
     input_sha256: str | None = None
     review: ReviewFile | None = None
-    real: "Decision | Blocked | None" = None
+    real: Decision | Blocked | None = None
     changes: Mapping[str, Any] = field(default_factory=dict)
 
     @property

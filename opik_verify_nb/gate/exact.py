@@ -33,7 +33,7 @@ def sign_test(fixes: ArrayLike, regressions: ArrayLike) -> Floats:
     flips = np.add(fixes, regressions)
     p = 2 * bdtr(np.minimum(fixes, regressions), flips, 0.5)
     # The evenest splits give exactly 1, which rounding would miss.
-    return np.where(np.abs(np.subtract(fixes, regressions, dtype=float)) <= 1, 1.0, p)
+    return np.where(np.abs(np.asarray(fixes, float) - np.asarray(regressions, float)) <= 1, 1.0, p)
 
 
 def fisher_fall(runs: pd.DataFrame) -> pd.Series:

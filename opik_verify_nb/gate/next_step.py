@@ -24,7 +24,7 @@ CHANCE = 0.05
 _BY_ID = '`v.accept(ids, why="...")`'
 
 
-def next_step(decision: "Decision") -> str:
+def next_step(decision: Decision) -> str:
     """The step for the criterion that comes first, and the names of the other gates that hold."""
     first = "safety" if "safety" in decision.deciding else decision.deciding[0]
     step = decision.criteria[first].remedy
@@ -72,7 +72,7 @@ def _was_rerun(items: pd.DataFrame, side: str) -> pd.Series:
     return items[f"{side}_rerun_runs_passed"] + items[f"{side}_rerun_runs_failed"] > 0
 
 
-def _rests_on_regressions(decision: "Decision", name: str) -> bool:
+def _rests_on_regressions(decision: Decision, name: str) -> bool:
     """Whether the gate holds for items that flipped, and made no test of its own against noise."""
     policy = decision.policy
     if decision.implied[name] != HOLD or Fact.RUNS in open_gaps(decision.comparison):
@@ -84,7 +84,7 @@ def _rests_on_regressions(decision: "Decision", name: str) -> bool:
     return (name == "regressions" or (strict and relative)) and decision.open_regressions.any()
 
 
-def _for_regressions(decision: "Decision", mask: pd.Series) -> str:
+def _for_regressions(decision: Decision, mask: pd.Series) -> str:
     comparison = decision.gated
     items, named = comparison.items, item_phrase(comparison.ids(mask))
     fixes, regressions = (int(flips.sum()) for flips in tested_flips(comparison))

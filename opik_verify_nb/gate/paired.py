@@ -107,9 +107,7 @@ def paired_means(rows: pd.DataFrame, by: pd.Series | list[pd.Series]) -> pd.Data
     change = rows["candidate"] - rows["baseline"]
     both = rows[list(SIDES)].where(change.notna(), axis=0)
     powers = {"change": change, "squares": change**2, "cubes": change**3}
-    grouped = both.assign(**powers, moved=change.fillna(0) != 0).groupby(
-        by, observed=True, dropna=False
-    )
+    grouped = both.assign(**powers, moved=change.fillna(0) != 0).groupby(by, dropna=False)
     table = grouped[[*SIDES, *powers]].mean()
     found = Changes.from_means(
         grouped["change"].count().to_numpy(),

@@ -90,9 +90,9 @@ def _of_items(comparison: Comparison) -> pd.DataFrame:
         {f"{side}_only": has[side] & one_side for side in SIDES}
         | {"safety_lost": one_side & has["baseline"] & per_row(comparison.items["safety"], rows)}
     )
-    table = paired_means(rows, keys).join(others.groupby(keys, observed=True, dropna=False).sum())
+    table = paired_means(rows, keys).join(others.groupby(keys, dropna=False).sum())
     if not table["items"].all():
-        table = table.fillna(rows[list(SIDES)].groupby(keys, observed=True, dropna=False).mean())
+        table = table.fillna(rows[list(SIDES)].groupby(keys, dropna=False).mean())
     table = table.reset_index().rename(columns={"check": "name"}).astype({"name": TEXT})
     if "label" in table:
         # Of two labels, one's rise is the other's fall; more are as many tests.

@@ -23,9 +23,9 @@ class _Node:
     anchor: str | None = None
     text: str = ""
     flow: bool = False
-    children: list["_Node"] = field(default_factory=list)
+    children: list[_Node] = field(default_factory=list)
 
-    def walk(self) -> Iterator["_Node"]:
+    def walk(self) -> Iterator[_Node]:
         yield self
         for child in self.children:
             yield from child.walk()
@@ -124,7 +124,7 @@ def _equal(old: Any, new: Any) -> bool:
     if isinstance(old, Mapping) and isinstance(new, Mapping):
         return set(old) == set(new) and all(_equal(old[key], new[key]) for key in new)
     if isinstance(old, list) and isinstance(new, list):
-        return len(old) == len(new) and all(map(_equal, old, new))
+        return len(old) == len(new) and all(map(_equal, old, new, strict=True))
     return old == new and isinstance(old, bool) == isinstance(new, bool)
 
 

@@ -60,7 +60,7 @@ class Audit(Comparison):
         """By `evaluator`, each side's passes and the new failures. Empty if not comparable."""
         counts = {f"{side}_passes": ~self.scores[f"{side}_failed"] for side in SIDES}
         frame = pd.DataFrame(counts | {"new_failures": self.scores["new_failure"]})
-        totals = frame.groupby(self.scores["evaluator"], observed=True).sum()
+        totals = frame.groupby(self.scores["evaluator"]).sum()
         return totals if self.comparable else totals[:0]
 
     def failures(self, kind: str) -> pd.DataFrame:

@@ -16,7 +16,7 @@ class Code(StrEnum):
     meaning: str
     remedy: str
 
-    def __new__(cls, text: str, meaning: str = "", remedy: str = "") -> "Code":
+    def __new__(cls, text: str, meaning: str = "", remedy: str = "") -> Code:
         member = str.__new__(cls, text)
         member._value_, member.meaning, member.remedy = text, meaning, remedy
         return member

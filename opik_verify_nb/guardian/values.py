@@ -95,10 +95,10 @@ class ObjectList:
         self.require(~ids.duplicated().to_numpy(), code, key)
         return ids
 
-    def stop(self, row: int, code: str, key: str = "") -> None:
+    def stop(self, row: int | np.integer, code: str, key: str = "") -> None:
         """Note a fault, unless one in this row or an earlier one is known."""
         if row < len(self):
-            self.rows = self.rows[:row]
+            self.rows = self.rows[: int(row)]
             self._fault = refusal(code, f"`{self.where}[{row}]{key and '.'}{key}`")
 
     def finish(self) -> None:

@@ -6,7 +6,7 @@ No message quotes a reply or an underlying exception: either may hold the key.
 import json
 import time
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
@@ -30,8 +30,6 @@ MAX_REPLY_BYTES = 2**30
 LARGE_REPLY_BYTES = 2**27
 
 _PASSING_FAULTS = {408, 429, 500, 502, 503, 504}
-
-T = TypeVar("T")
 
 
 class Rejected(VerifyError):
@@ -118,7 +116,7 @@ def fetch(
     return body
 
 
-def decode(body: bytes | msgspec.Raw, shape: type[T], *, product: str) -> T:
+def decode[T](body: bytes | msgspec.Raw, shape: type[T], *, product: str) -> T:
     """A JSON reply as `shape`. Raises a `VerifyError` where it is cut or is something else."""
     with suppress(ValueError, msgspec.MsgspecError, RecursionError):
         try:

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
 
@@ -18,14 +18,12 @@ FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 2.0, 15.0
 # A shorter wait would be over before anyone had read about it.
 SHOWN_AFTER_SECONDS = 2.0
 
-T = TypeVar("T")
-
 
 class ShortRead(VerifyError):
     """Replies that do not add up to the server's own totals, as while it rebuilds a cache."""
 
 
-def wait_until_settled(
+def wait_until_settled[T](
     read: Callable[[], T], pending: Callable[[T], str | None], *, seconds: float | None = None
 ) -> tuple[T, str | None]:
     """Read again and again, at growing intervals, until nothing is pending or time is up.
@@ -101,7 +99,7 @@ class Background(Executor):
         self._slots = threading.Semaphore(at_once)
         self._closed = False
 
-    def submit(self, work: Callable[..., T], /, *args: Any, **options: Any) -> Future[T]:
+    def submit[T](self, work: Callable[..., T], /, *args: Any, **options: Any) -> Future[T]:
         future: Future[T] = Future()
 
         def run() -> None:

@@ -36,7 +36,7 @@ class Report:
         recorded: Whether the verdict has been recorded in Opik.
     """
 
-    def __init__(self, outcome: Outcome, *, redact: bool = False, origin: "Report | None" = None):
+    def __init__(self, outcome: Outcome, *, redact: bool = False, origin: Report | None = None):
         self.whole = outcome
         self.redacted = redact
         self.recorded = False
@@ -49,7 +49,7 @@ class Report:
         origin = self._origin.outcome if self._origin else None
         return redacted(self.whole, origin and (origin.context.real or origin))
 
-    def what_if(self, **changes: Any) -> "Report":
+    def what_if(self, **changes: Any) -> Report:
         """The report on a hypothetical outcome. It shares this one's copy of the real outcome."""
         return Report(what_if.what_if(self.whole, **changes), redact=self.redacted, origin=self)
 

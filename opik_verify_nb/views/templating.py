@@ -38,7 +38,7 @@ def static(name: str) -> str:
 
 
 @cache
-def _environment() -> "Environment":
+def _environment() -> Environment:
     # Imported here so that the text report, which needs `safe_url`, starts without it.
     import jinja2
 

@@ -45,7 +45,7 @@ def loaded_or_refused(source, **options):
 
 def passing_items(experiment):
     checks = experiment.checks
-    return checks["passed"].fillna(False).groupby(checks["item_id"], observed=True).all().sum()
+    return checks["passed"].fillna(False).groupby(checks["item_id"]).all().sum()
 
 
 @given(share=st.floats(0, 1, exclude_max=True))

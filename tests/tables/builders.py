@@ -15,5 +15,5 @@ def verdict(baseline, candidate, policy=None, **options):
 
 def results(experiment, column):
     """Each check's or score's values in one column of `checks`, with None for missing."""
-    groups = experiment.checks.groupby("check", observed=True)[column]
+    groups = experiment.checks.groupby("check")[column]
     return {name: [None if pd.isna(v) else v for v in group] for name, group in groups}

@@ -20,7 +20,7 @@ def test_the_hold_is_a_close_call():
     assert not {"pass_rate", "safety", "latency", "cost"} & set(failed)
     assert 0 < report["candidate"]["pass_rate"] - report["baseline"]["pass_rate"] < 0.03
     assert [row["dataset_item_id"] for row in report["regressions"]] == ["refunds-01", "refunds-10"]
-    p90 = verdict.runs.groupby("side", observed=True)["duration_ms"].quantile(0.9)
+    p90 = verdict.runs.groupby("side")["duration_ms"].quantile(0.9)
     assert 1.2 < p90["candidate"] / p90["baseline"] < 1.25
 
 

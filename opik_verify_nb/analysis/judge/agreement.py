@@ -33,12 +33,12 @@ def estimates(labels: pd.DataFrame, sizes: pd.DataFrame | None = None) -> dict[s
         {"tp": judge & people, "fn": ~judge & people, "fp": judge & ~people, "tn": ~judge & ~people}
     )
     stratum = pd.Series(0, labels.index) if sizes is None else labels["stratum"]
-    items = cells.groupby([stratum, labels["item_id"]], observed=True).sum()
+    items = cells.groupby([stratum, labels["item_id"]]).sum()
 
     random = np.random.default_rng(0)
     totals, draws, heaviest = np.zeros(4), np.zeros((_DRAWS, 4)), []
     strata = []
-    for name, own in items.groupby(level=0, observed=True):
+    for name, own in items.groupby(level=0):
         weight = 1 if sizes is None else sizes["items"][name] / sizes["drawn"][name]
         alike = own.value_counts().sort_index()
         counts = np.array(alike.index.tolist()) * weight

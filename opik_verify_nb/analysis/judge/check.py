@@ -69,7 +69,7 @@ class Agreement:
         rows = self.labels[self.labels["judge"] != self.labels["people"]]
         return rows.sort_values("people", kind="stable", ignore_index=True)
 
-    def with_note(self, note: str) -> "Agreement":
+    def with_note(self, note: str) -> Agreement:
         return replace(self, notes=(*self.notes, note))
 
 

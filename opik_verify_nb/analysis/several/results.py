@@ -50,7 +50,7 @@ class Results:
         rows = rows[rows["label"].isna() & rows[self.side].notna()]
         return {
             str(name): pd.Series(own[self.side].to_numpy(), ids_of(own))
-            for name, own in rows.groupby("check", observed=True)
+            for name, own in rows.groupby("check")
         }
 
     def score_means(self) -> dict[str, tuple[float, float, float]]:
@@ -61,7 +61,7 @@ class Results:
         }
         return {name: _mean(each.to_numpy()) for name, each in self.scores.items()} | whole
 
-    def figures(self, like: "Results") -> dict[str, float]:
+    def figures(self, like: Results) -> dict[str, float]:
         """`items` scored, and `FIGURES` with 95% intervals.
 
         Latency and cost are missing unless they were measured as those of `like` were.

@@ -182,7 +182,7 @@ def _in_words(table: pd.DataFrame) -> str:
         return f"{label[:50]} ({percent(before, extra)} → {percent(after, extra)})"
 
     shown = (table[name].array[:LISTED] for name in ("label", "baseline_rate", "candidate_rate"))
-    return listing(list(map(fall, *shown)), len(table))
+    return listing(list(map(fall, *shown, strict=True)), len(table))
 
 
 def _margin(criterion: Criterion, comparison: Comparison, policy: Keys) -> Margin:

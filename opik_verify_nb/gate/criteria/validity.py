@@ -19,8 +19,7 @@ from opik_verify_nb.gate.wording import IN_ORDER, count, sentence
 # Fewer outputs than this may be alike by chance.
 FEWEST_ALIKE = 5
 # Nothing, or a structure that holds nothing, such as `{"answer": ""}`.
-# The outer group is for pandas 2.2, whose `fullmatch` anchors each end of a bare `a|b` apart.
-_EMPTY = r'(?:\s*|\s*[\[{](?:[\s\[\]{},]|""|null|"\w+":)*)'
+_EMPTY = r'\s*|\s*[\[{](?:[\s\[\]{},]|""|null|"\w+":)*'
 _READ_OUTPUTS = "Check that the candidate's outputs are recorded, and that its checks read them."
 
 

@@ -51,7 +51,7 @@ class Finding:
     def subject(self) -> tuple[str, ...]:
         return self.what, self.content, self.baseline, self.candidate
 
-    def covers(self, other: "Finding") -> bool:
+    def covers(self, other: Finding) -> bool:
         """Whether whoever accepted this has seen all that `other` holds."""
         return (
             self.subject == other.subject

@@ -119,7 +119,7 @@ def _decoded(value: Any) -> Any:
     """A trace holds text, so it cannot tell "1" from 1, or "" from None."""
     try:
         return json.loads(value or "null") if isinstance(value, str) else value
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return value
 
 

@@ -92,7 +92,9 @@ def read_settled(
                 readings[n] = _follow(old, _read(server, summary, rules))
         return readings
 
-    wait_until_settled(read, lambda found: next(filter(None, map(_awaited, found, sizes)), None))
+    wait_until_settled(
+        read, lambda found: next(filter(None, map(_awaited, found, sizes, strict=True)), None)
+    )
     counts = {key: summary.item_count for key, summary in current().items()}
     for reading, size in zip(readings, sizes, strict=True):
         fault = reading.shortfall

@@ -142,7 +142,7 @@ def text(value: Any, write: Callable[[Any], str | None] = as_text) -> str | None
     """Text for whatever a task or a dataset may hold, JSON or not."""
     try:
         return write(value)
-    except (TypeError, ValueError, RecursionError):
+    except TypeError, ValueError, RecursionError:
         return ascii(value)
 
 
@@ -158,7 +158,7 @@ def parsed(value: Any) -> Any:
     if isinstance(value, str) and value.startswith(("{", "[")):
         try:
             return json.loads(value)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             pass
     return value
 

@@ -187,7 +187,7 @@ def _input_id(content: Mapping[str, Any]) -> str:
     given = content.get("input")
     try:
         return short_hash(storable(given) if isinstance(given, str) else json.dumps(given))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return fingerprint({"input": given})
 
 

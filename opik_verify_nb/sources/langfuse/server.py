@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import httpx
 import msgspec
@@ -13,8 +13,6 @@ from opik_verify_nb.sources.http import NotFound, decode, fetch, public_address
 
 MAX_PAGES = 20_000
 
-T = TypeVar("T")
-
 
 class _Meta(msgspec.Struct, rename="camel"):
     cursor: str | None = None
@@ -22,7 +20,7 @@ class _Meta(msgspec.Struct, rename="camel"):
     total_items: int | None = None
 
 
-class _Page(msgspec.Struct, Generic[T]):
+class _Page[T](msgspec.Struct):
     data: list[T]
     meta: _Meta = msgspec.field(default_factory=_Meta)
 
@@ -38,7 +36,7 @@ class Server:
         try:
             httpx.URL(self._base_url)
             self.address = public_address(self._base_url)
-        except (httpx.InvalidURL, ValueError):
+        except httpx.InvalidURL, ValueError:
             self.address = ""
         if not self.address.startswith(("http://", "https://")):
             raise VerifyError(
@@ -47,7 +45,7 @@ class Server:
                 "Set LANGFUSE_BASE_URL to the address of Langfuse's start page.",
             )
 
-    def rows(self, path: str, kind: type[T], **query: Any) -> list[T]:
+    def rows[T](self, path: str, kind: type[T], **query: Any) -> list[T]:
         """Every row of a list, whether it is paged by cursor or by number."""
         rows: list[T] = []
         cursors: set[str] = set()
@@ -76,7 +74,7 @@ class Server:
             "Check the server's logs.",
         )
 
-    def _page(self, path: str, kind: type[T], query: dict[str, Any]) -> _Page[T]:
+    def _page[T](self, path: str, kind: type[T], query: dict[str, Any]) -> _Page[T]:
         url = f"{self._base_url}/api/public/{path}"
         try:
             body = fetch(self._http, url, product="Langfuse", params=query, headers=self._headers)

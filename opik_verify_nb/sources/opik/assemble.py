@@ -90,7 +90,7 @@ def _with_edits(checks: pd.DataFrame) -> pd.DataFrame:
     people = checks["by_person"]
     if not people.any():
         return checks
-    alone = people.groupby([checks["row"], checks["check"]], observed=True).transform("all")
+    alone = people.groupby([checks["row"], checks["check"]]).transform("all")
     edits = alone & checks["check"].isin(checks["check"][~people].unique())
     marks = checks[edits].assign(check=checks["check"][edits].astype(TEXT) + EDITED)
     kept = checks.assign(check=checks["check"].astype(TEXT), by_person=people & ~edits)
@@ -102,7 +102,7 @@ def _once(checks: pd.DataFrame) -> pd.DataFrame:
     as_score = checks["logged_as_score"]
     if as_score.all() or not as_score.any():
         return checks
-    asserted = (~as_score).groupby([checks["row"], checks["check"]], observed=True).transform("any")
+    asserted = (~as_score).groupby([checks["row"], checks["check"]]).transform("any")
     return checks[~(as_score & asserted)]
 
 

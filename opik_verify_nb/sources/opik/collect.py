@@ -173,7 +173,9 @@ _trace_id = attrgetter("trace_id")
 
 
 def _table(schema: pa.Schema, *columns: Any) -> pa.Table:
-    return pa.Table.from_arrays(list(map(_array, columns, schema.types)), schema=schema)
+    return pa.Table.from_arrays(
+        list(map(_array, columns, schema.types, strict=True)), schema=schema
+    )
 
 
 def _array(values: Any, kind: pa.DataType) -> pa.Array:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote, urlsplit
 
 import httpx
@@ -27,8 +27,6 @@ OLDEST_RELEASE = (1, 9, 69)
 SEARCHES_A_MINUTE = 30
 
 _CONFIGURE = "Run `opik configure`, or set OPIK_API_KEY (cloud) or OPIK_URL_OVERRIDE (self-hosted)."
-
-T = TypeVar("T")
 
 
 class Server:
@@ -58,16 +56,16 @@ class Server:
         url = f"{self._url}/v1/private/{path}"
         return fetch(self._http, url, product="Opik", headers=self._headers, **request)
 
-    def read(self, path: str, shape: type[T], **request: Any) -> T:
+    def read[T](self, path: str, shape: type[T], **request: Any) -> T:
         return decode(self.send(path, **request), shape, product="Opik")
 
-    def glance(self, path: str, shape: type[T], **request: Any) -> T | None:
+    def glance[T](self, path: str, shape: type[T], **request: Any) -> T | None:
         """Like `read`, for what has no bearing on a verdict: None on any fault."""
         with suppress(VerifyError):
             return self.read(path, shape, **request)
         return None
 
-    def look_up(self, path: str, shape: type[T], **request: Any) -> T:
+    def look_up[T](self, path: str, shape: type[T], **request: Any) -> T:
         """Like `read`, for the request that opens a read, and so is the first to sign in."""
         try:
             return self.read(path, shape, **request)
@@ -99,7 +97,7 @@ class Server:
             )
         return release
 
-    def listing(self, path: str, shape: type[Page[T]], **params: Any) -> Iterator[T]:
+    def listing[T](self, path: str, shape: type[Page[T]], **params: Any) -> Iterator[T]:
         """A paged list, newest first, fetched as far as it is consumed."""
         seen, params = 0, {"size": LIST_SIZE, **params}
         for number in count(1):

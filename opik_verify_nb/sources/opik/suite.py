@@ -165,7 +165,7 @@ def choose_pair(
     )
 
 
-def _unapproved(search: "_Search", baseline: Record, candidate: Record) -> tuple[str, str] | None:
+def _unapproved(search: _Search, baseline: Record, candidate: Record) -> tuple[str, str] | None:
     status = recorded_status(baseline)
     if status or search.has_usable_before(baseline):
         return unapproved_baseline(baseline.label, status, candidate.id)

@@ -4,11 +4,9 @@ These hold no cycles, so the many small ones are kept from the garbage collector
 """
 
 from datetime import datetime
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct
-
-T = TypeVar("T")
 
 TEST_SUITE = "evaluation_suite"
 ASSERTION_CATEGORY = "suite_assertion"
@@ -17,7 +15,7 @@ NO_INPUT = Raw(b"null")
 _Count = Annotated[int, Meta(ge=0, lt=2**31)]
 
 
-class Page(Struct, Generic[T]):
+class Page[T](Struct):
     total: int
     content: list[T] = []
 
@@ -150,7 +148,7 @@ class Answer(Struct, gc=False, forbid_unknown_fields=True):
     input: Raw = NO_INPUT
 
 
-class Run(Struct, Generic[T], gc=False):
+class Run[T](Struct, gc=False):
     experiment_id: str
     trace_id: str
     input: Raw = NO_INPUT  # the same for most runs of an item, so decoded only once
@@ -165,7 +163,7 @@ class Run(Struct, Generic[T], gc=False):
     unpriced: bool = False
 
 
-class Row(Struct, Generic[T], gc=False):
+class Row[T](Struct, gc=False):
     """An item, with its runs in every experiment that was asked for."""
 
     id: str

@@ -114,7 +114,7 @@ def _number(value: Any) -> float | None:
     """A metric may return anything; what is no number is a missing result."""
     try:
         return float(value)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import pandas as pd
@@ -15,8 +15,6 @@ from opik_verify_nb.sources.opik.assemble import assemble
 from opik_verify_nb.sources.opik.collect import collect
 from opik_verify_nb.sources.opik.versions import Plan
 from opik_verify_nb.sources.opik.wire import Row
-
-T = TypeVar("T")
 
 
 def offline_experiment(
@@ -60,7 +58,7 @@ def without_id(data: Mapping[str, Any] | None) -> dict[str, Any]:
     return {name: value for name, value in (data or {}).items() if name != "id"}
 
 
-def convert(value: Any, shape: type[T], label: str) -> T:
+def convert[T](value: Any, shape: type[T], label: str) -> T:
     """A JSON value as `shape`.
 
     Raises:

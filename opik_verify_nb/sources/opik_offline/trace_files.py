@@ -67,7 +67,7 @@ def read_trace(folder: Path, trace_id: str, task_only: bool | None) -> TraceFile
         check_limit(path.name, path.stat().st_size, MAX_BYTES, "bytes")
         try:
             file = parse(path.read_bytes())
-        except (ValueError, KeyError, StopIteration, csv.Error, msgspec.MsgspecError):
+        except ValueError, KeyError, StopIteration, csv.Error, msgspec.MsgspecError:
             raise VerifyError(
                 "unreadable_source",
                 f"{path.name} is damaged or incomplete.",

@@ -63,7 +63,7 @@ def sample(cells: pd.Series) -> pd.Series:
 def holds_numbers(cells: pd.Series) -> bool:
     """Whether most of a column's values are numbers."""
     found = matches(sample(cells), ANY_NUMBER)
-    return 0 < len(found) <= 2 * found.sum()
+    return 0 < len(found) <= 2 * int(found.sum())
 
 
 def holds_flags(cells: pd.Series, more: Iterable[str] = ()) -> bool:

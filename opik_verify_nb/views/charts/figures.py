@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 MOST_SCORES = 8
 
 
-def figures(outcome: Outcome) -> dict[str, "Figure"]:
+def figures(outcome: Outcome) -> dict[str, Figure]:
     """The figures that apply, by name; none where the verdict is blocked or withholds totals."""
     from plotly.graph_objects import Figure
 

@@ -98,7 +98,9 @@ class _Layout:
         named = any(url_of(row[0]) for row in section.rows)
         if cells and not named and (wraps or 2 + margin + widths[-1] <= WIDTH):
             for texts in grid:
-                yield from self.wrap("  ".join(map(str.ljust, texts, widths)), 2, margin)
+                yield from self.wrap(
+                    "  ".join(map(str.ljust, texts, widths, strict=True)), 2, margin
+                )
             return
         for row in section.rows:
             yield from self._record(section, row)

@@ -233,7 +233,7 @@ class CandidatesReport(SeveralReport):
                     (row.name, row.run, status_words(row.status), written(row.pass_rate))
                     for row in runs.itertuples()
                 ),
-                items=tuple(map(self._label, runs["name"], runs["run"])),
+                items=tuple(map(self._label, runs["name"], runs["run"], strict=True)),
             )
 
     def _scores(self) -> Iterator[Section]:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _QUIET = {"type": "scatter", "hoverinfo": "skip", "showlegend": False}
 
 
-def figures(panels: Mapping[str, Panel]) -> dict[str, "Figure"]:
+def figures(panels: Mapping[str, Panel]) -> dict[str, Figure]:
     from plotly.graph_objects import Figure
 
     found = {}

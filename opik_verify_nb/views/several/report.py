@@ -81,7 +81,7 @@ class SeveralReport(ABC):
             facts=tuple((label, fitted_cell(cell, width)) for label, cell in self._facts()),
             what_if=(),
             criteria=(),
-            sections=tuple(map(fitted, sections, sizes, [width] * len(sections))),
+            sections=tuple(map(fitted, sections, sizes, [width] * len(sections), strict=True)),
             compare_url=None,
             digest=None,
             colophon=" · ".join(colophon),

@@ -76,7 +76,7 @@ class Labels(Tab):
         outputs = self._outputs.drop_duplicates("output_id")
         done = outputs["output_id"].isin(labels["output_id"])
         upcoming = outputs[outputs["output_id"] == self.returned_to if self.returned_to else ~done]
-        finished = done.groupby(outputs["item_id"], observed=True).transform("all")
+        finished = done.groupby(outputs["item_id"]).transform("all")
         # An item's other output often has the opposite result, so only whole items are told of.
         told = labels[labels["output_id"].isin(outputs["output_id"][finished])]
         due = outputs["round"] == outputs["round"][~done].min()

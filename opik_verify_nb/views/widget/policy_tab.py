@@ -53,7 +53,7 @@ class PolicyTab(Tab):
 
     name, title = "policy", "Policy"
 
-    def __init__(self, state: "State"):
+    def __init__(self, state: State):
         super().__init__(state)
         self.overrides: dict[str, Any] = {}
         self.report = state.report

@@ -30,7 +30,7 @@ class ReviewTab(Tab):
 
     name, title = "review", "Review"
 
-    def __init__(self, state: "State"):
+    def __init__(self, state: State):
         super().__init__(state)
         self.position, self.by = 0, ""
 

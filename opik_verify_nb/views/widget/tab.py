@@ -38,7 +38,7 @@ class Tab:
     title: ClassVar[str]
     criteria: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, state: "State"):
+    def __init__(self, state: State):
         self.state, self.decision = state, state.decision
         self._content: Content | None = None
 
