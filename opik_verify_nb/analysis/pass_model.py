@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import binom
 
-from opik_verify_nb.evidence.arrays import Floats, Ints, Mask
+from opik_verify_nb.evidence.arrays import Floats, Ints
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.outcomes import with_outcomes
 from opik_verify_nb.evidence.reruns import flips_in_reruns
@@ -128,7 +128,7 @@ class _Side:
         calm = np.minimum(passes @ self._calm.T, 1) ** self._reruns
         return np.hstack([passes * calm, passes * (1 - calm)])
 
-    def states(self, numbers: Ints) -> dict[str, Ints | Mask]:
+    def states(self, numbers: Ints) -> dict[str, np.ndarray]:
         flipped, passed = np.divmod(numbers, self._total + 1)
         return {self._side: passed, f"{self._side}_flipped": flipped > 0}
 
@@ -207,7 +207,7 @@ def _tallies(
     return with_outcomes(pd.DataFrame(columns), unscored)
 
 
-def _outcomes(ways: pd.DataFrame, states: dict[str, Ints | Mask]) -> pd.DataFrame:
+def _outcomes(ways: pd.DataFrame, states: dict[str, np.ndarray]) -> pd.DataFrame:
     limits = (ways[name].to_numpy() for name in ("total", "needed"))
     items = _tallies(*limits, *(states[side] for side in SIDES), unscored=ways["unscored"])
     flaky, after = items["flaky"] | states["baseline_flipped"], states["candidate_flipped"]
