@@ -68,15 +68,25 @@ def test_a_slice_of_a_public_run_narrows_to_its_regressions(shared):
 
 def test_a_hold_on_latency_lists_the_rises_by_the_figure_that_it_shows_in_one_unit():
     before, after = {0: 90_000, 1: 500, 2: 40_000}, {0: 80_000, 1: 30_500, 2: 100_000, 3: 95_000}
+    after[4] = 1100  # within the limit, so the explanation does not count it either
     shown = Driver(verdict(*(suite(duration_ms=on(side, 1000)) for side in (before, after))))
     assert shown.ids == ["i03", "i02", "i01"]
     text = words(shown.canvas.html)
-    assert "Listed: items whose mean latency rose." in text
+    assert "Listed: items whose own mean latency rose past the limit." in text
     assert re.findall(r"\+\d+ s [\d.]+ s → [\d.]+ s", text) == [
         "+94 s 1 s → 95 s",
         "+60 s 40 s → 100 s",
         "+30 s 0.5 s → 30.5 s",
     ]
+
+
+@pytest.mark.parametrize("stem", ["", "q-"])
+def test_ids_that_end_in_a_number_are_listed_by_that_number(stem):
+    ids = [f"{stem}{n}" for n in range(1, 16)]
+    sides = [pd.DataFrame({"item_id": ids, "passed": passed}) for passed in (True, False)]
+    shown = Driver(ov.verify(*sides, {}))
+    assert shown.ids == ids
+    assert shown.use("sort", "item").use("sort", "item").ids == ids[::-1]
 
 
 def test_regressions_that_do_not_count_are_listed_as_such():

@@ -124,6 +124,9 @@ def _items_behind(decision: Decision, name: str) -> tuple[pd.Series, str]:
     """A mask of `items`, and what it holds where the criterion's own words do not say."""
     comparison, found = decision.comparison, decision.criteria[name]
     for budget in budgets_of(decision.pair):
+        if budget.name == name and found.state == "failed" and len(found.items):
+            listed = f"Listed: items whose own mean {name} rose past the limit."
+            return decision.pair.ids.isin(found.items), listed
         if budget.name == name:
             means = distributions.item_means(comparison, budget)
             return means["after"] > means["before"], f"Listed: items whose mean {name} rose."

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from string import digits
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,7 @@ class ItemTable:
         """Every column that can be shown, by its key."""
         items, comparison = self._items, self._comparison
         columns = {
-            "item": Column("Item", "item", lambda: items["item_id"].astype(TEXT)),
+            "item": Column("Item", "item", lambda: self._id_ranks),
             "change": Column("Change", "change", self._urgency),
         }
         for side in SIDES:
@@ -113,7 +114,7 @@ class ItemTable:
     def arrange(self, mask: pd.Series, sort: str, descending: bool) -> pd.Index:
         """The rows in `mask`, in order."""
         if (sort, descending) not in self._orders:
-            values = self.columns[sort].values()
+            values = self.columns[sort].values().loc[self._id_ranks.index]
             ordered = values.sort_values(ascending=not descending, kind="stable")
             self._orders[sort, descending] = ordered.index
         order = self._orders[sort, descending]
@@ -138,6 +139,13 @@ class ItemTable:
                 row[side] = look, f"{passed}/{total}" if tallied else look.word
             rows.append(row)
         return rows
+
+    @cached_property
+    def _id_ranks(self) -> pd.Series:
+        """Each item's place by id, in order. A final number counts as such: 9 before 14."""
+        ids = as_text_column(self._items["item_id"])
+        keys = pd.DataFrame({"stem": ids.str.rstrip(digits), "length": ids.str.len()})
+        return pd.Series(range(len(ids)), keys.sort_values(["stem", "length"]).index)
 
     def _urgency(self) -> pd.Series:
         """Regressions first: on safety items, then those that count."""
