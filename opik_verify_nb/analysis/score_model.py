@@ -12,7 +12,7 @@ from opik_verify_nb.evidence.arrays import Floats
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.grading import Evaluator
 from opik_verify_nb.evidence.keyed import per_row
-from opik_verify_nb.gate.paired import Changes
+from opik_verify_nb.gate.paired import LARGEST, Changes
 from opik_verify_nb.gate.score_table import SIGNS, score_span, score_table
 from opik_verify_nb.gate.trials import ScoreTrials
 
@@ -94,7 +94,8 @@ def fit_scores(comparison: Comparison, same: SameCode) -> tuple[ScoreModel, ...]
 
 
 def _moves(comparison: Comparison, pair: Comparison, same: SameCode) -> pd.DataFrame:
-    rows = pair.item_scores.dropna(subset=["baseline", "candidate"])
+    rows = pair.item_scores
+    rows = rows[(rows["baseline"].abs() <= LARGEST) & (rows["candidate"].abs() <= LARGEST)]
     move = (rows["candidate"] - rows["baseline"]) * same.scale
     if not same.known:
         # A score that really moved would pass its shift off as noise.

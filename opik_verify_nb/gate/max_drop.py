@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.comparison import Comparison
+from opik_verify_nb.evidence.outcomes import runs_scored, with_outcomes
+from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.gate.paired import Changes
 from opik_verify_nb.gate.rule import HOLD, INSUFFICIENT
 from opik_verify_nb.gate.wording import count, money
@@ -18,26 +20,59 @@ Z_80 = 0.8416212335729143
 MOST_ITEMS, MOST_RUNS = 1_000_000, 20
 
 
-def against_max_drop(low: Any, high: Any, max_drop: float) -> dict[str, Any]:
-    """Where bounds of a gain imply each status. Missing bounds prove nothing."""
-    unproven = np.logical_not(low >= -max_drop * (1 + 1e-9))
-    return {HOLD: unproven & (high < 0), INSUFFICIENT: unproven & np.logical_not(high < 0)}
+def against_max_drop(low: Any, high: Any, max_drop: float, worst: Any = np.inf) -> dict[str, Any]:
+    """Where bounds of a gain imply each status. Missing bounds prove nothing.
 
-
-def share_lacking(baseline: pd.Series, candidate: pd.Series) -> float:
-    """From each item's count of results: how much more of them the candidate lacks, as a share.
-
-    Those may have been its worst, so a bound allows that each fell by the whole range. As many
-    as the baseline lacks too are put down to the judge, and cost nothing.
+    `worst` is the lower bound with every missing result at its worst. Missing results may leave a
+    margin unproven, but only those that are known can hold.
     """
-    most = np.maximum(baseline, candidate)
-    return float(np.fmax(((baseline - candidate) / most.where(most > 0)).mean(), 0))
+    least = -max_drop * (1 + 1e-9)
+    fell = np.logical_not(low >= least) & (high < 0)
+    return {HOLD: fell, INSUFFICIENT: np.logical_not(fell | (np.minimum(low, worst) >= least))}
 
 
-def to_complete(comparison: Comparison, what: str) -> str:
-    """The next step when only what the candidate lacks leaves a `max_drop` unproven."""
-    size = price(comparison, len(comparison.items) * usual_runs(comparison))
-    return f"Run the candidate again ({size}), so that every run has {what}, and verify that run."
+def unknown_runs(items: pd.DataFrame) -> dict[str, pd.Series]:
+    """For each side, each item's runs whose result is unknown. A crash of the baseline is one."""
+    due = items["baseline_runs_total"].mask(items["change"] == "unscored", 0)
+    unknown = {side: due - runs_scored(items, side) for side in SIDES}
+    return unknown | {"baseline": unknown["baseline"] + items["baseline_runs_crashed"]}
+
+
+def lacks_results(items: pd.DataFrame) -> bool:
+    return any(runs.any() for runs in unknown_runs(items).values())
+
+
+def at_worst(items: pd.DataFrame) -> pd.DataFrame:
+    """`items` had the baseline passed, and the candidate failed, each run with an unknown result.
+
+    Nothing shows whether a result was lost by chance or because it was bad, so this is the least
+    allowance under which no loss, on either side, can help the candidate.
+    """
+    unscored = items["change"] == "unscored"
+    due = items["baseline_runs_total"].mask(unscored, 0)
+    failed = items["baseline_runs_failed"] - items["baseline_runs_crashed"]
+    filled = with_outcomes(
+        items.assign(
+            baseline_runs_passed=due - failed,
+            baseline_runs_failed=failed,
+            baseline_runs_crashed=0,
+            candidate_runs_failed=due - items["candidate_runs_passed"],
+        )
+    )
+    return filled.assign(change=filled["change"].mask(unscored, "unscored"))
+
+
+def to_complete(comparison: Comparison, what: str, short: Mapping[str, pd.Series]) -> str:
+    """The next step when only missing results leave a `max_drop` unproven.
+
+    `short` has, for each side, how many each item lacks.
+    """
+    sides = [side for side in SIDES if short[side].any()]
+    size = price(comparison, len(sides) * len(comparison.items) * usual_runs(comparison))
+    return (
+        f"Run the {' and the '.join(sides)} again ({size}), so that every run has {what}, and "
+        "verify afresh."
+    )
 
 
 def status_of(statuses: dict[str, Any]) -> str | None:
@@ -92,7 +127,9 @@ def cost_of_run(comparison: Comparison) -> float:
     """The mean cost of a run on either side; missing if no cost is known."""
     runs, items = comparison.runs, comparison.items
     rows = items["baseline_runs_total"].where(items["parts"], 1).mean()
-    cost = runs["cost"].mask(runs["cached"] | runs["unpriced"]).mean() * rows
+    # Summed in order of size, so that the order of the rows cannot move a cent.
+    costs = runs["cost"].mask(runs["cached"] | runs["unpriced"]).to_numpy()
+    cost = pd.Series(np.sort(costs)).mean() * rows
     return float(cost) if cost > 0 else math.nan
 
 

@@ -13,6 +13,8 @@ from opik_verify_nb.evidence.schema import SIDES
 
 # The chance that a one-sided bound is wrong.
 BOUND_ERROR = 0.05
+# The cube of a larger value would overflow, so a mean that has one is missing.
+LARGEST = 1e100
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,8 +106,11 @@ def paired_means(rows: pd.DataFrame, by: pd.Series | list[pd.Series]) -> pd.Data
     A row has `items`, both means, `change` with its 95% interval, the two-sided `p` of the paired
     t-test, and the rest of its `Changes`. Rows that lack either value are not counted.
     """
-    change = rows["candidate"] - rows["baseline"]
-    both = rows[list(SIDES)].where(change.notna(), axis=0)
+    both = rows[list(SIDES)]
+    if (huge := both.abs() > LARGEST).any(axis=None):
+        both = both.mask(huge.any(axis=1).groupby(by, dropna=False).transform("any"), axis=0)
+    change = both["candidate"] - both["baseline"]
+    both = both.where(change.notna(), axis=0)
     powers = {"change": change, "squares": change**2, "cubes": change**3}
     grouped = both.assign(**powers, moved=change.fillna(0) != 0).groupby(by, dropna=False)
     table = grouped[[*SIDES, *powers]].mean()

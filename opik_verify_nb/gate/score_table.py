@@ -7,10 +7,10 @@ import pandas as pd
 
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.grading import Evaluator, in_range
-from opik_verify_nb.evidence.keyed import count_by_item, per_row
+from opik_verify_nb.evidence.keyed import count_by_item, key_of, per_row
 from opik_verify_nb.evidence.schema import SIDES, TEXT
 from opik_verify_nb.evidence.scores import restating_scores
-from opik_verify_nb.gate.paired import holm, paired_means
+from opik_verify_nb.gate.paired import LARGEST, holm, paired_means
 
 SCORES = ["name", *SIDES, "change", "change_low", "change_high", "p_adjusted", "label", "items"]
 SIGNS = {"higher": 1, "lower": -1}
@@ -25,8 +25,9 @@ def score_table(comparison: Comparison, evaluators: Sequence[Evaluator]) -> pd.D
 
     The criterion reads the rest of its `Changes`; `judged`; how many items only one side has, as
     `baseline_only` and `candidate_only`; and how many of those are safety items, as `safety_lost`.
+    A score with a value that is `too_large` to average has no figures.
     """
-    parts = [_of_items(comparison)] if len(comparison.item_scores) else []
+    parts = [_of_items(comparison, evaluators)] if len(comparison.item_scores) else []
     before, after = (experiment.info.scores for experiment in comparison.pair.experiments)
     taken = {name for part in parts for name in part["name"]}
     if names := sorted({*before, *after}):
@@ -37,9 +38,11 @@ def score_table(comparison: Comparison, evaluators: Sequence[Evaluator]) -> pd.D
             baseline_only=whole["candidate"].isna().astype(int),
             candidate_only=whole["baseline"].isna().astype(int),
         )
-        parts.append(whole.assign(items=0, safety_lost=0, boolean=False, of_items=False))
+        whole = whole.assign(items=0, safety_lost=0, boolean=False, of_items=False, too_large=False)
+        parts.append(whole)
     extra = ["moved", "variance", "third", "p"]
     extra += ["baseline_only", "candidate_only", "safety_lost", "boolean", "of_items"]
+    extra += ["too_large"]
     if not parts:
         return pd.DataFrame(columns=[*SCORES, *extra, "judged"])
     table = pd.concat(parts, ignore_index=True)
@@ -58,30 +61,73 @@ def score_table(comparison: Comparison, evaluators: Sequence[Evaluator]) -> pd.D
     return table.assign(judged=judged, p_adjusted=adjusted)
 
 
+def score_range(comparison: Comparison, evaluator: Evaluator) -> tuple[float, float]:
+    """The ends that a score is declared to have, else 0 and 1 if all values lie there.
+
+    Any other end is missing: the values that were lost may have been the furthest out.
+    """
+    low, high = (0, 1) if _values(comparison, evaluator).between(0, 1).all() else (np.nan, np.nan)
+    low = low if evaluator.minimum is None else float(evaluator.minimum)
+    high = high if evaluator.maximum is None else float(evaluator.maximum)
+    return tuple(np.clip([low, high], -LARGEST, LARGEST))
+
+
 def score_span(comparison: Comparison, evaluator: Evaluator) -> float:
     """How far one item's score could move.
 
-    Its declared range, where it has one. Else 0 to 1 if all values lie there, or the range that
-    was seen; if they are all one value, from 0 to that.
+    Its `score_range`, or else the range that was seen; if that is one value, from 0 to that.
     """
-    checks = comparison.checks
-    values = checks["value"][checks["check"] == evaluator.name]
-    low, high = values.min(), values.max()
-    if low >= 0 and high <= 1:
-        low, high = 0, 1
-    low = low if evaluator.minimum is None else float(evaluator.minimum)
-    high = high if evaluator.maximum is None else float(evaluator.maximum)
+    values, ends = _values(comparison, evaluator), score_range(comparison, evaluator)
+    low, high = np.where(np.isnan(ends), values.agg(["min", "max"]).clip(-LARGEST, LARGEST), ends)
     return float(high - low or abs(high) or 1)
 
 
-def score_counts(comparison: Comparison, evaluator: Evaluator) -> list[pd.Series]:
-    """For each side, a column of `items`: how many values of a score its mean is taken over."""
-    rows = comparison.checks[comparison.checks["check"] == evaluator.name]
-    usable = in_range(rows, evaluator)
-    return [count_by_item(rows, usable & (rows["side"] == side)) for side in SIDES]
+def score_gaps(comparison: Comparison, evaluator: Evaluator) -> pd.DataFrame:
+    """For each of `items`, the values of a score that are `due`, and how many each side lacks.
+
+    A score that neither side has on an item does not apply to it, and so with an item's part.
+    """
+    rows, items = _rows(comparison, evaluator), comparison.items
+    usable, total = in_range(rows, evaluator), items["baseline_runs_total"]
+    counts = {side: count_by_item(rows, usable & (rows["side"] == side)) for side in SIDES}
+    runs = count_by_item(rows, ~key_of(rows, ["item_id", "run"]).duplicated())
+    due = total.where(runs > 0, 0).mask(items["parts"], runs.clip(upper=total))
+    due = np.maximum(due, np.maximum(*counts.values()))
+    return pd.DataFrame({"due": due} | {side: due - counts[side] for side in SIDES})
 
 
-def _of_items(comparison: Comparison) -> pd.DataFrame:
+def worst_gains(comparison: Comparison, evaluator: Evaluator, gaps: pd.DataFrame) -> pd.Series:
+    """Each item's gain with its `score_gaps` at their worst: the candidate's low, the baseline's
+    high. It is missing where the score does not apply, or that end of its range is not known.
+    """
+    rows, sign = _rows(comparison, evaluator), SIGNS[evaluator.direction]
+    worst, best = score_range(comparison, evaluator)[::sign]
+    signed = rows["value"].where(rows["side"] == "candidate", -rows["value"])
+    known = signed.where(in_range(rows, evaluator)).groupby(rows["item_id"], observed=False).sum()
+    lost = {"candidate": worst, "baseline": -best}
+    filled = sum((gaps[side] * end).where(gaps[side] > 0, 0) for side, end in lost.items())
+    return sign * (known.to_numpy() + filled) / gaps["due"].where(gaps["due"] > 0)
+
+
+def _rows(comparison: Comparison, evaluator: Evaluator) -> pd.DataFrame:
+    checks = comparison.checks[["side", "item_id", "run", "check", "value", "exact"]]
+    return checks[(checks["check"] == evaluator.name) & checks["value"].notna()]
+
+
+def _values(comparison: Comparison, evaluator: Evaluator) -> pd.Series:
+    checks = comparison.checks
+    return checks["value"][checks["check"] == evaluator.name].dropna()
+
+
+def _too_large(checks: pd.DataFrame, evaluators: Sequence[Evaluator]) -> list[str]:
+    """The scores with a value past `LARGEST` that no declared range leaves out."""
+    rows = checks.loc[checks["value"].abs() > LARGEST, ["check", "value", "exact"]]
+    for evaluator in evaluators if len(rows) else ():
+        rows = rows[(rows["check"] != evaluator.name) | in_range(rows, evaluator)]
+    return rows["check"].unique().tolist()
+
+
+def _of_items(comparison: Comparison, evaluators: Sequence[Evaluator]) -> pd.DataFrame:
     rows = comparison.item_scores
     keys = [rows["check"], *([rows["label"]] if rows["label"].count() else [])]
     has = {side: rows[side].notna() for side in SIDES}
@@ -106,4 +152,8 @@ def _of_items(comparison: Comparison) -> pd.DataFrame:
     graded = checks["check"][
         checks["value"].notna() & (checks["value"] != 0) & (checks["value"] != 1)
     ]
-    return table.assign(boolean=~table["name"].isin(graded.unique().tolist()), of_items=True)
+    too_large = table["name"].isin(_too_large(checks, evaluators))
+    if too_large.any():
+        table.loc[too_large, [*SIDES, "change", "change_low", "change_high", "p"]] = np.nan
+    boolean = ~table["name"].isin(graded.unique().tolist())
+    return table.assign(boolean=boolean, of_items=True, too_large=too_large)

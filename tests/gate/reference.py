@@ -9,7 +9,7 @@ is fast enough to be a cache hit.
 import math
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
@@ -65,6 +65,7 @@ class Item:
     anew: bool
     unsure: bool
     runs: int
+    threshold: int
     data: dict
 
 
@@ -169,6 +170,7 @@ def judge_item(old, new, policy, never_crashed):
         anew=change == "still_failing" and bool(turned or crashes),
         unsure=change == "still_failing" and unsure and not (before.crashes or after.crashes),
         runs=0 if change == "unscored" else expected,
+        threshold=threshold,
         data=first(rows, "data", {}),
     )
 
@@ -232,10 +234,18 @@ def share_changes(scored):
     return changes
 
 
-def lacking(scored):
-    """How much more of its runs the candidate lacks than the baseline."""
-    counts = [[len(s.passed + s.failed) for s in (item.before, item.after)] for item in scored]
-    return max(mean([(old - new) / max(old, new) for old, new in counts]), 0)
+def at_worst(items):
+    """Each item had the baseline passed, and the candidate failed, every run that is unknown."""
+    worst = []
+    for item in (item for item in items.values() if item.change != "unscored"):
+        failed, passed = len(item.before.failed) - item.before.crashes, len(item.after.passed)
+        before, after = (
+            Side([None] * n, [None] * (item.runs - n), 0, 0, n >= item.threshold)
+            for n in (item.runs - failed, passed)
+        )
+        change = CHANGES[before.outcome, after.outcome]
+        worst.append(replace(item, before=before, after=after, change=change))
+    return worst
 
 
 def bound(changes, side):
@@ -250,7 +260,7 @@ def bound(changes, side):
     return centre + side * max(max(leaning, padded) + 1 / (4 * n), 1 - 0.05 ** (1 / n))
 
 
-def pass_rate(scored, policy):
+def pass_rate(scored, worst, policy):
     """`passed`, `not_evaluated`, or the status that its failure implies."""
     if not scored:
         return "not_evaluated"
@@ -263,16 +273,34 @@ def pass_rate(scored, policy):
         return "hold"
     if limit and not (changes := share_changes(scored)):
         return "not_evaluated"
-    if not limit or bound(changes, -1) - lacking(scored) >= -limit:
-        return "passed"
-    return "hold" if bound(changes, 1) < 0 else "insufficient_evidence"
+    if limit and bound(changes, -1) < -limit:
+        return "hold" if bound(changes, 1) < 0 else "insufficient_evidence"
+    if limit and bound(share_changes(worst), -1) < -limit:
+        return "insufficient_evidence"
+    return "passed"
 
 
-def tolerant_subgroups(scored, policy):
+def gating_groups(scored, policy):
     groups = defaultdict(list)
     for item in scored:
         groups[item.data.get(policy["subgroup_key"])].append(item)
-    groups = [group for group in groups.values() if len(group) >= policy["subgroup_min_items"]]
+    return {
+        key: group for key, group in groups.items() if len(group) >= policy["subgroup_min_items"]
+    }
+
+
+def halved(scored, policy):
+    found = set()
+    for key, group in gating_groups(scored, policy).items():
+        before = sum(item.change in ("regressed", "still_passing") for item in group)
+        after = sum(item.change in ("fixed", "still_passing") for item in group)
+        if before - after >= 3 and before - after > before / 2:
+            found.add(key)
+    return found
+
+
+def tolerant_subgroups(scored, policy):
+    groups = gating_groups(scored, policy).values()
     tests = []
     for changes in (c for c in map(share_changes, groups) if len(c) > 1):
         p = stats.ttest_1samp(changes, 0).pvalue if np.ptp(changes) > 1e-9 else 0
@@ -282,21 +310,20 @@ def tolerant_subgroups(scored, policy):
             break
         if -change > policy["max_drop"] + 1e-9:
             return "hold"
-    for group in groups:
-        before = sum(item.change in ("regressed", "still_passing") for item in group)
-        after = sum(item.change in ("fixed", "still_passing") for item in group)
-        if before - after >= 3 and before - after > before / 2:
-            return "needs_review"
+    if halved(scored, policy):
+        return "needs_review"
     return "passed" if groups else "not_applicable"
 
 
-def subgroups(scored, policy):
+def subgroups(scored, worst, policy):
     if policy["subgroup_key"] is None:
         return "not_applicable"
     if not scored:
         return "not_evaluated"
     if policy["max_drop"] is not None:
-        return tolerant_subgroups(scored, policy)
+        known, feared = (tolerant_subgroups(items, policy) for items in (scored, worst))
+        unseen = feared == "hold" or halved(worst, policy) - halved(scored, policy)
+        return "insufficient_evidence" if unseen and known != "hold" else known
     groups = defaultdict(list)
     for item in scored:
         change = {"fixed": 1, "regressed": -1}.get(item.change, 0)
@@ -442,8 +469,8 @@ def criteria(baseline, candidate, items, policy, outputs):
         "safety": state(not any(item.change == "regressed" or item.anew for item in safety))
         if safety
         else "not_applicable",
-        "pass_rate": pass_rate(scored, policy),
-        "subgroups": subgroups(scored, policy),
+        "pass_rate": pass_rate(scored, at_worst(items), policy),
+        "subgroups": subgroups(scored, at_worst(items), policy),
         "latency": budget(
             baseline, candidate, "duration_ms", p90, policy["latency_p90_max_increase"]
         ),

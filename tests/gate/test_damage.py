@@ -145,6 +145,56 @@ def test_no_damage_to_either_side_ships(fault):
     assert [case for case, result in damaged_pairs(fault, 24) if result.status == "ship"] == []
 
 
+def past_max_drop(fault):
+    """Sides that differ in one run of some items, which only a `max_drop` holds."""
+    harmed = range(16) if fault == "subgroup" else range(0, 200, 5)
+
+    def runs(worse):
+        def good(n, run):
+            return not (worse and n in harmed and run == 1)
+
+        return table(
+            size=200,
+            runs=3,
+            passed=lambda n, run: good(n, run) or fault == "score",
+            topic=lambda n, _: "a" if n < 20 else "b",
+            output=lambda n, run: f"Answer {worse} {n} {run}",
+            error=None,
+            **{"score.tone": lambda n, run: 0.9 if good(n, run) or fault != "score" else 0.1},
+        ).astype({"passed": "boolean", "error": "string"})
+
+    keys = {
+        "pass rate": {"max_drop": 0.04},
+        "subgroup": {"max_drop": 0.1, "subgroup_key": "topic"},
+        "score": {"evaluators": [{"name": "tone", "direction": "higher", "max_drop": 0.04}]},
+    }
+    loose = {"max_regressions": None, "review_unstable": False, "max_missing": 200}
+    return runs(False), runs(True), [f"i{n:02}" for n in harmed], keys[fault] | loose
+
+
+@pytest.mark.parametrize("fault", ["pass rate", "subgroup", "score"])
+def test_no_loss_on_one_side_or_both_proves_a_max_drop(fault):
+    before, after, ids, keys = past_max_drop(fault)
+    assert verify(before, before.copy(), **keys).status == "ship"
+    assert verify(before, after, **keys).status == "hold"
+    lose = blank("passed", "score.tone")
+    others = [each for each in before["item_id"].unique() if each not in ids][-len(ids) :]
+
+    def hit(aim, runs=(1,)):
+        return before["item_id"].isin(aim) & before["run"].isin(runs)
+
+    pairs = {
+        "the worst runs": (before, lose(after, hit(ids))),
+        "and as many of the baseline's": (lose(before, hit(others)), lose(after, hit(ids))),
+        "and the same of the baseline's": (lose(before, hit(ids)), lose(after, hit(ids))),
+        "and the baseline's rows": (before[~hit(others)], lose(after, hit(ids))),
+        "the candidate's items": (before, lose(after, hit(ids, range(3)))),
+        "the baseline's items": (lose(before, hit(ids, range(3))), after),
+        "the baseline crashes": (crashed(before, hit(ids, range(3))), after),
+    }
+    assert [name for name, pair in pairs.items() if verify(*pair, **keys).status == "ship"] == []
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_no_rerun_of_the_candidate_and_no_crashed_rerun_of_the_baseline_ships(fault):
     before, after, ids, keys = faulty(fault)

@@ -122,7 +122,34 @@ def test_losing_the_runs_that_failed_does_not_prove_a_margin():
     assert against("PPF").status == "hold"
     lost = against("PP?")
     assert lost.status == "insufficient_evidence" and "Run the candidate again" in lost.next_step
-    assert against("PP?", others="PP?").status == "ship"
+    both = against("PP?", others="PP?")
+    assert both.status == "insufficient_evidence" and "baseline and the candidate" in both.next_step
+
+
+@pytest.mark.parametrize(
+    ("lost", "filled"),
+    [
+        (("PFF", "PP?"), ("PFF", "PPF")),
+        (("PF?", "PFF"), ("PFP", "PFF")),
+        (("XX?", "?FF"), ("PPP", "FFF")),
+    ],
+)
+def test_the_lower_bound_is_that_of_the_worst_results_that_could_be_missing(lost, filled):
+    def low(letters):
+        sides = (suite(failing(range(9), each), size=100, rest="PPP") for each in letters)
+        return criteria(verdict(*sides, max_drop=0.5, **LOOSE))["pass_rate"]["observed"]["low"]
+
+    assert low(lost) == pytest.approx(low(filled))
+
+
+def test_missing_results_alone_hold_nothing():
+    def against(letters):
+        after = suite(
+            failing(range(12), "PPF") | failing(range(12, 40), letters), size=200, rest="PPP"
+        )
+        return verdict(suite(size=200, rest="PPP"), after, max_drop=0.05, review_unstable=False)
+
+    assert (against("PPP").status, against("PP?").status) == ("ship", "insufficient_evidence")
 
 
 def test_a_regression_counts_though_the_baseline_lacks_another_check():
@@ -152,6 +179,43 @@ def test_losing_the_worst_scores_does_not_prove_a_margin(rest, runs, items, stat
     assert result.status == status
     assert status == "ship" or "Run the candidate again" in result.next_step
     assert status == "ship" or "lacks 9% of f1's values" in result.reason
+
+
+@pytest.mark.parametrize("rest", "-P")
+def test_a_score_that_neither_side_has_on_an_item_is_not_missing(rest):
+    sides = (with_values(lambda n, _: 0.9 if n < 120 else None, 3, rest) for _ in "ab")
+    assert criteria(verdict(*sides, evaluators=F1))["scores"]["state"] == "passed"
+
+
+@pytest.mark.parametrize(("direction", "usual"), [("higher", 4), ("lower", 1)])
+def test_a_missing_score_is_bounded_only_by_a_range_that_is_known(direction, usual):
+    before = with_values(lambda n, _: usual + n % 2, rest="P")
+    after = with_values(lambda n, _: usual + n % 2 if n else None, rest="P")
+    limit = {"name": "f1", "direction": direction, "max_drop": 0.2}
+    unbounded = verdict(before, after, evaluators=[limit])
+    assert unbounded.status == "insufficient_evidence" and "`minimum`" in unbounded.next_step
+    assert (
+        verdict(before, after, evaluators=[limit | {"minimum": 1, "maximum": 5}]).status == "ship"
+    )
+
+
+@pytest.mark.filterwarnings("ignore:overflow encountered in reduceat")
+@pytest.mark.parametrize(("evaluators", "runs"), [([], 1), (F1, 3)])
+@pytest.mark.parametrize("values", [(1.7e308, -1.7e308), (1.7e308, 1.6e308), (1e150, 0.5)])
+def test_scores_too_large_to_average_are_named(values, evaluators, runs):
+    sides = (with_values(lambda n, _, v=v: v / (1 + n % 2), runs, "P") for v in values)
+    result = verdict(*sides, evaluators=evaluators)
+    assert result.status == "insufficient_evidence" and "too large to average" in result.reason
+    assert result.scores["change"].isna().all()
+    assert "too large" in result.to_markdown() + repr(result.explain())
+
+
+def test_a_declared_range_leaves_out_a_huge_score():
+    after = with_values(lambda n, _: 0.9 if n else 1e308, rest="P")
+    limit = F1[0] | {"minimum": 0, "maximum": 1}
+    assert (
+        verdict(with_values(lambda *_: 0.9, rest="P"), after, evaluators=[limit]).status == "ship"
+    )
 
 
 def test_a_safety_item_may_lack_no_value_of_a_limited_score():

@@ -1,8 +1,10 @@
 """The candidate's pass rate is not below the baseline's, a floor, or its `max_drop`."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,10 +24,12 @@ from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.margin import Margin, in_items
 from opik_verify_nb.gate.max_drop import (
     against_max_drop,
-    share_lacking,
+    at_worst,
+    lacks_results,
     status_of,
     to_complete,
     to_settle,
+    unknown_runs,
 )
 from opik_verify_nb.gate.paired import Changes
 from opik_verify_nb.gate.rule import HOLD, Rule
@@ -55,6 +59,13 @@ def share_changes(items: pd.DataFrame) -> pd.Series:
     return (after - before).where(is_scored(items))
 
 
+def _lowest(items: pd.DataFrame, total: Callable[[pd.Series], Any] = pd.Series.sum) -> Any:
+    """The lower bound with every missing result at its worst; infinite if none is missing."""
+    if not lacks_results(items):
+        return np.inf
+    return Changes.of(share_changes(at_worst(items)), total).bounds(1)[0]
+
+
 def _has_floor(policy: Keys) -> bool:
     return not isinstance(policy.pass_rate, str)
 
@@ -65,22 +76,20 @@ def _of_runs(comparison: Comparison, max_drop: float) -> Criterion:
     if not found.items:
         return nothing_scored(max_drop)
     # One item alone has no bounds, and a change cannot leave this range.
-    low, high = (float(end) for end in found.bounds(1))
-    proven = status_of(against_max_drop(low, high, max_drop)) is None
-    items = comparison.items
-    results = (runs_scored(items, side).mask(items["parts"], 1) for side in SIDES)
-    low -= (lacking := share_lacking(*(each[comparison.scored] for each in results)))
-    low, high = (low if low > -1 else -1), (high if high < 1 else 1)
-    status, mean = status_of(against_max_drop(low, high, max_drop)), float(found.mean)
+    known, high = (float(end) for end in found.bounds(1))
+    known, high = (known if known > -1 else -1), (high if high < 1 else 1)
+    low = max(min(known, float(_lowest(comparison.items))), -1)
+    status, mean = status_of(against_max_drop(known, high, max_drop, low)), float(found.mean)
+    proven = status_of(against_max_drop(known, high, max_drop)) is None
     extra = digits_apart(points, low, -max_drop)
     finding = f"runs passed {points(mean)}, at worst {points(low, extra)}"
-    if lacking:
-        finding += " with the runs that the candidate lacks"
+    if low < known:
+        finding += " with the runs that lack a result"
     remedy = "Find out why {items} passed fewer runs, fix the candidate and verify again."
     if status and status != HOLD:
         finding += f", too uncertain for `max_drop: {max_drop:g}`"
         remedy = (
-            to_complete(comparison, "a result")
+            to_complete(comparison, "a result", unknown_runs(comparison.items))
             if proven
             else to_settle(comparison, found, 1, max_drop)
         )
@@ -173,7 +182,9 @@ def _simulate(trials: Trials, policy: Keys) -> Statuses:
     if policy.max_drop is None:
         return {HOLD: short}
     changes = Changes.of(share_changes(trials.items), trials.sum)
-    statuses = against_max_drop(*changes.bounds(1), policy.max_drop)
+    statuses = against_max_drop(
+        *changes.bounds(1), policy.max_drop, _lowest(trials.items, trials.sum)
+    )
     return statuses | {HOLD: statuses[HOLD] | short}
 
 

@@ -13,6 +13,7 @@ from opik_verify_nb.evidence.gaps import Fact
 from opik_verify_nb.evidence.grading import Evaluator
 from opik_verify_nb.evidence.keyed import count_by_item
 from opik_verify_nb.evidence.labels import people_scores
+from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.gate.criterion import (
     Criterion,
     not_applicable,
@@ -23,15 +24,14 @@ from opik_verify_nb.gate.criterion import (
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.max_drop import (
     against_max_drop,
-    share_lacking,
     status_of,
     to_complete,
     to_settle,
 )
 from opik_verify_nb.gate.overruled import overruled
-from opik_verify_nb.gate.paired import Changes, holm
+from opik_verify_nb.gate.paired import LARGEST, Changes, holm
 from opik_verify_nb.gate.rule import HOLD, INSUFFICIENT, REVIEW, Only, Rule
-from opik_verify_nb.gate.score_table import SIGNS, score_counts, score_span, score_table
+from opik_verify_nb.gate.score_table import SIGNS, score_gaps, score_span, score_table, worst_gains
 from opik_verify_nb.gate.trials import Statuses, Trials
 from opik_verify_nb.gate.wording import (
     LISTED,
@@ -154,40 +154,61 @@ def _moves(score: Any, evaluator: Evaluator | None, comparison: Comparison) -> I
     mark = evaluator.threshold if evaluator and not score.of_items else None
     if mark is not None and sign * (score.candidate - float(mark)) < 0:
         yield _Finding(HOLD, f"{name} misses its mark of {mark}", fix)
+    if score.too_large:
+        remedy = f"Rescale {name} or, if such values stand for errors, give it a `minimum` and a "
+        remedy += "`maximum` in `evaluators`."
+        words = f"{name} has values beyond ±{LARGEST:g}, too large to average"
+        yield _Finding(INSUFFICIENT, words, remedy, lacks_evidence=True)
     if pd.isna(score.change):
         return
     if evaluator and evaluator.max_drop is not None and sign:
-        limit, span = float(evaluator.max_drop), score_span(comparison, evaluator)
-        gain = Changes(score.items, score.moved, score.change, score.variance, score.third)
-        gain = gain.times(sign)
-        # A score of the whole experiment has no noise estimate.
-        low, high = gain.bounds(span) if score.of_items else (gain.mean, gain.mean)
-        proven = status_of(against_max_drop(low, high, limit)) is None
-        before, after = score_counts(comparison, evaluator)
-        lacking = share_lacking(before, after) if score.of_items else 0
-        low -= span * lacking
-        status = status_of(against_max_drop(low, high, limit))
-        worst = f", at worst {signed(sign * low)}" if score.of_items and pd.notna(low) else ""
-        worst += " with gaps" * bool(worst and lacking)
-        complete = to_complete(comparison, name) if (after < before).any() else ""
-        if unsafe := int((comparison.items["safety"] & (after > 0) & (after < before)).sum()):
-            words = f"{name} is missing on some runs of {count(unsafe, 'safety item')}"
-            yield _Finding(INSUFFICIENT, words, complete)
-        if status == HOLD:
-            yield _Finding(HOLD, f"{moved}{worst}, not within its `max_drop`", fix)
-        elif status and proven:
-            yield _Finding(
-                status, f"the candidate lacks {percent(lacking)} of {name}'s values", complete
-            )
-        elif status:
-            remedy = to_settle(comparison, gain, span, limit)
-            yield _Finding(status, f"{moved}{worst}, too uncertain for its `max_drop`", remedy)
+        yield from _past_max_drop(score, evaluator, comparison, fix)
     elif _past_noise(score.change, score.p_adjusted, sign):
         good, bad = ("higher", "lower") if score.change > 0 else ("lower", "higher")
         ask = f"If {good} is better for {name}, add {_entry(score.name, good)}; if {bad} is, "
         if pd.notna(score.label):
             ask = f"If the labels of {name} do not bear on the release, add {only_shown}; else "
         yield _Finding(REVIEW, moved, fix if sign else f"{ask}find out why it moved.")
+
+
+def _past_max_drop(
+    score: Any, evaluator: Evaluator, comparison: Comparison, fix: str
+) -> Iterator[_Finding]:
+    name, moved = listing([score.name]), score_change(score, interval=False)
+    sign, limit = SIGNS[evaluator.direction], float(evaluator.max_drop or 0)
+    if not score.of_items:
+        # A score of the whole experiment has no noise estimate.
+        if _past_margin(-sign * score.change, limit):
+            yield _Finding(HOLD, f"{moved}, not within its `max_drop`", fix)
+        return
+    span, gaps = score_span(comparison, evaluator), score_gaps(comparison, evaluator)
+    gain = Changes(score.items, score.moved, score.change, score.variance, score.third).times(sign)
+    (low, high), lowest, complete = gain.bounds(span), np.inf, ""
+    if lacking := [side for side in SIDES if gaps[side].any()]:
+        complete, worst = (
+            to_complete(comparison, name, gaps),
+            worst_gains(comparison, evaluator, gaps),
+        )
+        if worst[gaps["due"] > 0].hasnans:
+            lowest = -np.inf
+            complete += f" Or give {name} its `minimum` and `maximum` in `evaluators`, which bound "
+            complete += "what is missing."
+        else:
+            lowest = Changes.of(worst).bounds(span)[0]
+    some = gaps["candidate"].between(1, gaps["due"] - 1)
+    if unsafe := int((comparison.items["safety"] & some).sum()):
+        words = f"{name} is missing on some runs of {count(unsafe, 'safety item')}"
+        yield _Finding(INSUFFICIENT, words, to_complete(comparison, name, gaps))
+    status = status_of(against_max_drop(low, high, limit))
+    moved += f", at worst {signed(sign * low)}" if pd.notna(low) else ""
+    if status == HOLD:
+        yield _Finding(HOLD, f"{moved}, not within its `max_drop`", fix)
+    elif status:
+        remedy = to_settle(comparison, gain, span, limit)
+        yield _Finding(status, f"{moved}, too uncertain for its `max_drop`", remedy)
+    elif status := status_of(against_max_drop(low, high, limit, lowest)):
+        shares = (f"the {s} lacks {percent(gaps[s].sum() / gaps['due'].sum())}" for s in lacking)
+        yield _Finding(status, f"{' and '.join(shares)} of {name}'s values", complete)
 
 
 def _past_noise(change: Any, p_adjusted: Any, sign: int) -> Any:

@@ -26,9 +26,10 @@ from opik_verify_nb.gate.criterion import (
 )
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.margin import Margin, in_items
+from opik_verify_nb.gate.max_drop import at_worst, lacks_results, to_complete, unknown_runs
 from opik_verify_nb.gate.paired import Changes, holm
 from opik_verify_nb.gate.review.file import fingerprint
-from opik_verify_nb.gate.rule import HOLD, REVIEW, Only, Rule
+from opik_verify_nb.gate.rule import HOLD, INSUFFICIENT, REVIEW, Only, Rule
 from opik_verify_nb.gate.trials import Statuses, Trials
 from opik_verify_nb.gate.wording import (
     LISTED,
@@ -86,7 +87,7 @@ def subgroups(comparison: Comparison, policy: Keys) -> Criterion:
     )
     if policy.max_drop is not None:
         criterion = _with_tolerance(criterion, comparison, groupings, table, policy)
-    if table["items"].max() < policy.subgroup_min_items:
+    if criterion.passed and table["items"].max() < policy.subgroup_min_items:
         least = count(policy.subgroup_min_items, "scored item")
         note = f"No group has {least}, so none gates. {note}"
         return replace(criterion, state="not_applicable", note=note)
@@ -106,7 +107,11 @@ def _beyond_noise(
     fell = (-changes.mean > (policy.max_drop or 0) * (1 + 1e-9)) & (p <= GROUP_P)
     before, after = (total(passing(items, side)) for side in SIDES)
     halved = gates & (2 * after < before) & (before - after >= FEWEST_LOST)
-    return {HOLD: fell, REVIEW: halved & ~fell}, changes, p
+    open_ = np.zeros_like(fell)
+    if lacks_results(items):
+        worst = _beyond_noise(at_worst(items), total, policy)[0]
+        open_ = ~fell & (worst[HOLD] | (worst[REVIEW] & ~halved))
+    return {HOLD: fell, INSUFFICIENT: open_, REVIEW: halved & ~fell}, changes, p
 
 
 def _with_tolerance(
@@ -132,18 +137,24 @@ def _with_tolerance(
         findings.append(f"{len(fell):,} of {count(len(table), 'group')} fell by more than noise")
         note += f" Fell by more than `max_drop` and noise: {listing(worst, len(fell), 120)}."
         remedy = f"Fix the failed runs in {listing(fell['label'].tolist())} and verify again."
+    if unproven := table["label"][statuses[INSUFFICIENT]].tolist():
+        findings.append(
+            f"{count(len(unproven), 'group')} may have fallen where results are missing"
+        )
+        note += f" Would fail with their missing results at the worst: {listing(unproven)}."
+        remedy = remedy or to_complete(comparison, "a result", unknown_runs(comparison.items))
     if len(halved):
         findings.append(f"{count(len(halved), 'group')} lost most passes")
         note += f" Lost over half of their passes: {_in_words(halved)}."
         remedy = remedy or "Read the failures of {items} and decide whether the candidate is worse."
-    failing = statuses[HOLD] | statuses[REVIEW]
+    failing = statuses[HOLD] | statuses[INSUFFICIENT] | statuses[REVIEW]
     if len(excused := table[(table["net"] < 0) & ~failing].sort_values("net", kind="stable")):
         note += f" Fell, but within `max_drop` or noise, or too small: {_in_words(excused)}."
-    lower = share_changes(comparison.items) < 0
+    lower = share_changes(at_worst(comparison.items) if unproven else comparison.items) < 0
     return replace(
         strict,
         state=passed_if(not findings),
-        implies=HOLD if len(fell) else REVIEW,
+        implies=HOLD if len(fell) else INSUFFICIENT if unproven else REVIEW,
         limit="no group falls by more than `max_drop` and noise",
         finding=", ".join(findings) or f"0 of {count(len(table), 'group')} fell past the limit",
         note=note,
