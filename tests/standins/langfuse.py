@@ -117,15 +117,17 @@ class LangfuseStandIn:
         }
 
     def client(self, **options):
+        provider = TracerProvider()
         client = Langfuse(
             public_key=self.public_key,
             secret_key=self.secret_key,
             base_url=self.url,
-            tracer_provider=TracerProvider(),
+            tracer_provider=provider,
             flush_interval=0.02,
             **options,
         )
-        self._clients.append(client)
+        # A client leaves its provider's thread running, and those slow every later test.
+        self._clients += [client, provider]
         return client
 
     def put_dataset(self, name, items, at=LONG_AGO):
