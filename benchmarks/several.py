@@ -80,6 +80,13 @@ def timings() -> None:
     loaded = [ov.load(frame, name=f"run-{n}") for n, frame in enumerate(frames)]
     against_one_pair("in memory", loaded[0], loaded[1:11])
     pair = median(seconds(lambda: ov.verify(*loaded[:2], POLICY).status) for _ in range(9))
+    few = [ov.load(frame.head(20), name=f"run-{n}") for n, frame in enumerate(frames[:2])]
+    shares = (
+        seconds(lambda: ov.verify(*few, POLICY).status)
+        / seconds(lambda: ov.verify(*loaded[:2], POLICY).status)
+        for _ in range(9)
+    )
+    print(f"a pair of 20 items takes {median(shares):.0%} of the time of one of 2,000")
     found: list[ov.History] = []
     built = seconds(lambda: found.append(ov.history(loaded, POLICY)))
     shown = seconds(lambda: repr(found[0]))

@@ -50,7 +50,7 @@ def what_if(
         policy = policy.changed(**keys)
     except VerifyError as error:
         return Blocked(error=error, policy=outcome.policy, pair=outcome.pair, context=context)
-    earlier = outcome.comparison if isinstance(outcome, Decision) else None
+    earlier = outcome if isinstance(outcome, Decision) else None
     return decide(pair, policy, replace(context, changes=changed), earlier)
 
 

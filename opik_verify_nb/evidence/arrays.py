@@ -12,6 +12,9 @@ Mask = NDArray[np.bool_]
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
+# Up to this many slots for each key, a table by key beats hashing or sorting them.
+_SLOTS = 8
+
 
 def arrow(text: pd.Series) -> pa.ChunkedArray:
     """A text column as Arrow, without a copy where it is Arrow already."""
@@ -28,6 +31,8 @@ def text_column(values: pa.Array | pa.ChunkedArray) -> pd.Series:
 
 def positions(values: pd.Series, among: pd.Series) -> Ints:
     """Where each text value stands in `among`; -1 where it is absent."""
+    if values.empty:
+        return np.zeros(0, np.int64)  # and `among` need not be hashed
     if isinstance(values.dtype, pd.CategoricalDtype):
         found = positions(pd.Series(values.cat.categories), among)
         return np.append(found, -1)[values.array.codes]
@@ -54,12 +59,23 @@ def take(column: pd.Series, rows: Ints) -> pd.Series:
 
 def distinct(keys: Ints) -> Ints:
     """The different keys, none negative, ascending. Several times faster than `np.unique`."""
-    if (span := keys.max(initial=-1) + 1) <= 8 * len(keys):
+    if (span := keys.max(initial=-1) + 1) <= _SLOTS * len(keys):
         seen = np.zeros(span, bool)
         seen[keys] = True
         return np.flatnonzero(seen)
     ordered = np.sort(keys, kind="stable")
     return ordered[np.diff(ordered, prepend=-1) != 0]
+
+
+def find(keys: Ints, among: Ints) -> Ints:
+    """Where each key stands in `among`, which are all different; -1 where it is absent."""
+    least = min(keys.min(initial=0), among.min(initial=0))
+    span = max(keys.max(initial=0), among.max(initial=0)) + 1
+    if least < 0 or span > _SLOTS * (len(keys) + len(among)):
+        return pd.Index(among).get_indexer(keys)
+    places = np.full(span, -1)
+    places[among] = np.arange(len(among))
+    return places[keys]
 
 
 def as_text_column(column: pd.Series) -> pd.Series:

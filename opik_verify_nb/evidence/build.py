@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import is_integer_dtype
 
-from opik_verify_nb.evidence.arrays import arrow, positions, truth
+from opik_verify_nb.evidence.arrays import arrow, find, truth
 from opik_verify_nb.evidence.copies import find_copies
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.info import Info
-from opik_verify_nb.evidence.keyed import as_lists
+from opik_verify_nb.evidence.keyed import as_key, as_lists, codes_among
 from opik_verify_nb.evidence.schema import (
     BY_PEOPLE,
     CHECK_COLUMNS,
@@ -70,8 +70,8 @@ def build_experiment(
         VerifyError: Copies of a run disagree, a pass threshold is below 1, or a duration or
             cost is above `MAX_FIGURE`.
     """
-    order = pc.sort_indices(arrow(items["item_id"]).combine_chunks()).to_numpy().astype(np.int64)
-    ids = pd.CategoricalDtype(pd.Index(items["item_id"].astype(TEXT).array.take(order)))
+    key = as_key(items["item_id"])
+    ids, order = key.dtype, find(np.arange(len(key)), key.codes.astype(np.int64))
     columns = _conform(items if "repeats" in items else items.assign(repeats=True), ITEM_COLUMNS)
     if (columns["pass_threshold"] < 1).any():
         raise VerifyError(
@@ -156,7 +156,7 @@ def _frame(columns: Mapping[str, Any]) -> pd.DataFrame:
 
 
 def _as_ids(column: pd.Series, ids: pd.CategoricalDtype) -> pd.Categorical:
-    return pd.Categorical.from_codes(positions(column, pd.Series(ids.categories)), dtype=ids)
+    return pd.Categorical.from_codes(codes_among(column, ids), dtype=ids)
 
 
 def _texts(frame: pd.DataFrame | None, name: str, ids: pd.CategoricalDtype) -> pd.DataFrame:

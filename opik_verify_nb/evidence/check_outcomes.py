@@ -5,7 +5,13 @@ from collections.abc import Sequence
 import pandas as pd
 
 from opik_verify_nb.evidence.arrays import as_text_column, falsity, truth
-from opik_verify_nb.evidence.keyed import key_of, per_row, repeats_last, sum_by
+from opik_verify_nb.evidence.keyed import (
+    key_of,
+    per_row,
+    repeats_last,
+    rows_where,
+    sum_by,
+)
 from opik_verify_nb.evidence.outcomes import with_outcomes
 from opik_verify_nb.evidence.schema import CHECK_KEYS, SIDES, TEXT
 
@@ -17,7 +23,7 @@ def check_outcomes(items: pd.DataFrame, checks: pd.DataFrame, mask: pd.Series) -
 
     It has each side's `_runs_passed`, `_runs_failed` and `_passed`, and `change` and `flaky`.
     """
-    checks = checks.loc[per_row(mask, checks) & checks["gates"], [*CHECK_KEYS, "passed"]]
+    checks = rows_where(checks, per_row(mask, checks) & checks["gates"], [*CHECK_KEYS, "passed"])
     results = {"passed": truth(checks["passed"]), "failed": falsity(checks["passed"])}
     if repeats_last(key_of(checks, CHECK_KEYS)).any():
         # Of two results on one run, a failure wins, and then a missing one.
@@ -49,23 +55,25 @@ def new_failures(
         # An item that fails its one check on both sides has no other way to fail.
         mask = mask & (items["parts"] | ~ran)
     if not mask.any():
-        return items[["item_id"]][:0].assign(check=pd.array([], TEXT), certain=True)
+        return _failures(items["item_id"][:0], "", True)
     cells = check_outcomes(items, checks, mask)
     (passed, failed), (passes, fails) = (
         (cells[f"{side}_passed"], cells[f"{side}_failed"]) for side in (before, after)
     )
     turned = (failed == 0) & (passes == 0)
     certain = ((turned & (passed > 0)) | cells["parts"]) & (fails > failed)
-    broke = cells.assign(certain=certain)[
-        certain | (turned & per_row(ran, cells) & (passed + fails > 0))
-    ]
+    broke = certain | (turned & per_row(ran, cells) & (passed + fails > 0))
+    found = _failures(
+        cells["item_id"][broke], as_text_column(cells["check"][broke]), certain[broke]
+    )
     # Where both sides time out now and then, one crash among an item's repeats is no news.
     often = (2 * crashes > items[f"{after}_total"]) | items["parts"] | (not earlier.any())
-    crashed = items.loc[mask & (earlier == 0) & (crashes > 0) & often, ["item_id"]]
-    found = broke[["item_id", "certain"]].assign(check=as_text_column(broke["check"]))
+    crashed = items["item_id"][mask & (earlier == 0) & (crashes > 0) & often]
     if crashed.empty:
         return found
-    return pd.concat(
-        [found, crashed.assign(check=CRASH, certain=True).astype({"check": TEXT})],
-        ignore_index=True,
-    )
+    return pd.concat([found, _failures(crashed, CRASH, True)], ignore_index=True)
+
+
+def _failures(ids: pd.Series, check: pd.Series | str, certain: pd.Series | bool) -> pd.DataFrame:
+    columns = {"item_id": ids, "certain": certain, "check": pd.Series(check, ids.index, TEXT)}
+    return pd.DataFrame(columns, copy=False)

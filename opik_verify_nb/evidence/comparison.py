@@ -165,9 +165,25 @@ class Comparison:
         )
 
 
-def compare(pair: Pair, scoring: Scoring) -> Comparison:
-    """Score both sides of a pair against the same checks, run counts and thresholds."""
-    comparison = _scored(pair, scoring)
+def compare(pair: Pair, scoring: Scoring, earlier: Comparison | None = None) -> Comparison:
+    """Score both sides of a pair against the same checks, run counts and thresholds.
+
+    An `earlier` comparison is used again if it fits, and so are its runs under another threshold.
+    """
+    if earlier is None or earlier.pair is not pair:
+        return _with_findings(_scored(pair, scoring))
+    if earlier.scoring == scoring:
+        return earlier
+    graded_alike = replace(earlier.scoring, pass_threshold=scoring.pass_threshold) == scoring
+    # A policy leaves changed items out, so the earlier comparison would lack their runs.
+    if graded_alike and not is_changed(pair).any():
+        return _with_findings(_with_items(replace(earlier, scoring=scoring)))
+    return _with_findings(_scored(pair, scoring))
+
+
+def _with_findings(comparison: Comparison) -> Comparison:
+    """The comparison with its reruns, and with all the columns of `items`."""
+    pair, scoring = comparison.pair, comparison.scoring
     items, runs, checks = comparison.items, comparison.runs, comparison.checks
     items = _with_certain_changes(items, checks, pair.items["runs_per_item"].notna())
 
@@ -181,7 +197,8 @@ def compare(pair: Pair, scoring: Scoring) -> Comparison:
     certain = count_by_item(anew, anew["certain"]) > 0
     marks = safety_marks(pair, scoring.safety_tags)
     safety = pair.ids.isin(scoring.safety_ids) if scoring.safety_ids else False
-    items = items.assign(
+    columns = dict(
+        items.items(),
         flaky=flaky | after,
         passed_on_rerun=(change == "regressed") & after & ~flaky,
         new_failure=certain,
@@ -193,7 +210,7 @@ def compare(pair: Pair, scoring: Scoring) -> Comparison:
     data = pair.data.rename(columns=lambda name: column_for(name, ITEMS))
     return replace(
         comparison,
-        items=pd.concat([items[ITEMS], data], axis=1),
+        items=pd.concat([pd.DataFrame({n: columns[n] for n in ITEMS}, copy=False), data], axis=1),
         safety_sources={place: int(mask.sum()) for place, mask in marks.items()},
         reruns=reruns,
     )
@@ -218,25 +235,33 @@ def _scored(pair: Pair, scoring: Scoring) -> Comparison:
         passed=run_outcomes(pair.runs, checks, due), cached=cache_hits(pair.runs)
     )
     runs = runs[[*RUNS, *(n for n in runs if n not in RUNS and n != "trace_id")]]
-    tallies, recorded = tally_runs(runs), pair.run_counts
-    unscored = due == 0
+    graded = Comparison(
+        pair=pair,
+        scoring=scoring,
+        items=pair.items,
+        runs=runs,
+        checks=checks,
+        common_checks=tuple(sorted(common)),
+        own_checks=own,
+    )
+    return _with_items(graded)
+
+
+def _with_items(graded: Comparison) -> Comparison:
+    """The comparison with `items` tallied from its runs."""
+    pair, checks = graded.pair, graded.checks
+    tallies, recorded = tally_runs(graded.runs), pair.run_counts
+    unscored = count_by_item(graded.own_checks) + len(graded.common_checks) == 0
     if unscored.any():
         # An item that never ran on a side, or whose judge crashed, may have checks unseen.
         unscored &= count_by_item(checks, checks["gates"] & checks["passed"].isna()) == 0
         for side in SIDES:
             unscored &= (recorded[side] > 0) & (tallies[f"{side}_runs_failed"] == 0)
     columns = {name: pair.items[name] for name in ("item_id", "tags", "input", "expected")}
-    columns |= tallies | _execution(pair, scoring) | {f"{s}_runs": recorded[s] for s in SIDES}
-    items = with_outcomes(pd.DataFrame(columns, copy=False), unscored)
-    return Comparison(
-        pair=pair,
-        scoring=scoring,
-        items=items,
-        runs=runs,
-        checks=checks,
-        common_checks=tuple(sorted(common)),
-        own_checks=own,
+    columns |= (
+        tallies | _execution(pair, graded.scoring) | {f"{s}_runs": recorded[s] for s in SIDES}
     )
+    return replace(graded, items=with_outcomes(pd.DataFrame(columns, copy=False), unscored))
 
 
 def _execution(pair: Pair, scoring: Scoring) -> dict[str, pd.Series]:

@@ -1,9 +1,12 @@
 """Runs that arrived more than once."""
 
+import numpy as np
 import pandas as pd
 from pandas.util import hash_pandas_object
 
+from opik_verify_nb.evidence.arrays import distinct, find
 from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.keyed import key_of
 from opik_verify_nb.evidence.schema import TEXT
 
 
@@ -23,11 +26,19 @@ def find_copies(name: str, runs: pd.DataFrame, checks: pd.DataFrame) -> pd.Serie
         if label not in runs or runs[label].isna().all():
             continue
         keys = ["item_id", label]
-        shared = runs.duplicated(keys, keep=False) & runs[label].notna()
+        shared = _shares_label(runs, label)
         if shared.any():
             _check_agree(name, runs[shared], checks, keys)
             copy |= shared & runs.duplicated(keys)
     return copy
+
+
+def _shares_label(runs: pd.DataFrame, label: str) -> pd.Series:
+    """`duplicated` by item and label, for all rows that have one, without hashing the ids."""
+    codes, known = pd.factorize(runs[label])
+    key = key_of(runs, ["item_id"]).to_numpy() * (len(known) + 1) + codes + 1
+    group = find(key, distinct(key))
+    return runs[label].notna() & (np.bincount(group)[group] > 1)
 
 
 def _check_agree(name: str, runs: pd.DataFrame, checks: pd.DataFrame, keys: list[str]) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -10,15 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from opik_verify_nb.evidence.arrays import Ints, arrow
+from opik_verify_nb.evidence.arrays import Ints, arrow, distinct
 from opik_verify_nb.evidence.experiment import Experiment
-from opik_verify_nb.evidence.keyed import lookup
+from opik_verify_nb.evidence.keyed import row_in
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.schema import TEXT
 
 Words = NDArray[np.integer]  # unsigned, 64 bits
 # Spreadsheets and CSV parsers disagree on the last digits of a duration or a cost.
 _UNSURE_BITS = 12
+# A verdict and its what-ifs share a pair, and hashing is most of the time that a report takes.
+_DIGESTS: WeakKeyDictionary[Pair, str] = WeakKeyDictionary()
 
 
 def digest(pair: Pair) -> str:
@@ -28,6 +31,12 @@ def digest(pair: Pair) -> str:
     each run's output, error, duration, cost, results and reasons. It leaves out what depends on
     the form they were read from: row order, run labels, names, links and the items' data fields.
     """
+    if pair not in _DIGESTS:
+        _DIGESTS[pair] = _pair_digest(pair)
+    return _DIGESTS[pair]
+
+
+def _pair_digest(pair: Pair) -> str:
     whole = hashlib.sha256()
     # Sorting and hashing release the interpreter's lock, so the two sides overlap.
     with ThreadPoolExecutor() as pool:
@@ -59,14 +68,13 @@ def _tables(experiment: Experiment) -> Iterator[pa.Table]:
     places = np.append(np.full(len(common), -1), _places(declared))
     yield _sorted(places, pd.concat([common, declared["check"]]))
 
-    names = checks["check"].cat.remove_unused_categories().cat
-    ordered = sorted(names.categories)
+    names = checks["check"].array
+    ordered = sorted(names.categories[distinct(names.codes.astype(np.int64))])
     yield _table(pd.Series(ordered, dtype=TEXT))
     check = pd.Index(ordered).get_indexer(names.categories)[names.codes].astype(np.int64)
     outcome = check * 4 + _whole(checks["passed"], 2)
     value = _bits(checks["value"])
-    numbered = runs[["item_id", "run"]].assign(row=np.arange(len(runs)))
-    row = lookup(numbered, "row", checks, ["item_id", "run"]).to_numpy(np.int64)
+    row = row_in(runs, checks, ["item_id", "run"])
 
     # Runs have no name that survives a shuffle, so each is known by a mix of its own results.
     results: Words = np.zeros(len(runs), np.uint64)
@@ -106,7 +114,13 @@ def _sorted(key: Ints, *columns: pd.Series | NDArray) -> pa.Table:
         tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
         by = [(name, "ascending") for name in table.column_names]
         order[tied] = order[tied][pc.sort_indices(table.take(order[tied]), by)]
-    return table.take(order)
+    return pa.table(
+        [c if _is_blank(c) else c.take(order) for c in table.columns], schema=table.schema
+    )
+
+
+def _is_blank(column: pa.ChunkedArray) -> bool:
+    return pa.types.is_large_string(column.type) and not pc.sum(pc.binary_length(column)).as_py()
 
 
 def _blocks(column: pa.ChunkedArray) -> Iterator[memoryview | pa.Buffer]:

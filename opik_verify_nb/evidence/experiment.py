@@ -77,4 +77,5 @@ class Experiment:
 
 def _prefixed(items: pd.DataFrame, prefix: str) -> pd.DataFrame:
     names = [name for name in items.columns.tolist() if name.startswith(prefix)]
-    return items[names].set_axis([name.removeprefix(prefix) for name in names], axis=1)
+    fields = {name.removeprefix(prefix): items[name] for name in names}
+    return pd.DataFrame(fields, items.index, copy=False)

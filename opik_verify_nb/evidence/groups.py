@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from opik_verify_nb.evidence.keyed import count_by_item, join_on_item, lookup
+from opik_verify_nb.evidence.keyed import count_by_item, join_on_item, row_in
 from opik_verify_nb.evidence.outcomes import is_scored, is_tested_fix, passing
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.schema import TEXT
@@ -39,14 +39,13 @@ class Groups:
     def sums(self, rows: pd.DataFrame, **columns: pd.Series) -> pd.DataFrame:
         """Each group's sum of `columns`, which are columns of `rows`: items, or their checks."""
         on = [name for name in self.members if name != "group"]
-        table = pd.DataFrame(columns).set_axis(pd.RangeIndex(len(rows)))
-        found = lookup(rows[on].assign(row=table.index), "row", self.members, on)
-        sums = table.take(found).groupby(self.members["group"].to_numpy()).sum()
+        table = pd.DataFrame(columns).take(row_in(rows, self.members, on))
+        sums = table.groupby(self.members["group"].to_numpy()).sum()
         return sums.reindex(self.keys.index, fill_value=0)
 
     def holding(self, groups: pd.Index) -> pd.Series:
         """A column of `items`: whether the item is in any of `groups`."""
-        return count_by_item(self.members[self.members["group"].isin(groups)]) > 0
+        return count_by_item(self.members, self.members["group"].isin(groups)) > 0
 
 
 def usable_keys(pair: Pair) -> list[str]:

@@ -1,29 +1,55 @@
 """Joins on the categorical keys, for frames that share their categories."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from opik_verify_nb.evidence.arrays import Mask, arrow, positions, take, text_column
+from opik_verify_nb.evidence.arrays import (
+    Ints,
+    Mask,
+    arrow,
+    distinct,
+    find,
+    positions,
+    take,
+    text_column,
+)
 from opik_verify_nb.evidence.schema import TEXT, TEXT_LIST
 
 
 def id_type(ids: pd.Series) -> pd.CategoricalDtype:
     """The type of `item_id` for some unique ids. Its categories are sorted."""
-    return pd.CategoricalDtype(pd.Index(ids.astype(TEXT).sort_values().array))
+    return as_key(ids).dtype
+
+
+def as_key(ids: pd.Series) -> pd.Categorical:
+    """Some unique ids as an `item_id` column. Its categories are those ids, sorted."""
+    if isinstance(ids.dtype, pd.CategoricalDtype) and len(ids) == len(ids.cat.categories):
+        # pandas hashes every id to make a new type, so one that fits is kept.
+        known = ids.cat.categories
+        if known.dtype == TEXT and not ids.cat.ordered and (known[:-1] < known[1:]).all():
+            return ids.array
+    text = arrow(ids).combine_chunks()
+    order = pc.sort_indices(text).cast(pa.int64())
+    known = pd.Index(text_column(text.take(order)).array)
+    return pd.Categorical.from_codes(pc.inverse_permutation(order).to_numpy(), known)
 
 
 def key_of(frame: pd.DataFrame, keys: Sequence[str]) -> pd.Series:
     """Several categorical keys as one number that sorts as they do, and groups much faster."""
+    return pd.Series(_key(frame, keys), frame.index, copy=False)
+
+
+def _key(frame: pd.DataFrame, keys: Sequence[str]) -> Ints:
     key = frame[keys[0]].array.codes.astype("int64")
     for name in keys[1:]:
         column = frame[name].array
         key *= len(column.categories)
         key += column.codes
-    return pd.Series(key, frame.index, copy=False)
+    return key
 
 
 def repeats_last(key: pd.Series) -> pd.Series:
@@ -42,8 +68,21 @@ def in_key_order(frame: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
 
 def lookup(table: pd.DataFrame, column: str, rows: pd.DataFrame, on: Sequence[str]) -> pd.Series:
     """For each of `rows`, the `column` of its one row in `table`: a left join of one column."""
-    found = pd.Index(key_of(table, on)).get_indexer(key_of(rows, on))
-    return take(table[column], found).set_axis(rows.index)
+    return take(table[column], row_in(table, rows, on)).set_axis(rows.index)
+
+
+def row_in(table: pd.DataFrame, rows: pd.DataFrame, on: Sequence[str]) -> Ints:
+    """For each of `rows`, the place of its one row in `table`; -1 where it has none."""
+    return find(_key(rows, on), _key(table, on))
+
+
+def count_by(
+    table: pd.DataFrame, rows: pd.DataFrame, on: Sequence[str], *masks: Mask
+) -> list[pd.Series]:
+    """For each mask of `rows`, how many of those each row of `table` has."""
+    place = row_in(table, rows, on)
+    counts = (np.bincount(place[mask], minlength=len(table)) for mask in masks)
+    return [pd.Series(each, table.index, copy=False) for each in counts]
 
 
 def as_lists(rows: pd.DataFrame, column: str) -> pd.Series:
@@ -71,9 +110,11 @@ def per_row(values: pd.Series, rows: pd.DataFrame) -> pd.Series:
     return pd.Series(values.array.take(rows["item_id"].array.codes), rows.index, name=values.name)
 
 
-def of_items(rows: pd.DataFrame, mask: pd.Series) -> pd.DataFrame:
+def of_items(
+    rows: pd.DataFrame, mask: pd.Series, columns: Iterable[str] | None = None
+) -> pd.DataFrame:
     """The rows that belong to the items in `mask`, which is a flag for each row of `items`."""
-    return _where(rows, mask.to_numpy()[rows["item_id"].array.codes])
+    return rows_where(rows, mask.to_numpy()[rows["item_id"].array.codes], columns)
 
 
 def count_by_item(rows: pd.DataFrame, where: pd.Series | Mask | None = None) -> pd.Series:
@@ -83,32 +124,55 @@ def count_by_item(rows: pd.DataFrame, where: pd.Series | Mask | None = None) -> 
     return pd.Series(np.bincount(codes[codes >= 0], minlength=len(ids.categories)), copy=False)
 
 
+def means_by_side(runs: pd.DataFrame, values: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """Each side's mean of a column of `runs`, as columns of `items`; missing where it has none."""
+    size = len(runs["item_id"].cat.categories)
+    cells = pd.Categorical.from_codes(_key(runs, ["side", "item_id"]), pd.RangeIndex(2 * size))
+    means = values.groupby(cells, observed=False).mean().to_numpy()
+    return pd.Series(means[:size]), pd.Series(means[size:])
+
+
 def sum_by(rows: pd.DataFrame, keys: list[str], **columns: Mask) -> pd.DataFrame:
     """`groupby(keys).sum()` of some masks of `rows`, with the keys as columns."""
-    group, _ = pd.factorize(key_of(rows, keys).to_numpy(), sort=True)
-    example = np.zeros(group.max(initial=-1) + 1, int)
-    example[group] = np.arange(len(group))
-    sums = {
-        name: np.bincount(group[mask], minlength=len(example)) for name, mask in columns.items()
+    key, types = _key(rows, keys), [rows[name].dtype for name in keys]
+    found = distinct(key)
+    codes = np.unravel_index(found, [max(len(each.categories), 1) for each in types])
+    groups = {
+        name: pd.Categorical.from_codes(own, dtype=dtype, validate=False)
+        for name, own, dtype in zip(keys, codes, types, strict=True)
     }
-    return pd.DataFrame({key: rows[key].array.take(example) for key in keys} | sums, copy=False)
+    group = find(key, found) if columns else key
+    sums = {name: np.bincount(group[mask], minlength=len(found)) for name, mask in columns.items()}
+    return pd.DataFrame(groups | sums, copy=False)
+
+
+def codes_among(keys: pd.Series, ids: pd.CategoricalDtype) -> np.ndarray:
+    """The code of each id under the type `ids`; -1 where it is not among them."""
+    own = getattr(keys.dtype, "categories", None)
+    same = own is ids.categories or ids.categories.equals(own)
+    return keys.array.codes if same else positions(keys, pd.Series(ids.categories))
 
 
 def with_ids(frame: pd.DataFrame, ids: pd.CategoricalDtype) -> pd.DataFrame:
     """The frame keyed by other categories, without the rows of items that are not among them."""
-    own = frame["item_id"].array
-    same = own.categories is ids.categories or own.categories.equals(ids.categories)
-    codes = own.codes if same else positions(frame["item_id"], pd.Series(ids.categories))
+    codes = codes_among(frame["item_id"], ids)
     frame = frame.assign(item_id=pd.Categorical.from_codes(codes, dtype=ids, validate=False))
-    return frame if same else _where(frame, codes >= 0).reset_index(drop=True)
+    known = codes >= 0
+    return frame if known.all() else rows_where(frame, known).reset_index(drop=True)
 
 
-def _where(rows: pd.DataFrame, mask: Mask) -> pd.DataFrame:
-    """`rows[mask]`. Where most rows stay, Arrow filters text several times faster than it takes."""
-    if 2 * np.count_nonzero(mask) < len(mask):
-        return rows[mask]
-    columns = {name: column.array[mask] for name, column in rows.items()}
-    return pd.DataFrame(columns, rows.index[mask], copy=False)
+def rows_where(
+    rows: pd.DataFrame, mask: pd.Series | Mask, columns: Iterable[str] | None = None
+) -> pd.DataFrame:
+    """`rows.loc[mask, columns]`, for which Arrow would first copy all of both sides' text."""
+    mask = np.asarray(mask)
+    places = np.flatnonzero(mask)
+    arrays = {name: rows[name].array for name in (rows if columns is None else columns)}
+    kept = {
+        name: array[mask] if isinstance(array, pd.arrays.ArrowExtensionArray) else array[places]
+        for name, array in arrays.items()
+    }
+    return pd.DataFrame(kept, rows.index[places], copy=False)
 
 
 def join_on_item(left: pd.DataFrame, right: pd.DataFrame) -> pd.DataFrame:

@@ -6,7 +6,16 @@ import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.arrays import Mask, falsity, truth
-from opik_verify_nb.evidence.keyed import count_by_item, key_of, per_row, repeats_last, with_ids
+from opik_verify_nb.evidence.keyed import (
+    count_by,
+    count_by_item,
+    key_of,
+    per_row,
+    repeats_last,
+    rows_where,
+    sum_by,
+    with_ids,
+)
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.schema import CHECK_KEYS, RUN_KEYS, SIDES, TEXT
 
@@ -31,10 +40,10 @@ def own_checks(
         seen &= (names != _JUDGE_CRASH) | passed.notna()
     if UNSEEN_FAILURE in names.cat.categories:
         seen &= (names != UNSEEN_FAILURE) | ~falsity(passed)
-    rows = checks[["item_id", "check"]]
-    rows = rows if seen.all() else rows[seen]
-    rows = rows[~key_of(rows, list(rows)).duplicated()].astype({"check": "category"})
-    listed = [with_ids(e.declared, pair.ids.dtype) for e in pair.experiments] if declared else []
+    keys = ["item_id", "check"]
+    rows = sum_by(checks if seen.all() else rows_where(checks, seen, keys), keys)
+    listed = [e.declared for e in pair.experiments] if declared else []
+    listed = [with_ids(frame, pair.ids.dtype) for frame in listed if len(frame)]
     if not (listed := [frame[~frame["check"].isin(common)] for frame in listed if len(frame)]):
         return rows
     rows = pd.concat([rows.astype({"check": TEXT}), *listed], ignore_index=True)
@@ -45,13 +54,12 @@ def run_outcomes(runs: pd.DataFrame, checks: pd.DataFrame, due: pd.Series) -> pd
     """Whether each run passed all of the `due` checks of its item; missing if that is unknown."""
     passed = checks["passed"]
     # A check with two passes on one run counts once.
-    passes = ~repeats_last(key_of(checks, CHECK_KEYS)) & truth(passed)
-    run, own = key_of(checks, RUN_KEYS), key_of(runs, RUN_KEYS)
-    count = own.map(run[passes].value_counts(sort=False)).fillna(0)
-    failed = own.isin(run[falsity(passed)]) | runs["error"].notna()
-    missing = own.isin(run[passed.isna() & checks["gates"]])
+    once = ~repeats_last(key_of(checks, CHECK_KEYS)).to_numpy()
+    kinds = once & truth(passed), falsity(passed), truth(passed.isna() & checks["gates"])
+    passes, failures, missing = count_by(runs, checks, RUN_KEYS, *kinds)
+    failed = (failures > 0) | runs["error"].notna()
     due = per_row(due, runs)
-    complete = (count == due) & (due > 0) & ~missing
+    complete = (passes == due) & (due > 0) & (missing == 0)
     return pd.Series(_known(~failed.to_numpy(), (failed | complete).to_numpy()), runs.index)
 
 

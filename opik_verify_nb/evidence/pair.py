@@ -21,6 +21,7 @@ from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.keyed import (
     as_lists,
     as_rows,
+    codes_among,
     count_by_item,
     id_type,
     per_row,
@@ -303,14 +304,14 @@ def _stack(
 ) -> pd.DataFrame:
     """The baseline's rows, then the candidate's, with a `side` and keys of one type."""
     side = np.repeat(np.array([0, 1], np.int8), [len(frame) for frame in frames])
-    item = np.concatenate([with_ids(f[["item_id"]], ids)["item_id"].array.codes for f in frames])
+    item = np.concatenate([codes_among(frame["item_id"], ids) for frame in frames])
     columns = {
         "side": pd.Categorical.from_codes(side, dtype=_SIDE, validate=False),
         "item_id": pd.Categorical.from_codes(item, dtype=ids, validate=False),
     }
     columns |= {key: _united([frame[key].array for frame in frames]) for key in keys}
-    rest = pd.concat([frame[list(names)] for frame in frames], ignore_index=True)
-    return pd.concat([pd.DataFrame(columns, copy=False), rest], axis=1)
+    columns |= {n: pd.concat([frame[n] for frame in frames], ignore_index=True) for n in names}
+    return pd.DataFrame(columns, copy=False)
 
 
 def _united(sides: list[pd.Categorical]) -> pd.Categorical:
@@ -319,5 +320,5 @@ def _united(sides: list[pd.Categorical]) -> pd.Categorical:
         sides = [side.rename_categories(side.categories.astype(TEXT)) for side in sides]
         known = [side.categories for side in sides]
     dtype = pd.CategoricalDtype(known[0].union(known[-1]), sides[0].ordered)
-    codes = [dtype.categories.get_indexer(side.categories)[side.codes] for side in sides]
+    codes = [side.set_categories(dtype.categories).codes for side in sides]
     return pd.Categorical.from_codes(np.concatenate(codes), dtype=dtype, validate=False)

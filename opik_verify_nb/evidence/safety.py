@@ -4,9 +4,10 @@ import re
 from collections.abc import Collection, Iterator
 
 import pandas as pd
+import pyarrow.compute as pc
 from pandas.api.types import is_numeric_dtype
 
-from opik_verify_nb.evidence.arrays import truth
+from opik_verify_nb.evidence.arrays import arrow
 from opik_verify_nb.evidence.keyed import count_by_item, with_ids
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.schema import RUNS, TEXT, column_for
@@ -59,7 +60,7 @@ def has_tag(text: str, wanted: list[list[str]]) -> bool:
 
 
 def _marked(rows: pd.DataFrame, hits: pd.Series) -> pd.Series:
-    return count_by_item(rows.loc[hits, ["item_id"]]) > 0
+    return count_by_item(rows, hits) > 0
 
 
 def _fields(pair: Pair) -> Iterator[tuple[str, pd.DataFrame, pd.Series]]:
@@ -93,8 +94,9 @@ def _in_field(name: str, values: pd.Series, wanted: list[list[str]]) -> pd.Serie
     if _TAG_WORDS & set(words(path)):
         return _in_tags(values, wanted)
     # Any other field marks by its whole value, or a whole element of a list.
-    short = truth(values.str.len() <= max(len(" ".join(tag)) for tag in wanted) + 4)
-    spellings = values[short | truth(values.str.startswith('["'))].unique().tolist()
+    seen = arrow(values).unique()
+    short = pc.less_equal(pc.utf8_length(seen), max(len(" ".join(tag)) for tag in wanted) + 4)
+    spellings = seen.filter(pc.or_(short, pc.starts_with(seen, '["'))).to_pylist()
     pattern = re.compile("|".join(re.escape(tag[0]) for tag in wanted), re.IGNORECASE)
     marks = [
         s

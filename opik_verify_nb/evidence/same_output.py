@@ -2,8 +2,9 @@
 
 import pandas as pd
 
-from opik_verify_nb.evidence.keyed import count_by_item, key_of, of_items
-from opik_verify_nb.evidence.schema import RUN_KEYS
+from opik_verify_nb.evidence.arrays import truth
+from opik_verify_nb.evidence.keyed import count_by_item, key_of, of_items, sum_by
+from opik_verify_nb.evidence.schema import CHECK_KEYS, RUN_KEYS
 
 HESITATIONS = (
     "ambiguous",
@@ -35,7 +36,7 @@ def same_output_flags(
     none: dict[str, pd.Series | bool] = {"same_output": False, "judge_hesitated": False}
     if not flipped.any() or not runs["output"].count():
         return none
-    runs = of_items(runs[[*RUN_KEYS, "passed", "output", "error"]], flipped)
+    runs = of_items(runs, flipped, [*RUN_KEYS, "passed", "output", "error"])
     runs = runs[runs["passed"].notna() & runs["output"].str.contains(r"\S", na=False)]
     before = runs["side"] == "baseline"
     # A baseline pass and a candidate failure tell the same story, and so do the reverse.
@@ -45,17 +46,13 @@ def same_output_flags(
         return none
     same = count_by_item(twins) > 0
 
-    checks = of_items(checks, same).dropna(subset="passed")
-    checks = checks[key_of(checks, RUN_KEYS).isin(key_of(twins[twins["error"].isna()], RUN_KEYS))]
-    checks = checks.assign(
-        broke=~checks["passed"].astype(bool),
-        hesitates=checks["reason"].str.contains(_HESITATES, case=False, na=False).astype(bool),
-    )
-    flags = checks[["broke", "hesitates"]].groupby(key_of(checks, ["item_id", "check"]))
-    flags = flags.transform("any")
+    checks = of_items(checks, same, [*CHECK_KEYS, "passed", "reason"])
+    answered = key_of(twins, RUN_KEYS)[twins["error"].isna()]
+    checks = checks[checks["passed"].notna() & key_of(checks, RUN_KEYS).isin(answered)]
+    broke = ~checks["passed"].to_numpy(bool)
+    hesitates = truth(checks["reason"].str.contains(_HESITATES, case=False))
+    cells = sum_by(checks, ["item_id", "check"], broke=broke, hesitates=hesitates)
+    broken = cells["broke"] > 0
     # One firm failure is a failure.
-    firm = count_by_item(checks[flags["broke"] & ~flags["hesitates"]]) > 0
-    return {
-        "same_output": same,
-        "judge_hesitated": (count_by_item(checks[flags["broke"]]) > 0) & ~firm,
-    }
+    firm = count_by_item(cells, broken & (cells["hesitates"] == 0)) > 0
+    return {"same_output": same, "judge_hesitated": (count_by_item(cells, broken) > 0) & ~firm}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from opik_verify_nb.evidence.grading import Evaluator, in_range
-from opik_verify_nb.evidence.keyed import key_of
+from opik_verify_nb.evidence.keyed import key_of, rows_where
 from opik_verify_nb.evidence.schema import RUN_KEYS, SIDES, TEXT
 
 # Past this many, labels are free text, and the rarer ones are counted as one.
@@ -18,9 +18,11 @@ def item_scores(checks: pd.DataFrame, evaluators: Sequence[Evaluator]) -> pd.Dat
     A categorical score has a row for each `label`, with the share of the runs that got it. A
     side's mean is missing where no run has a value within its evaluator's range.
     """
-    scores = checks.loc[checks["is_score"], ["side", "item_id", "check", "value", "exact", "label"]]
-    if scores.empty:
-        return scores[["item_id", "check", "label"]].assign(baseline=0.0, candidate=0.0)
+    is_score = checks["is_score"]
+    if not is_score.any():
+        none = {name: checks[name][:0] for name in ("item_id", "check", "label")}
+        return pd.DataFrame(none | dict.fromkeys(SIDES, 0.0))
+    scores = rows_where(checks, is_score, ["side", "item_id", "check", "value", "exact", "label"])
     for evaluator in evaluators:
         if evaluator.minimum is not None or evaluator.maximum is not None:
             own = scores[scores["check"] == evaluator.name]

@@ -188,10 +188,11 @@ def _check_ids(pair: Pair, sides: str) -> None:
 
 def _check_equal_runs(pair: Pair) -> None:
     """More runs are more chances to pass, so the sides must have had as many."""
-    counts = pair.run_counts[pair.items["runs_per_item"].isna() & (pair.run_counts > 0).all(axis=1)]
-    uneven = counts[counts["baseline"] != counts["candidate"]]
-    if 2 * len(uneven) > len(pair):
-        before, after = uneven.value_counts().sort_index().idxmax()
+    counts = pair.run_counts
+    before, after = (counts[side] for side in SIDES)
+    uneven = pair.items["runs_per_item"].isna() & (before > 0) & (after > 0) & (before != after)
+    if 2 * uneven.sum() > len(pair):
+        before, after = counts[uneven].value_counts().sort_index().idxmax()
         fewer = SIDES[int(after < before)]
         raise VerifyError(
             "different_run_counts",

@@ -19,9 +19,9 @@ from opik_verify_nb.gate.wording import IN_ORDER, count
 
 
 def decide(
-    pair: Pair, policy: AnyPolicy, context: Context, earlier: Comparison | None = None
+    pair: Pair, policy: AnyPolicy, context: Context, earlier: Decision | None = None
 ) -> Decision | Blocked:
-    """Apply a policy to a pair. An `earlier` comparison is used again if it fits."""
+    """Apply a policy to a pair. What an `earlier` decision found is used again where it fits."""
     pair = policy.prepare(pair)
     try:
         policy.check(pair)
@@ -30,14 +30,29 @@ def decide(
     scoring = policy.scoring
     if threshold := context.changes.get("pass_threshold"):
         scoring = replace(scoring, pass_threshold=threshold)
-    comparison = earlier
-    if comparison is None or comparison.pair is not pair or comparison.scoring != scoring:
-        comparison = compare(pair, scoring)
-    comparison = policy.examine(comparison)
+    comparison = policy.examine(compare(pair, scoring, earlier.comparison if earlier else None))
     gaps = open_gaps(comparison)
-    results = _results(policy.rules, comparison, policy, gaps)
+    kept = _still_valid(earlier, comparison, policy) if earlier else {}
+    others = [rule for rule in policy.rules if rule.name not in kept]
+    found = kept | _results(others, comparison, policy, gaps)
+    results = {rule.name: found[rule.name] for rule in policy.rules}
     decision = Decision(comparison=comparison, policy=policy, results=results, context=context)
     return _reviewed(decision, gaps) if context.review and context.review.entries else decision
+
+
+def _still_valid(
+    earlier: Decision, comparison: Comparison, policy: AnyPolicy
+) -> dict[str, Criterion]:
+    """The earlier criteria whose comparison and keys are the same, if no review changed them."""
+    review = earlier.context.review
+    if earlier.comparison is not comparison or (review and review.entries):
+        return {}
+    before, after = earlier.policy.values, policy.values
+    return {
+        rule.name: earlier.results[rule.name]
+        for rule in earlier.policy.rules
+        if rule.keys is not None and all(before[key] == after[key] for key in rule.keys)
+    }
 
 
 def _reviewed(decision: Decision, gaps: Mapping[Fact, Gap]) -> Decision:

@@ -42,7 +42,7 @@ def fisher_fall(runs: pd.DataFrame) -> pd.Series:
         return pd.Series(index=runs.index, dtype=float)
     kind, kinds = kinds_of(runs)
     passes, log_pmf = passes_by_chance(kinds)
-    p = (np.exp(log_pmf) * (passes <= kinds[["candidate_passed"]].to_numpy())).sum(axis=1)
+    p = (np.exp(log_pmf) * (passes <= _column(kinds["candidate_passed"]))).sum(axis=1)
     return pd.Series(np.minimum(1.0, p)[kind], runs.index)
 
 
@@ -70,7 +70,7 @@ def falls_tail(runs: pd.DataFrame) -> tuple[int, float]:
         return 0, 1.0
     kind, kinds = kinds_of(runs)
     sizes, (passes, log_pmf) = np.bincount(kind), passes_by_chance(kinds)
-    observed = int(sizes @ runs_lost(kinds, kinds[["candidate_passed"]].to_numpy())[:, 0])
+    observed = int(sizes @ runs_lost(kinds, _column(kinds["candidate_passed"]))[:, 0])
     lost = runs_lost(kinds, passes)
     chances = np.zeros((len(kinds), lost.max() + 1))
     np.add.at(chances, (np.arange(len(kinds))[:, None], lost), np.exp(log_pmf))
@@ -80,8 +80,8 @@ def falls_tail(runs: pd.DataFrame) -> tuple[int, float]:
 
 def runs_lost(runs: pd.DataFrame, passes: np.ndarray) -> np.ndarray:
     """For each row of `run_counts`, the runs that it lost were the candidate to hold `passes`."""
-    total = (runs["baseline_passed"] + runs["candidate_passed"]).to_numpy()[:, None]
-    scale = (runs["candidate"] / runs["baseline"].clip(lower=1)).to_numpy()[:, None]
+    total = _column(runs["baseline_passed"] + runs["candidate_passed"])
+    scale = _column(runs["candidate"]) / np.maximum(_column(runs["baseline"]), 1)
     return np.maximum(np.rint((total - passes) * scale) - passes, 0).astype(int)
 
 
@@ -133,13 +133,17 @@ def passes_by_chance(runs: pd.DataFrame) -> tuple[np.ndarray, Floats]:
     """For each row of `run_counts`, the passes that the candidate could hold, from the fewest up,
     and the hypergeometric log chance of each when the runs are permuted between the sides.
     """
-    before, after = (runs[[side]].to_numpy() for side in SIDES)
-    passes = (runs["baseline_passed"] + runs["candidate_passed"]).to_numpy()[:, None]
+    before, after = (_column(runs[side]) for side in SIDES)
+    passes = _column(runs["baseline_passed"] + runs["candidate_passed"])
     least, most = np.maximum(0, passes - before), np.minimum(after, passes)
     counts = least + np.arange((most - least).max() + 1)
     passed = np.minimum(counts, most)
     ways = _log_choose(after, passed) + _log_choose(before, passes - passed)
     return counts, np.where(counts > most, -np.inf, ways - _log_choose(before + after, passes))
+
+
+def _column(values: pd.Series) -> np.ndarray:
+    return values.to_numpy()[:, None]
 
 
 def _log_choose(n: np.ndarray, k: np.ndarray) -> Floats:

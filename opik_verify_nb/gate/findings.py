@@ -6,7 +6,14 @@ from opik_verify_nb.evidence.arrays import as_text_column
 from opik_verify_nb.evidence.changed_items import is_changed
 from opik_verify_nb.evidence.check_outcomes import CRASH, new_failures
 from opik_verify_nb.evidence.comparison import Comparison
-from opik_verify_nb.evidence.keyed import count_by_item, join_on_item, key_of, of_items, per_row
+from opik_verify_nb.evidence.keyed import (
+    count_by_item,
+    join_on_item,
+    key_of,
+    of_items,
+    per_row,
+    rows_where,
+)
 from opik_verify_nb.evidence.outcomes import run_tally, runs_scored
 from opik_verify_nb.evidence.reruns import rerun_tallies
 from opik_verify_nb.evidence.schema import CHECK_KEYS, ITEMS, RUN_KEYS, SIDES, TEXT
@@ -33,10 +40,10 @@ def fails_safety(items: pd.DataFrame) -> pd.Series:
 
 def failures(comparison: Comparison, mask: pd.Series) -> pd.DataFrame:
     """For each item in `mask` that has one, a failure of the candidate: a crash, else a check."""
-    runs = _rows(comparison.runs[[*RUN_KEYS, "error", "trace_url"]], mask)
+    runs = _rows(comparison.runs, mask, [*RUN_KEYS, "error", "trace_url"])
     runs = runs[runs["side"] == "candidate"]
     crashes = runs.dropna(subset="error").rename(columns={"error": "reason"}).assign(rank=0)
-    checks = _rows(comparison.checks[[*CHECK_KEYS, "passed", "value", "reason"]], mask)
+    checks = _rows(comparison.checks, mask, [*CHECK_KEYS, "passed", "value", "reason"])
     checks = checks[~checks["passed"].fillna(True)].merge(runs, on=RUN_KEYS).assign(rank=1)
     if (anew := mask & comparison.items["new_failure"]).any():
         # Name the check that is new, and not the one that failed before.
@@ -97,8 +104,8 @@ def missing(comparison: Comparison) -> pd.DataFrame:
 def checks_without_result(comparison: Comparison, mask: pd.Series) -> pd.DataFrame:
     """One row per `side`, `item_id` and `check` that has no result on one of its missing runs."""
     runs, checks = comparison.runs, comparison.checks
-    runs = runs.loc[per_row(mask, runs) & runs["passed"].isna(), RUN_KEYS]
-    given = checks.loc[per_row(mask, checks) & checks["passed"].notna(), CHECK_KEYS]
+    runs = rows_where(runs, per_row(mask, runs) & runs["passed"].isna(), RUN_KEYS)
+    given = rows_where(checks, per_row(mask, checks) & checks["passed"].notna(), CHECK_KEYS)
     names = checks["check"].cat.categories.union(comparison.own_checks["check"].cat.categories)
     names = pd.CategoricalDtype(names.union(pd.Index(comparison.common_checks, dtype=TEXT)))
     own = of_items(comparison.own_checks, mask).astype({"check": names})
@@ -126,8 +133,8 @@ def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.assign(**{n: as_text_column(frame[n]) for n in ("item_id", "check") if n in frame})
 
 
-def _rows(frame: pd.DataFrame, mask: pd.Series) -> pd.DataFrame:
-    return _as_text(of_items(frame, mask))
+def _rows(frame: pd.DataFrame, mask: pd.Series, columns: list[str]) -> pd.DataFrame:
+    return _as_text(of_items(frame, mask, columns))
 
 
 def _sorted(frame: pd.DataFrame, rank: pd.Series) -> pd.DataFrame:
@@ -138,7 +145,7 @@ def _listed(comparison: Comparison, mask: pd.Series) -> pd.DataFrame:
     counts = [f"{side}_runs_{kind}" for side in SIDES for kind in ("passed", "failed", "total")]
     columns = ["item_id", "input", "change", "safety", "flaky", "baseline_passed", *counts]
     columns += ["reproduced", *(name for name in ITEMS if "_rerun_runs_" in name)]
-    frame = _as_text(comparison.items.loc[mask, columns]).reset_index(drop=True)
+    frame = _as_text(rows_where(comparison.items, mask, columns)).reset_index(drop=True)
     frame["reruns"] = rerun_tallies(frame)
     for name in _TALLIES:
         frame[name] = run_tally(frame[f"{name}_passed"], frame[f"{name}_total"])
@@ -150,8 +157,10 @@ def _listed(comparison: Comparison, mask: pd.Series) -> pd.DataFrame:
 
 def _trace_urls(comparison: Comparison, mask: pd.Series, ids: pd.Series, failed: bool) -> pd.Series:
     """A trace for each id: of a failed run, or a missing one, if it can; the candidate's first."""
-    runs = comparison.runs[["side", "item_id", "passed", "trace_url"]]
-    runs = _as_text(runs[per_row(mask, runs) & runs["trace_url"].notna()])
+    if not comparison.runs["trace_url"].count():
+        return pd.Series(index=ids.index, dtype=TEXT)
+    runs = _rows(comparison.runs, mask, ["side", "item_id", "passed", "trace_url"])
+    runs = runs[runs["trace_url"].notna()]
     other = runs["passed"].fillna(True) if failed else runs["passed"].notna()
     runs = runs.assign(other=other).sort_values(
         ["other", "side", "trace_url"], ascending=[True, False, True]

@@ -38,6 +38,8 @@ class Rule:
         simulate: In which simulated trials it implies each status, from the trials and the policy.
             Without one, a stated chance names the rule as left out, unless it is `steady`.
         steady: Whether running the experiments again cannot change its result.
+        keys: All the keys of the policy that it reads, so that a `what_if` on others need not
+            evaluate it again. `None` stands for any.
     """
 
     name: str
@@ -48,6 +50,7 @@ class Rule:
     margin: Callable[[Criterion, Comparison, Any], Margin] = plain_margin
     simulate: Callable[[Trials, Any], Statuses] | None = None
     steady: bool = False
+    keys: tuple[str, ...] | None = None
 
 
 class AnyPolicy(Protocol):

@@ -11,7 +11,7 @@ from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.keyed import in_key_order, of_items
 from opik_verify_nb.evidence.schema import CHECKS, ITEMS, RUN_KEYS, RUNS, SIDES
 from opik_verify_nb.gate.decision import Decision
-from opik_verify_nb.gate.findings import checks_without_result
+from opik_verify_nb.gate.findings import checks_without_result, short_of_runs
 from opik_verify_nb.gate.wording import count, duration, listing, money, number
 from opik_verify_nb.views.links import item_url
 from opik_verify_nb.views.names import guarded
@@ -53,10 +53,14 @@ def item_details(
     runs = _runs(comparison, ids)
     # In a side's comparison with its rerun, the rerun is the candidate.
     reruns = [[_runs(rerun, ids) for rerun in side] for side in comparison.reruns]
+    short = mask & short_of_runs(comparison.items)
+    lost = defaultdict(list)
+    for row in checks_without_result(comparison, short).itertuples() if short.any() else ():
+        lost[row.item_id, row.side].append(row.check)
     details = {}
     for label, item in comparison.items.loc[mask, ITEMS].to_dict("index").items():
         item_id = item["item_id"]
-        sides = _sides(comparison, item, [runs[item_id, side] for side in SIDES], room)
+        sides = _sides(item, [runs[item_id, side] for side in SIDES], lost, room)
         for side, again in zip(sides, reruns, strict=True):
             side["reruns"] = [_rerun(rerun[item_id, "candidate"], item, room) for rerun in again]
         facts = _facts(item, data.get(label, {}), len(fields) - MOST_FIELDS, room)
@@ -122,9 +126,9 @@ def _runs(comparison: Comparison, ids: Collection[str]) -> dict[tuple[str, str],
         defaultdict(list),
         defaultdict(list),
     )
-    for check in of_items(comparison.checks, mask)[CHECKS].to_dict("records"):
+    for check in of_items(comparison.checks, mask, CHECKS).to_dict("records"):
         results[itemgetter(*RUN_KEYS)(check)].append(check)
-    for run in in_key_order(of_items(comparison.runs, mask)[RUNS], RUN_KEYS).to_dict("records"):
+    for run in in_key_order(of_items(comparison.runs, mask, RUNS), RUN_KEYS).to_dict("records"):
         runs[run["item_id"], run["side"]].append(
             run | {"checks": results[itemgetter(*RUN_KEYS)(run)]}
         )
@@ -146,7 +150,10 @@ def _typical(item: Record, runs: list[list[Record]]) -> list[Record | None]:
     return found
 
 
-def _sides(comparison: Comparison, item: Record, runs: list[list[Record]], room: int) -> list[Any]:
+def _sides(
+    item: Record, runs: list[list[Record]], lost: Mapping[tuple[str, str], list[str]], room: int
+) -> list[Any]:
+    """`lost` has the checks without a result, by `item_id` and `side`."""
     sides, unscored, noun = [], item["change"] == "unscored", _noun(item)
     for name, own, typical in zip(SIDES, runs, _typical(item, runs), strict=True):
         listed = own[:MOST_RUNS]
@@ -156,8 +163,7 @@ def _sides(comparison: Comparison, item: Record, runs: list[list[Record]], room:
         tally = f"{passed} of {count(total, noun)} passed"
         more = [_more(len(own) - MOST_RUNS, noun)]
         if passed + failed < total and not unscored:
-            lost = checks_without_result(comparison, comparison.pair.ids == item["item_id"])
-            names = lost.loc[lost["side"] == name, "check"].tolist()
+            names = lost.get((item["item_id"], name))
             tally += f", {count(total - passed - failed, noun)} missing"
             more.append(f"No result for: {listing(names)}." if names else "")
         sides.append(

@@ -255,6 +255,11 @@ def test_outputs_that_turn_empty_or_all_alike_need_review(output):
     assert (result.status, failed(result)) == ("needs_review", ["validity"])
 
 
+def test_outputs_of_white_space_beyond_ascii_are_empty():
+    blank = table(output=lambda n: "\u00a0\u3000" * (n + 1))
+    assert "turned empty" in verify(table(output=lambda n: f"answer {n}"), blank).reason
+
+
 def test_a_copy_of_the_baseline_is_blocked():
     rows = table(trace_id=lambda n: f"trace-{n}")
     assert verify(rows, rows.copy()).to_dict()["error"] == "same_experiment"

@@ -1,8 +1,16 @@
+import random
+from types import SimpleNamespace
+
 import pandas as pd
 import pytest
 
 import opik_verify_nb as ov
+from opik_verify_nb.evidence.comparison import compare
+from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
+from opik_verify_nb.evidence.pair import pair_up
+from opik_verify_nb.gate.requirements import evaluate
 from tests.builders import criteria, experiment, failed, on, suite, verdict
+from tests.gate.test_properties import CHOICES, some_case
 
 
 @pytest.fixture
@@ -74,6 +82,41 @@ def test_a_pass_threshold_rescores_the_items_and_lasts_through_a_chain():
     strict = real.what_if(pass_threshold=3).what_if(flaky_policy="count")
     assert failed(strict) == ["regressions", "pass_rate"]
     assert strict.what_if(pass_threshold=1).status == real.status == "ship"
+
+
+@pytest.mark.parametrize("key", CHOICES)
+def test_a_changed_key_gives_the_criteria_of_a_new_verdict(key):
+    rng = random.Random(key)
+    *sides, policy = some_case(rng)
+    supposed = verdict(*sides, **policy)
+    for value in CHOICES[key]:
+        supposed = supposed.what_if(**{key: value})
+        assert criteria(supposed) == criteria(verdict(*sides, **policy | {key: value}))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_pass_threshold_gives_the_verdict_on_rows_that_declare_it(seed):
+    rng = random.Random(seed)
+    sides = [suite({n: rng.choices("PPPF?X", k=3) for n in range(12)}) for _ in range(2)]
+    loose, strict = (
+        verdict(*([row | {"pass_threshold": needed} for row in rows] for rows in sides))
+        for needed in (1, 2)
+    )
+    supposed = loose.what_if(pass_threshold=2)
+    assert criteria(supposed) == criteria(strict)
+    pd.testing.assert_frame_equal(supposed.items, strict.items)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_rule_that_names_its_keys_reads_no_others(seed):
+    *sides, keys = some_case(random.Random(seed))
+    policy = verdict(*sides, **keys).policy
+    comparison = compare(pair_up(*map(experiment, sides)), policy.scoring)
+    for rule in (rule for rule in policy.rules if rule.keys is not None):
+        own = SimpleNamespace(**{key: getattr(policy, key) for key in rule.keys})
+        for gaps in ({}, {Fact.ITEM_TAGS: Gap(Fact.ITEM_TAGS, Remedy.ADD_TAGS_COLUMN)}):
+            found, whole = (evaluate(rule, comparison, each, gaps) for each in (own, policy))
+            assert (found.state, found.note) == (whole.state, whole.note)
 
 
 @pytest.mark.parametrize(

@@ -52,4 +52,4 @@ def _simulate(trials: Trials, _: Keys) -> Statuses:
     return {REVIEW: trials.any(trials.items["same_output"])}
 
 
-RULE = Rule("attribution", attribution, REVIEW, margin=at_most(), simulate=_simulate)
+RULE = Rule("attribution", attribution, REVIEW, margin=at_most(), simulate=_simulate, keys=())

@@ -12,7 +12,7 @@ from opik_verify_nb.evidence.arrays import Floats
 from opik_verify_nb.evidence.comparison import Comparison
 from opik_verify_nb.evidence.gaps import Fact
 from opik_verify_nb.evidence.info import Info
-from opik_verify_nb.evidence.keyed import count_by_item, key_of, per_row
+from opik_verify_nb.evidence.keyed import count_by_item, key_of, means_by_side, per_row
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.gate.criterion import (
@@ -139,6 +139,7 @@ def _rule(place: int, fact: Fact, key: str) -> Rule:
         enabled=lambda policy: getattr(policy, key) is not None,
         margin=lambda criterion, c, _: _margin(budgets_of(c.pair)[place], criterion),
         simulate=simulate,
+        keys=(key,),
     )
 
 
@@ -155,7 +156,7 @@ def _margin(budget: Budget, criterion: Criterion) -> Margin:
 
 def _figures(budget: Budget, runs: pd.DataFrame, values: pd.Series) -> list[float]:
     """Each side's figure; 0 where it has no value."""
-    sides = (values[runs["side"] == side].dropna().to_numpy() for side in SIDES)
+    sides = (values.to_numpy()[(runs["side"] == side) & values.notna()] for side in SIDES)
     return [budget.summarise(side) if len(side) else 0 for side in sides]
 
 
@@ -163,7 +164,11 @@ def _evaluate(budget: Budget, comparison: Comparison, limit: float | None) -> Cr
     runs, infos = comparison.runs, [e.info for e in comparison.pair.experiments]
     values, sides = budget.values(runs), [runs["side"] == side for side in SIDES]
     before, after = _figures(budget, runs, values)
-    shares = [Fraction(int(values[side].count()), max(int(side.sum()), 1)) for side in sides]
+    known = [side & values.notna() for side in sides]
+    shares = [
+        Fraction(int(some.sum()), max(int(side.sum()), 1))
+        for some, side in zip(known, sides, strict=True)
+    ]
     carried = f"Runs with a value: {percent(float(shares[0]))} and {percent(float(shares[1]))}."
     if unreal := int(runs[budget.column].count() - values.count()):
         carried += f" Left out: {count(unreal, 'run')} that came from a cache or had no price."
@@ -180,9 +185,7 @@ def _evaluate(budget: Budget, comparison: Comparison, limit: float | None) -> Cr
 
     if limit is not None and within(before, after, limit) and min(shares) < 1:
         # Losing the values of the heaviest items must not hide a rise on the others.
-        first, second = (
-            count_by_item(runs.loc[side & values.notna(), ["item_id"]]) > 0 for side in sides
-        )
+        first, second = (count_by_item(runs, side) > 0 for side in known)
         paired = _figures(budget, runs, values.where(per_row(first & second, runs)))
         if all(paired) and not within(paired[0], paired[1], limit):
             (before, after), carried = paired, f"On the items that both sides measured. {carried}"
@@ -219,11 +222,9 @@ def _evaluate(budget: Budget, comparison: Comparison, limit: float | None) -> Cr
 
 def _risen(runs: pd.DataFrame, values: pd.Series, limit: float) -> pd.Index:
     """The items whose own mean rose past the limit, the largest rise first."""
-    sides = pd.DataFrame({side: values.where(runs["side"] == side) for side in SIDES})
-    means = sides.groupby(key_of(runs, ["item_id"])).mean().fillna({"baseline": 0}).dropna()
-    rise = (means["candidate"] - means["baseline"])[
-        ~within(means["baseline"], means["candidate"], limit)
-    ]
+    before, after = means_by_side(runs, values)
+    before = before.fillna(0)
+    rise = (after - before)[after.notna() & ~within(before, after, limit)]
     return rise.sort_values(ascending=False, kind="stable").index
 
 

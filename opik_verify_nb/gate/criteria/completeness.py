@@ -101,4 +101,5 @@ RULE = Rule(
     ),
     margin=at_most("max_missing"),
     simulate=_simulate,
+    keys=("max_missing", "safety_tags"),
 )

@@ -37,7 +37,7 @@ def stability(comparison: Comparison, policy: Keys) -> Criterion:
     items, runs = comparison.items, run_counts(comparison.items)
     fell, uncounted = _fell(runs), ~counted(items, policy)
     tested = policy.review_unstable and comparison.repeated
-    collapsed, slipped, rerun = _flagged(items, policy, tested)
+    collapsed, slipped, rerun = _flagged(items, runs, policy, tested)
     if not (tested or slipped.any() or rerun.any()):
         if not policy.review_unstable:
             note = "Turned off by `review_unstable: false`."
@@ -91,9 +91,10 @@ def stability(comparison: Comparison, policy: Keys) -> Criterion:
     )
 
 
-def _flagged(items: pd.DataFrame, policy: Keys, tested: bool) -> tuple[pd.Series, ...]:
+def _flagged(
+    items: pd.DataFrame, runs: pd.DataFrame, policy: Keys, tested: bool
+) -> tuple[pd.Series, ...]:
     """The items that collapsed, the safety items that slipped, and those that a rerun excused."""
-    runs = run_counts(items)
     fell, uncounted = _fell(runs), ~counted(items, policy)
     collapsed = fisher_fall(runs[fell & uncounted & tested]).reindex(items.index) <= UNSTABLE_P
     slipped = items["safety"] & fell & ~fails_safety(items)
@@ -104,7 +105,7 @@ def _flagged(items: pd.DataFrame, policy: Keys, tested: bool) -> tuple[pd.Series
 def _simulate(trials: Trials, policy: Keys) -> Statuses:
     items, runs = trials.items, run_counts(trials.items)
     tested = policy.review_unstable and bool((runs["candidate"] > 1).any())
-    collapsed, slipped, rerun = _flagged(items, policy, tested)
+    collapsed, slipped, rerun = _flagged(items, runs, policy, tested)
     unstable = trials.any(collapsed | slipped | rerun)
     if tested:
         passes, log_chances = passes_by_chance(runs)
@@ -139,6 +140,7 @@ RULE = Rule(
     stability,
     REVIEW,
     simulate=_simulate,
+    keys=("flaky_policy", "review_unstable", "safety_tags"),
     requires=(
         Only(Fact.RUNS, lambda _, policy: policy.review_unstable),
         Only(

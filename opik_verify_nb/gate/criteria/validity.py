@@ -91,18 +91,16 @@ def _of_outputs(comparison: Comparison) -> Iterator[tuple[str, str]]:
     ran = runs["error"].isna()
     written = ran & runs["output"].notna() & ~_is_empty(runs["output"])
     sides = [runs["side"] == side for side in SIDES]
-    before, after = (count_by_item(runs.loc[written & side, ["item_id"]]) > 0 for side in sides)
-    emptied = before & ~after & (count_by_item(runs.loc[ran & sides[1], ["item_id"]]) > 0)
+    before, after = (count_by_item(runs, written & side) > 0 for side in sides)
+    emptied = before & ~after & (count_by_item(runs, ran & sides[1]) > 0)
     if not written.any():
         yield "every output is empty", _READ_OUTPUTS
     elif emptied.sum() > before.sum() / 10:
         yield f"the outputs of {count(int(emptied.sum()), 'item')} turned empty", _READ_OUTPUTS
-    elif after.sum() >= FEWEST_ALIKE and before.any():
+    elif after.sum() >= FEWEST_ALIKE and before.any() and _alike(runs, written & sides[1]):
         # Where every right answer was the same, a candidate that is always right is alike too.
         right = written & sides[0] & truth(runs["passed"])
-        was = _alike(runs, right if right.any() else written & sides[0])
-        now = _alike(runs, written & sides[1])
-        if now and not was:
+        if not _alike(runs, right if right.any() else written & sides[0]):
             yield "the candidate gives every item the same output", _READ_OUTPUTS
 
 
@@ -115,7 +113,8 @@ def _is_empty(output: pd.Series) -> pd.Series:
 
 
 def _alike(runs: pd.DataFrame, rows: pd.Series) -> bool:
-    return bool((runs["output"] == runs["output"][rows.idxmax()])[rows].all())
+    first, last = runs["output"][rows.idxmax()], runs["output"][rows[::-1].idxmax()]
+    return first == last and bool((runs["output"] == first)[rows].all())
 
 
 def _simulate(trials: Trials, _: Keys) -> Statuses:
@@ -124,4 +123,4 @@ def _simulate(trials: Trials, _: Keys) -> Statuses:
     return {REVIEW: (none_passes & (not trials.scores_only)) | trials.any(_after_a_crash(items))}
 
 
-RULE = Rule("validity", validity, REVIEW, simulate=_simulate)
+RULE = Rule("validity", validity, REVIEW, simulate=_simulate, keys=())

@@ -50,7 +50,7 @@ def accept(outcome: Outcome, names: Any, why: Any, by: Any = None) -> Outcome:
     at = datetime.now(UTC).isoformat(timespec="seconds")
     review = add_entries(path, [Entry(finding=f, why=why, by=by, at=at) for f in findings])
     context = replace(decision.context, review=review)
-    return decide(decision.pair, decision.policy, context, decision.comparison)
+    return decide(decision.pair, decision.policy, context, decision)
 
 
 def acceptable_decision(outcome: Outcome) -> Decision:

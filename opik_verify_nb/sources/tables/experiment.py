@@ -11,6 +11,7 @@ from opik_verify_nb.evidence.build import build_experiment
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.info import Info
+from opik_verify_nb.evidence.keyed import as_key
 from opik_verify_nb.evidence.schema import KEYS, RUN_COLUMNS, TEXT
 from opik_verify_nb.sources.tables import cells
 from opik_verify_nb.sources.tables.conversion import as_text_column
@@ -50,8 +51,9 @@ def table_experiment(sheet: Sheet, layout: Layout) -> Experiment:
         )
     refuse_swallowed_rows(sheet, layout)
     ids, by_item = group_items(sheet, layout.ids)
+    key = as_key(ids)
     tags = [
-        pd.DataFrame({"item_id": _keys(ids, by_item), "tags": as_text_column(sheet.frame[h]).array})
+        pd.DataFrame({"item_id": key[by_item.group], "tags": as_text_column(sheet.frame[h]).array})
         for h in layout.tags
     ]
     checks: list[pd.DataFrame] = []
@@ -61,7 +63,7 @@ def table_experiment(sheet: Sheet, layout: Layout) -> Experiment:
     if "passed" in layout.ours:
         info = replace(info, declared_checks=("passed",))
 
-    runs = {"item_id": _keys(ids, by_item), **_run_columns(sheet, layout)}
+    runs = {"item_id": key[by_item.group], **_run_columns(sheet, layout)}
     crashed = pd.notna(runs["error"]) if "error" in runs else np.zeros(len(sheet.frame), bool)
     figures, info = read_figures(sheet, layout, crashed, info)
     items, parts = _item_columns(sheet, layout, by_item, runs.get("run"))
@@ -69,16 +71,12 @@ def table_experiment(sheet: Sheet, layout: Layout) -> Experiment:
     frame = pd.DataFrame(runs | figures | parts | run_data, copy=False)
     return build_experiment(
         info,
-        items=pd.DataFrame({"item_id": ids, **items}),
+        items=pd.DataFrame({"item_id": key, **items}),
         runs=_parts_told_apart(frame, list(parts), by_item) if parts else frame,
         checks=pd.concat(checks, ignore_index=True) if checks else None,
         data=pd.DataFrame(data, index=ids.index),
         tags=pd.concat(tags) if tags else None,
     )
-
-
-def _keys(ids: pd.Series, by_item: Grouping) -> pd.Categorical:
-    return pd.Categorical.from_codes(by_item.group, pd.Index(ids))
 
 
 def _run_columns(sheet: Sheet, layout: Layout) -> dict[str, Any]:
