@@ -17,10 +17,19 @@ SETTLE_SECONDS = 90.0
 FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 2.0, 15.0
 # A shorter wait would be over before anyone had read about it.
 SHOWN_AFTER_SECONDS = 2.0
+READ_ATTEMPTS = 3
 
 
 class ShortRead(VerifyError):
     """Replies that do not add up to the server's own totals, as while it rebuilds a cache."""
+
+
+def read_whole[T](read: Callable[[], T]) -> T:
+    """Repeat a read that came short. One that met a change of cache is whole the next time."""
+    for _ in range(READ_ATTEMPTS - 1):
+        with suppress(ShortRead):
+            return read()
+    return read()
 
 
 def wait_until_settled[T](
@@ -36,7 +45,7 @@ def wait_until_settled[T](
     Returns:
         The last reading, and what it still waits for: None if it has settled.
     """
-    found = read()
+    found = read_whole(read)
     limit = SETTLE_SECONDS if seconds is None else min(seconds, SETTLE_SECONDS)
     deadline, interval = time.monotonic() + limit, FIRST_POLL_SECONDS
     while (awaited := pending(found)) and (left := deadline - time.monotonic()) > 0:

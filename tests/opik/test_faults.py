@@ -1,3 +1,4 @@
+import copy
 import gzip
 import json
 import os
@@ -141,6 +142,50 @@ def test_runs_that_arrive_during_the_read_block(server, ids):
     late = {**server.runs[ids[0]][0], "trace_id": new_id()}
     on_second_page(server, lambda page: server.runs[ids[0]].append(late))
     assert fault(ids[0]).code == "unfinished_experiment"
+
+
+def enters_the_cache(server, id, during):
+    """Leave an experiment out of the first reply to such a request, as Opik does in that moment."""
+    pending = [id]
+
+    def intercept(request):
+        if not (during(request) and pending):
+            return None
+        pending.clear()
+        others = copy.copy(server)
+        others.experiments = {key: each for key, each in server.experiments.items() if key != id}
+        return others.reply(request)
+
+    server.intercept = intercept
+    return pending
+
+
+@pytest.mark.parametrize("page", ["1", "2", "3"])
+def test_rows_that_enter_the_cache_during_the_first_read_are_asked_for_again(
+    server, ids, verify, page
+):
+    for read in (lambda: verify(*ids).baseline, lambda: ov.load(ids[0])):
+        pending = enters_the_cache(
+            server, ids[0], lambda request: request.is_compare and request.query["page"] == page
+        )
+        assert (len(read().runs), pending) == (12, [])
+
+
+def test_a_record_that_enters_the_cache_is_asked_for_again(server, ids, verify):
+    pending = enters_the_cache(server, ids[0], lambda request: request.path.endswith(ids[0]))
+    assert (verify(*ids).status, pending) == ("ship", [])
+
+
+@pytest.mark.parametrize("left_out", range(3))
+def test_a_list_that_lacks_an_experiment_entering_the_cache_chooses_no_other_pair(
+    server, verify, left_out
+):
+    suite = server.add_suite()
+    ids = [suite.add_experiment(f"run {n}", {0: letter}) for n, letter in enumerate("PFF")]
+    enters_the_cache(server, ids[left_out], lambda request: request.path == "experiments")
+    verdict = verify(suite.name)
+    assert verdict.status == "needs_review"
+    assert [verdict.baseline.experiment_id, verdict.candidate.experiment_id] == ids[1:]
 
 
 def test_rows_that_lag_the_count_block_and_a_count_that_lags_does_not(server, ids, verify):

@@ -20,7 +20,7 @@ NAMES = """
 SHAPES = {
     r"experiments/[^/]+": wire.Record,
     r"experiments": wire.Page[wire.Record],
-    r"datasets/retrieve|datasets/[^/]+": wire.Named,
+    r"datasets/retrieve|datasets/[^/]+": wire.Dataset,
     r"datasets/[^/]+/versions": wire.Page[wire.Version],
     r"datasets/[^/]+/items": wire.Page[wire.StoredItem],
     r"datasets/[^/]+/items/experiments/items": wire.Page[wire.Row[object]],

@@ -120,6 +120,10 @@ def suite_record(suite):
         type=suite.type,
         project_id=suite.store.project_id(suite.project),
         dataset_items_count=len(suite.items),
+        experiment_count=sum(
+            record["dataset_id"] == suite.id and bool(suite.store.runs[id])
+            for id, record in suite.store.experiments.items()
+        ),
         latest_version=version_summary(suite.versions[-1]) if suite.versions else None,
     )
 

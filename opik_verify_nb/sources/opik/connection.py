@@ -1,4 +1,9 @@
-"""The user's Opik server, configured exactly as the `opik` package is."""
+"""The user's Opik server, configured exactly as the `opik` package is.
+
+Opik asks whether an experiment is cached, and then reads either the cache or the tables. One that
+enters the cache in between is in neither, and is left out of that reply and of its total. That can
+happen once to an experiment, in its record, its suite's list or its rows, so each is asked again.
+"""
 
 import configparser
 import os
@@ -111,10 +116,10 @@ class Server:
 
     def record(self, experiment_id: str, pasted: str = "") -> Record:
         """An experiment's record. `pasted` is where the id came from, to explain a miss."""
-        try:
-            return self.look_up(f"experiments/{quote(experiment_id, safe='')}", Record)
-        except NotFound:
-            raise self._missing(experiment_id, pasted) from None
+        for _ in range(2):  # it may be entering the cache
+            with suppress(NotFound):
+                return self.look_up(f"experiments/{quote(experiment_id, safe='')}", Record)
+        raise self._missing(experiment_id, pasted)
 
     def links(self) -> Links:
         # In the cloud, `default` stands for the key's own workspace, and pages need its name.

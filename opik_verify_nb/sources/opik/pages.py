@@ -12,7 +12,7 @@ from opik_verify_nb.sources.http import Overloaded, decode
 from opik_verify_nb.sources.limits import MAX_ROWS, check_limit
 from opik_verify_nb.sources.opik.connection import Server, short_read
 from opik_verify_nb.sources.opik.wire import Answer, Page, Record, Row
-from opik_verify_nb.sources.waiting import progress
+from opik_verify_nb.sources.waiting import ShortRead, progress
 
 # The server's time goes mostly on each request, not each row, so pages are large.
 PAGE_SIZE = 2560
@@ -56,7 +56,7 @@ def read_pages(server: Server, records: Sequence[Record], items: int | None) -> 
                 size, asked = size // SHRINK, {}
                 continue
             if total not in (None, page.total):
-                raise still_running(records)
+                raise still_running(records, ShortRead)
             check_limit("An experiment", page.total, MAX_ROWS, "items")
             total = bar.total = page.total
             if not received and 0 < len(page.content) < min(size, total):
@@ -71,9 +71,9 @@ def read_pages(server: Server, records: Sequence[Record], items: int | None) -> 
             page.content.clear()
 
 
-def still_running(records: Sequence[Record]) -> VerifyError:
+def still_running(records: Sequence[Record], kind: type[VerifyError] = VerifyError) -> VerifyError:
     """The error for totals that changed during a read."""
-    return VerifyError(
+    return kind(
         "unfinished_experiment",
         f"Results for {' or '.join(record.label for record in records)} were still arriving "
         "during the read.",

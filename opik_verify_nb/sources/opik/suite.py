@@ -1,8 +1,6 @@
 """A suite's experiments by its name: the two to compare, or all of them."""
 
 import difflib
-from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 from opik_verify_nb.evidence.entry import Entry, why_unusable
@@ -13,8 +11,9 @@ from opik_verify_nb.sources.opik.connection import LIST_SIZE, Server, connect
 from opik_verify_nb.sources.opik.links import could_be_id, tidy_id
 from opik_verify_nb.sources.opik.live import align_judges, read_each, read_records
 from opik_verify_nb.sources.opik.record import recorded_status
-from opik_verify_nb.sources.opik.wire import Named, Page, Record
+from opik_verify_nb.sources.opik.wire import Dataset, Named, Page, Record
 from opik_verify_nb.sources.selection import Lineup, Selection, unapproved_baseline
+from opik_verify_nb.sources.waiting import read_whole
 
 MAX_READS = 20
 MAX_TRIALS_NAMED = 5
@@ -41,8 +40,8 @@ def read_suite(
         VerifyError: There is no such suite, or the server cannot be read at all.
     """
     with connect(client) as server:
-        regular = (record for record in _listed(server, name, project) if not _is_trial(record))
-        return _entries(server, list(islice(regular, last))[::-1], task_only)
+        regular = [record for record in _listed(server, name, project) if not _is_trial(record)]
+        return _entries(server, regular[:last][::-1], task_only)
 
 
 def choose_candidates(
@@ -63,7 +62,7 @@ def choose_candidates(
         VerifyError: There is no such suite, or it has no experiment after the baseline.
     """
     with connect(client) as server:
-        records = list(_listed(server, name, project))
+        records = _listed(server, name, project)
         pinned = _pinned(server, records, baseline_id.strip()) if baseline_id else None
         search = _Search(server, records, pinned, task_only)
         runs = search.regular
@@ -134,7 +133,7 @@ def choose_pair(
         VerifyError: There is no such suite, it has no such pair, or a read failed.
     """
     with connect(client) as server:
-        records = list(_listed(server, name, project))
+        records = _listed(server, name, project)
         pinned = _pinned(server, records, baseline_id.strip()) if baseline_id else None
         search = _Search(server, records, pinned, task_only)
         candidate, baseline = search.pair()
@@ -172,20 +171,30 @@ def _unapproved(search: _Search, baseline: Record, candidate: Record) -> tuple[s
     return None
 
 
-def _listed(server: Server, name: str, project: str | None) -> Iterator[Record]:
+def _listed(server: Server, name: str, project: str | None) -> list[Record]:
     """The suite's experiments, newest first."""
     suite = _find_suite(server, name, project)
-    for record in server.listing("experiments", Page[Record], datasetId=suite.id):
-        if not project or (record.project_name or project).casefold() == project.casefold():
-            yield record
+
+    def read() -> list[Record]:
+        return list(server.listing("experiments", Page[Record], datasetId=suite.id))
+
+    records = read_whole(read)
+    # The list's own total also lacks one that was entering the cache. The suite's count does not.
+    if sum(bool(record.trace_count) for record in records) < (suite.experiment_count or 0):
+        records = read_whole(read)
+    return [
+        record
+        for record in records
+        if not project or (record.project_name or project).casefold() == project.casefold()
+    ]
 
 
-def _find_suite(server: Server, name: str, project: str | None) -> Named:
+def _find_suite(server: Server, name: str, project: str | None) -> Dataset:
     # A configured project that does not exist must not hide the workspace's suites.
     for scope in [{"project_name": project}] if project else [{"project_name": server.project}, {}]:
         try:
             asked = {"dataset_name": name, **scope}
-            return server.look_up("datasets/retrieve", Named, method="POST", json=asked)
+            return server.look_up("datasets/retrieve", Dataset, method="POST", json=asked)
         except NotFound:
             continue
     suites = server.glance("datasets", Page[Named], params={"size": LIST_SIZE})

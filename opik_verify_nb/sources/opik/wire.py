@@ -25,6 +25,10 @@ class Named(Struct):
     name: str | None = None
 
 
+class Dataset(Named):
+    experiment_count: int | None = None  # of those that have runs
+
+
 class Workspace(Struct):
     workspace_name: str
 
