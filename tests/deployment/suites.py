@@ -2,9 +2,11 @@
 
 import time
 import uuid
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import opik_verify_nb as ov
+from tests.deployment.project import temporary_project
 from tests.standins.opik import JUDGE_MODEL, OpikStandIn
 
 QUESTIONS = [f"q{number}" for number in range(12)]
@@ -28,6 +30,21 @@ class Deployment:
         tags = {SAFETY_QUESTION: ["safety"]}
         source.insert([{"data": {"input": q, "tags": tags.get(q, ["faq"])}} for q in QUESTIONS])
         return Suite(self, source)
+
+    @contextmanager
+    def logging_elsewhere(self):
+        """The SDK as a colleague has it, with another project configured."""
+        import opik
+        from opik.api_objects import opik_client
+
+        with temporary_project(self.client, "opik-verify-test") as project:
+            theirs = opik.Opik(project_name=project)
+            opik_client.set_global_client(theirs)
+            try:
+                yield project
+            finally:
+                opik_client.set_global_client(self.client)
+                theirs.end()
 
     def new_dataset(self):
         source = self.client.create_dataset(f"data-{uuid.uuid4().hex}", project_name=self.project)

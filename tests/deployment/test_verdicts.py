@@ -119,6 +119,18 @@ def test_a_side_that_another_model_judged_again_blocks(deployment):
     assert "gpt-5-mini" in verdict.to_text()
 
 
+def test_a_judge_that_was_logged_to_another_project_blocks(deployment):
+    suite = deployment.new_suite()
+    suite.run_tests()
+    suite.run_tests()
+    with deployment.logging_elsewhere() as project:
+        suite.judge_again("openai/gpt-5-mini")
+        assert len(deployment.client.search_traces(project)) == len(QUESTIONS)
+        verdict = suite.verify("ids")
+    assert verdict.status == "blocked"
+    assert "gpt-5-mini" in verdict.to_text()
+
+
 def test_a_metric_that_raised_on_both_sides_is_a_missing_result(deployment):
     dataset = deployment.new_dataset()
     dataset.evaluate(unscorable="q3")

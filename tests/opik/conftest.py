@@ -2,6 +2,7 @@ import pytest
 
 import opik_verify_nb as ov
 from opik_verify_nb.sources import http, waiting
+from opik_verify_nb.sources.opik import traces
 from tests.standins.opik import OpikStandIn
 
 
@@ -9,6 +10,12 @@ from tests.standins.opik import OpikStandIn
 def short_waits(monkeypatch):
     monkeypatch.setattr(http, "FIRST_WAIT_SECONDS", 0)
     monkeypatch.setattr(waiting, "FIRST_POLL_SECONDS", 0.01)
+
+
+@pytest.fixture(autouse=True)
+def sampled_spans(monkeypatch):
+    """With `task_only=False`, these small suites are read as large ones are."""
+    monkeypatch.setattr(traces, "FEW_RUNS", 0)
 
 
 @pytest.fixture

@@ -76,6 +76,7 @@ class Handler(BaseHTTPRequestHandler):
                 found = [entry for entry in found if keep(entry.get(field, ""))]
             return {"total": len(found), "content": found}
         return {
+            "projects": {"total": 1, "content": [{"name": "bot"}]},
             "datasets/retrieve": {"id": "D"},
             "datasets/D/versions": {"total": 1, "content": [VERSION]},
             "experiments": {"total": 2, "content": [record("E2"), record("E1")]},

@@ -120,6 +120,7 @@ def test_the_stand_ins_replies_fit_the_sdks_models(server):
         "feedback-scores/names": types.FeedbackScoreNamesPublic,
         "experiments/": types.ExperimentPublic,
         "experiments": types.ExperimentPagePublic,
+        "projects": types.ProjectPagePublic,
         "spans": types.SpanPagePublic,
         "traces": types.TracePagePublic,
     }

@@ -4,9 +4,9 @@ import pytest
 
 import opik_verify_nb as ov
 from opik_verify_nb.sources import waiting
-from opik_verify_nb.sources.opik import rescoring, search
+from opik_verify_nb.sources.opik import rescoring, search, traces
 from tests.standins.opik import Reply
-from tests.standins.opik_store import JUDGE_TAG, new_id
+from tests.standins.opik_store import JUDGE_TAG, new_id, now
 
 EXACT = {"evaluators": [{"name": "exact", "threshold": 1, "direction": "higher"}]}
 
@@ -43,6 +43,20 @@ def test_a_plain_pair_takes_one_search_for_spans_and_no_list_of_its_traces(serve
     verify(*server.add_pair())
     assert span_searches(server) == 1
     assert not any("experiment" in request.query["filters"] for request in searches(server))
+
+
+def test_one_search_gives_a_small_pair_the_whole_traces_that_samples_give(
+    server, verify, monkeypatch
+):
+    suite = server.add_suite()
+    ids = suite.add_experiment("a"), suite.add_experiment("b", {2: "C", 5: "J"}, task_cost=None)
+    sampled = verify(*ids, task_only=False)
+    server.requests.clear()
+    monkeypatch.setattr(traces, "FEW_RUNS", 24)
+    whole = verify(*ids, task_only=False)
+    assert span_searches(server) == 1
+    assert whole.runs.equals(sampled.runs)
+    assert whole.candidate.info == sampled.candidate.info
 
 
 def test_a_trace_stands_in_only_if_no_scoring_ran_inside_it(server, verify):
@@ -138,6 +152,21 @@ def test_runs_that_the_cached_rows_lack_are_waited_for_within_a_bound(server, ve
     assert verify(*ids).status == "ship"
 
 
+@pytest.mark.parametrize("task_only", [None, False])
+@pytest.mark.parametrize("late", [1, 3])
+def test_a_run_that_was_cached_during_a_pause_is_not_taken_for_whole(
+    server, verify, monkeypatch, late, task_only
+):
+    items = [{"input": f"Question {n}", "tags": ["safety"]} for n in range(12)]
+    ids = server.add_pair({11: "PPF"}, items=items, runs_per_item=3, pass_threshold=2)
+    whole = verify(*ids, task_only=task_only).status
+    server.cache(*ids)
+    del server.cached[ids[1]][-late:]  # and Opik's count of the runs agrees
+    monkeypatch.setattr(waiting, "pause", lambda seconds, why: server.cache(*ids))
+    verdict = verify(*ids, task_only=task_only)
+    assert (verdict.status, whole, len(verdict.candidate.runs)) == ("needs_review",) * 2 + (36,)
+
+
 def test_rows_that_vanish_during_a_wait_are_asked_for_again(server, verify, monkeypatch):
     ids = scored_pair(server)
     server.cached[ids[1]].pop()
@@ -153,7 +182,9 @@ def test_rows_that_vanish_during_a_wait_are_asked_for_again(server, verify, monk
     assert len(waits) == 2
 
 
-def judge_again(server, runs, model, *, check="Is correct", passed=True, failed=False):
+def judge_again(
+    server, runs, model, *, check="Is correct", passed=True, failed=False, project=None
+):
     """Log what `evaluate_experiment` does, in the shape that a real Opik serves it."""
     result = {"name": check, "category_name": "suite_assertion", "scoring_failed": failed}
     for run in runs:
@@ -161,7 +192,8 @@ def judge_again(server, runs, model, *, check="Is correct", passed=True, failed=
             others = [each for each in server.assertions[run["id"]] if each["value"] != check]
             server.assertions[run["id"]] = [*others, {"value": check, "passed": passed}]
         logged = {"test_case": {"trace_id": run["id"]}, "score_results": [result]}
-        trace = {"id": new_id(), "name": "metrics_calculation", "project_id": run["project_id"]}
+        trace = {"id": new_id(), "name": "metrics_calculation", "start_time": now()}
+        trace["project_id"] = server.project_id(project) if project else run["project_id"]
         server.traces[trace["id"]] = trace | {"output": {"output": logged}}
         top = trace | {"id": new_id(), "trace_id": trace["id"]}
         call = top | {"id": new_id(), "name": "llm", "parent_span_id": top["id"], "model": model}
@@ -190,6 +222,33 @@ def test_the_judge_is_whoever_gave_the_results_that_stand(
     assert verify(*ids).status == ("ship" if judges == "gpt-5-nano" else "blocked")
 
 
+def log_a_trace(server, project, at):
+    id = new_id()
+    server.traces[id] = {"id": id, "project_id": server.project_id(project), "start_time": at}
+
+
+def test_a_judge_that_was_logged_to_any_other_project_is_found(server, verify, monkeypatch):
+    monkeypatch.setattr(rescoring, "CACHE_SECONDS", -60)
+    log_a_trace(server, "idle", "2020-01-01T00:00:00Z")
+    ids = server.add_pair()
+    judge_again(server, server.traces_of(ids[1]), "o3", project="a colleague's")
+    log_a_trace(server, "production", now())
+    assert "judge models" in repr(verify(*ids))
+    searched = {request.query.get("project_name") for request in searches(server)}
+    assert searched == {None, "Default Project", "a colleague's", "production"}
+
+    server.intercept = lambda request: Reply(403) if request.path == "projects" else None
+    assert verify(*ids).status == "blocked"
+
+
+def test_a_busy_workspace_does_not_use_up_the_searches(server, verify):
+    ids = server.add_pair()
+    for number in range(40):
+        log_a_trace(server, f"service {number}", now())
+    assert verify(*ids).status == "ship"
+    assert len(searches(server)) == 2 + rescoring.MAX_OTHER_PROJECTS
+
+
 def test_a_config_does_not_hide_a_second_judge(server, verify):
     suite, config = server.add_suite(), {"judge_model": "openai/gpt-5-nano"}
     ids = [suite.add_experiment(name, metadata=config) for name in "ab"]
@@ -210,10 +269,13 @@ def test_first_assertions_behind_the_cache_are_waited_for(server, verify, monkey
     assert "still arriving" in repr(verify(*ids, policy=EXACT))
 
 
-def test_assertions_that_were_just_judged_again_are_waited_for(server, verify, monkeypatch):
+@pytest.mark.parametrize("project", [None, "a colleague's"])
+def test_assertions_that_were_just_judged_again_are_waited_for(
+    server, verify, monkeypatch, project
+):
     ids = server.add_pair()
     server.cache(*ids)
-    judge_again(server, server.traces_of(ids[1])[:1], "gpt-5-nano", passed=False)
+    judge_again(server, server.traces_of(ids[1])[:1], "gpt-5-nano", passed=False, project=project)
     assert len(ov.load(ids[0]).runs) == 12  # the other experiment has nothing to wait for
 
     def a_minute_passes(seconds, why):

@@ -80,7 +80,13 @@ def workspace(store, request):
 @route("GET", "projects")
 def projects(store, request):
     wanted = request.query.get("name", "").lower()
-    listed = [{"id": id, "name": name} for name, id in store.projects.items()]
+    written = {
+        t["project_id"]: t.get("start_time") for t in newest_first(store.traces.values())[::-1]
+    }
+    listed = [
+        present(id=id, name=name, last_updated_trace_at=written.get(id))
+        for name, id in store.projects.items()
+    ]
     return page(request, [project for project in listed if wanted in project["name"].lower()])
 
 

@@ -16,6 +16,7 @@ from opik_verify_nb.sources.opik.describe import live_experiment
 from opik_verify_nb.sources.opik.facts import bare_model
 from opik_verify_nb.sources.opik.links import Links, could_be_id, experiment_ids
 from opik_verify_nb.sources.opik.pages import read_pages, still_running
+from opik_verify_nb.sources.opik.rescoring import other_projects
 from opik_verify_nb.sources.opik.stored import StoredSuite
 from opik_verify_nb.sources.opik.traces import Traced, TraceReader
 from opik_verify_nb.sources.opik.versions import Plan, plan_of
@@ -130,10 +131,11 @@ def _groups(records: Sequence[Record]) -> Iterator[list[Record]]:
 def _read_group(
     server: Server, records: list[Record], links: Future[Links], task_only: bool | None
 ) -> dict[str, Experiment]:
+    elsewhere = server.pool.submit(other_projects, server, records)
     suite = StoredSuite(server, records[0])
     plans = [plan_of(record, suite.history) for record in records]
     (traced, _), awaited = wait_until_settled(
-        lambda: _read_runs(server, records, plans, suite, task_only), itemgetter(1)
+        lambda: _read_runs(server, records, plans, suite, task_only, elsewhere), itemgetter(1)
     )
     if awaited:
         raise still_running(records)
@@ -156,9 +158,10 @@ def _read_runs(
     plans: list[Plan],
     suite: StoredSuite,
     task_only: bool | None,
+    elsewhere: Future[list[str]],
 ) -> tuple[list[Traced], str | None]:
     """Each experiment's runs, and what Opik's cache still keeps from them."""
-    traces = TraceReader(server, records, task_only)
+    traces = TraceReader(server, records, task_only, elsewhere)
     sure = all(plan.version_is_sure for plan in plans)
     collector, pages = Collector([record.id for record in records], compare_inputs=not sure), 0
     for page in read_pages(
@@ -171,7 +174,7 @@ def _read_runs(
     collected = [collector.collected(record.id) for record in records]
     for record, found in zip(records, collected, strict=True):
         _check_count(record, found.runs["trace_id"].nunique(), collector.repeated)
-    traced = traces.complete(collected)
+    traced = traces.complete(collected, plans)
     for record, after in zip(records, again, strict=False):
         if (after.result().trace_count, after.result().status) != (
             record.trace_count,

@@ -11,9 +11,13 @@ from dataclasses import dataclass
 from opik_verify_nb.sources.opik.connection import Server
 from opik_verify_nb.sources.opik.facts import scoring_in
 from opik_verify_nb.sources.opik.search import find_scorings, find_spans, seconds_in
+from opik_verify_nb.sources.opik.wire import Page, Project, Record
 
 # Opik rebuilds its cached rows a minute after the last write, and takes a while to do it.
 CACHE_SECONDS = 80
+# Each takes one of the searches that Opik allows in a minute.
+MAX_OTHER_PROJECTS = 10
+PROJECTS_PER_PAGE = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +36,29 @@ class Rescoring:
     run_id: str
     checks: frozenset[str]
     may_be_uncached: bool
+
+
+def usual_projects(server: Server, records: Sequence[Record]) -> set[str]:
+    """The SDK logs a later scoring to whichever project is configured at the time."""
+    return {name for record in records for name in (record.project_name, server.project) if name}
+
+
+def other_projects(server: Server, records: Sequence[Record]) -> list[str]:
+    """The rest of the projects to which a scoring was logged since these experiments began.
+
+    Opik has no cheap search across projects, but it lists when each last took a trace.
+    """
+    first, usual = min(record.id for record in records), usual_projects(server, records)
+    written = sorted(
+        (project.last_updated_trace_at.timestamp(), project.name)
+        for project in server.listing("projects", Page[Project], size=PROJECTS_PER_PAGE)
+        if project.last_updated_trace_at and project.name not in usual
+    )
+    return [
+        name
+        for at, name in written[-MAX_OTHER_PROJECTS:]
+        if at >= seconds_in(first) and any(find_scorings(server, name, first))
+    ]
 
 
 def find_rescorings(server: Server, project_name: str, after_id: str) -> list[Rescoring]:

@@ -23,10 +23,12 @@ UNPRICED: Sequence[Filter] = [("usage.total_tokens", ">", "0"), ("total_estimate
 RAISED: Sequence[Filter] = [("error_info", "is_not_empty", "")]
 
 _SEVERAL_EXPERIMENTS_SINCE = (2, 0, 55)
+_EXPERIMENT_FIELD_SINCE = (1, 10, 2)
 _UNUSED = ["input", "metadata", "start_time", "end_time", "comments"]
 _UNUSED += ["created_at", "created_by", "last_updated_by"]
+_FROM_SPANS = ["usage", "span_count", "llm_span_count", "has_tool_spans", "span_feedback_scores"]
 _EXCLUDED = {
-    "traces": [*_UNUSED, "tags", "usage", "span_feedback_scores", "guardrails_validations"],
+    "traces": [*_UNUSED, *_FROM_SPANS, "tags", "guardrails_validations"],
     "spans": [*_UNUSED, "type", "provider", "feedback_scores", "total_estimated_cost_version"],
 }
 
@@ -38,7 +40,7 @@ def find_traces(
     filters = [("experiment_id", "=", id) for id in experiment_ids]
     if (server.release() or ()) >= _SEVERAL_EXPERIMENTS_SINCE:
         filters = [("experiment_ids", "in", ",".join(experiment_ids))]
-    asked = _asking("traces", project_id=project_id)
+    asked = {"project_id": project_id, "exclude": _excluded(server, "traces", "output")}
     return {
         trace.id: trace
         for one in filters
@@ -51,7 +53,8 @@ def find_spans(
     server: Server, project_id: str, trace_ids: Iterable[str], filters: Sequence[Filter] = ()
 ) -> dict[str, SpanFacts]:
     """What the spans of these traces show, by trace id. A trace without any is left out."""
-    spans = _spans_of(server, Span, _asking("spans", project_id), trace_ids, filters)
+    asked = {"project_id": project_id, "exclude": _excluded(server, "spans", "output")}
+    spans = _spans_of(server, Span, asked, trace_ids, filters)
     return {trace_id: span_facts(own) for trace_id, own in spans}
 
 
@@ -59,7 +62,7 @@ def find_failed_metrics(
     server: Server, project_id: str, trace_ids: Iterable[str]
 ) -> dict[str, list[ScoringResult]]:
     """By trace id, the metrics that failed. The SDK stores no score for them."""
-    asked = {"project_id": project_id, "exclude": json.dumps(_EXCLUDED["spans"])}
+    asked = {"project_id": project_id, "exclude": _excluded(server, "spans")}
     filters = [("name", "=", SCORING_SPAN), ("output", "contains", '"scoring_failed":true')]
     return {
         trace_id: [result for result in scoring.score_results if result.scoring_failed]
@@ -70,7 +73,8 @@ def find_failed_metrics(
 
 def find_scorings(server: Server, project_name: str, after_id: str) -> Iterator[ScoringRecord]:
     """The scorings that are traces of their own, in a project that may not exist."""
-    asked = {"project_name": project_name, "exclude": json.dumps(_EXCLUDED["traces"])}
+    excluded = _excluded(server, "traces", "feedback_scores", "total_estimated_cost")
+    asked = {"project_name": project_name, "exclude": excluded}
     filters = [("name", "=", SCORING_SPAN), ("id", ">", after_id)]
     with suppress(NotFound):
         for page in _search(server, "traces", ScoringRecord, asked, filters, key="id"):
@@ -104,8 +108,11 @@ def _spans_of(
                     yield trace_id, list(spans)
 
 
-def _asking(kind: str, project_id: str) -> dict[str, str]:
-    return {"project_id": project_id, "exclude": json.dumps([*_EXCLUDED[kind], "output"])}
+def _excluded(server: Server, kind: str, *more: str) -> str:
+    """Some fields cost Opik a join, even in a search that finds nothing."""
+    if kind == "traces" and (server.release() or ()) >= _EXPERIMENT_FIELD_SINCE:
+        more = (*more, "experiment")
+    return json.dumps([*_EXCLUDED[kind], *more])
 
 
 def _written(filters: Sequence[Filter]) -> str:

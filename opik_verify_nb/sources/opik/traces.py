@@ -6,7 +6,8 @@ from a cache that is up to a minute old, while traces are always current.
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from urllib.parse import quote
 
@@ -18,7 +19,12 @@ from opik_verify_nb.sources.http import NotFound
 from opik_verify_nb.sources.opik.collect import Collected, with_scores
 from opik_verify_nb.sources.opik.connection import Server
 from opik_verify_nb.sources.opik.facts import RunFacts, SpanFacts, with_trace
-from opik_verify_nb.sources.opik.rescoring import Rescoring, current_judges, find_rescorings
+from opik_verify_nb.sources.opik.rescoring import (
+    Rescoring,
+    current_judges,
+    find_rescorings,
+    usual_projects,
+)
 from opik_verify_nb.sources.opik.search import (
     RAISED,
     UNPRICED,
@@ -26,11 +32,14 @@ from opik_verify_nb.sources.opik.search import (
     find_spans,
     find_traces,
 )
+from opik_verify_nb.sources.opik.versions import Plan
 from opik_verify_nb.sources.opik.wire import ListedTrace, Record, Score, ScoreNames, Trace
 from opik_verify_nb.sources.values import text_array
 
 # For whole traces' figures, only this many runs an experiment are read to find its judge.
 JUDGE_SAMPLES = 3
+# Up to this many runs, one search for all their spans is quicker than several for a few.
+FEW_RUNS = 300
 # A trace that the project lacks may be in another. After this many that are nowhere, the rest are
 # taken to be deleted too.
 DELETED_LOOKUPS = 3
@@ -57,41 +66,48 @@ class Traced:
 class TraceReader:
     """Reads what some experiments' traces show. It starts while their rows are on their way."""
 
-    def __init__(self, server: Server, records: Sequence[Record], task_only: bool | None):
+    def __init__(
+        self,
+        server: Server,
+        records: Sequence[Record],
+        task_only: bool | None,
+        other_projects: Future[list[str]],
+    ):
         self._server, self._records, self._task_only = server, records, task_only
         self._listed: set[str] = set()  # project ids
         self._traces: dict[str, ListedTrace] = {}
         self._started = server.pool.submit(self._list_if_scored)
-        # The SDK logs a later scoring to whichever project is configured at the time.
-        projects = {name for r in records for name in (r.project_name, server.project) if name}
-        first = min(record.id for record in records)
-        self._rescored = [server.pool.submit(find_rescorings, server, p, first) for p in projects]
+        self._other_projects = other_projects
+        self._rescored = self._ask_for_rescorings(usual_projects(server, records))
 
-    def complete(self, collected: Sequence[Collected]) -> list[Traced]:
+    def complete(self, collected: Sequence[Collected], plans: Sequence[Plan]) -> list[Traced]:
         """For each record in turn, its rows with all that its traces add or correct."""
         homes = {
             id: record.project_id
             for record, found in zip(self._records, collected, strict=True)
             for id in found.runs["trace_id"][found.runs["has_trace"]].tolist()
         }
-        whole = set(homes) if self._task_only is not False else self._samples(collected)
-        spans = self._spans(homes, whole)
+        is_sampled = self._task_only is False and len(homes) > FEW_RUNS
+        samples = self._samples(collected) if is_sampled else None
+        spans = self._spans(homes, samples)
         # A long list of traces would add nothing to rows that have an output and no score, and
         # whose spans show that the SDK ran and scored them there.
         is_listed = self._started.result() or not (
-            all(spans.get(id, _NO_SPANS).scored for id in whole) and all(map(_is_plain, collected))
+            all(spans.get(id, _NO_SPANS).scored for id in (homes if samples is None else samples))
+            and all(map(_is_plain, collected, plans, strict=True))
         )
         if is_listed:
             self._list_everywhere(homes)
             projects = {id: trace.project_id for id, trace in self._traces.items()}
             spans |= self._spans(
-                {id: at for id, at in projects.items() if at != homes.get(id)}, whole
+                {id: at for id, at in projects.items() if at != homes.get(id)}, samples
             )
-            if self._task_only is False:
+            if is_sampled:
                 raised = [id for id, trace in self._traces.items() if trace.error_info]
                 spans |= self._search({id: projects[id] for id in raised}, RAISED)
             homes = projects
             self._add_failed_metrics()
+        self._rescored += self._ask_for_rescorings(self._other_projects.result())
         return [self._traced(found, spans, homes, is_listed) for found in collected]
 
     def awaited(self, collected: Sequence[Collected]) -> str | None:
@@ -123,6 +139,10 @@ class TraceReader:
                     if not each.is_assertion and each.name not in names[id]
                 ]
                 trace.feedback_scores = (*(trace.feedback_scores or ()), *missing)
+
+    def _ask_for_rescorings(self, projects: Iterable[str]) -> list[Future[list[Rescoring]]]:
+        server, first = self._server, min(record.id for record in self._records)
+        return [server.pool.submit(find_rescorings, server, name, first) for name in projects]
 
     def _rescorings(self, trace_ids: set[str]) -> list[Rescoring]:
         found = (each for asked in self._rescored for each in asked.result())
@@ -193,16 +213,18 @@ class TraceReader:
             samples.update(ids[:JUDGE_SAMPLES].tolist())
         return samples
 
-    def _spans(self, projects: Mapping[str, str | None], whole: set[str]) -> dict[str, SpanFacts]:
-        """All the spans of the traces in `whole`, and of the others only calls without a price."""
-        if self._task_only is not False:
+    def _spans(
+        self, projects: Mapping[str, str | None], samples: set[str] | None
+    ) -> dict[str, SpanFacts]:
+        """All these traces' spans; or all the samples', and the others' calls without a price."""
+        if samples is None:
             return self._search(projects)
         submit = self._server.pool.submit
         asked = [submit(self._search, projects, UNPRICED)]
         # One search for all would cover every trace between two experiments' samples.
-        samples = sorted(whole & projects.keys())
-        for start in range(0, len(samples), JUDGE_SAMPLES):
-            near = samples[start : start + JUDGE_SAMPLES]
+        ids = sorted(samples & projects.keys())
+        for start in range(0, len(ids), JUDGE_SAMPLES):
+            near = ids[start : start + JUDGE_SAMPLES]
             asked.append(submit(self._search, {id: projects[id] for id in near}))
         return {id: facts for one in asked for id, facts in one.result().items()}
 
@@ -256,7 +278,11 @@ class TraceReader:
         )
 
 
-def _is_plain(collected: Collected) -> bool:
+def _is_plain(collected: Collected, plan: Plan) -> bool:
     runs = collected.runs
+    # Opik caches a run that pauses for a minute, and its count then agrees with the short rows.
+    is_short = len(collected.rows) < (plan.items_total or 0) or bool(
+        (runs.groupby("item_id")["item_id"].transform("size") < runs["runs_per_item"]).any()
+    )
     complete = runs["output"].notna() & runs["duration_ms"].notna()
-    return bool(complete.all()) and not collected.checks["logged_as_score"].any()
+    return bool(complete.all()) and not is_short and not collected.checks["logged_as_score"].any()

@@ -29,6 +29,11 @@ class Dataset(Named):
     experiment_count: int | None = None  # of those that have runs
 
 
+class Project(Struct):
+    name: str
+    last_updated_trace_at: datetime | None = None
+
+
 class Workspace(Struct):
     workspace_name: str
 
