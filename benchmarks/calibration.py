@@ -18,7 +18,7 @@ from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.evidence.schema import TEXT
 
-Row = tuple[str, str, str]
+Row = tuple[str, str]
 # The chance that an item is fixed, and that it regresses.
 FLIP_RATES = [(0.01, 0.01), (0.05, 0.05), (0.02, 0.1), (0, 0.1), (0.1, 0.2), (0.25, 0.25)]
 # Beta distributions of an item's chance to pass a run, with means of 0.5 and 0.8.
@@ -29,13 +29,17 @@ FIELDS = {"topic": 25, "language": 8, "channel": 4, "plan": 3, "region": 2}
 def experiments(
     passed: np.ndarray, data: pd.DataFrame | None = None, **figures: np.ndarray
 ) -> list[Experiment]:
-    """A baseline and a candidate, from arrays that are by side, item and run."""
+    """A baseline and a candidate, from arrays that are by side, item and run. NaN is missing."""
     _, items, runs = passed.shape
     ids = pd.DataFrame({"item_id": pd.array(np.char.mod("%06d", np.arange(items)), TEXT)})
     sides = []
     for side, outcomes in enumerate(passed):
         columns = {name: values[side].ravel() for name, values in figures.items()}
-        checks = {"row": np.arange(items * runs), "check": "ok", "passed": outcomes.ravel()}
+        checks = {
+            "row": np.arange(items * runs),
+            "check": "ok",
+            "passed": pd.array(outcomes.ravel(), "boolean"),
+        }
         experiment = build_experiment(
             Info(name=f"side {side}", source="synthetic"),
             items=ids,
@@ -65,7 +69,7 @@ def coverage(items: int, fixed: float, regressed: float) -> float:
 def intervals(rng: np.random.Generator, trials: int) -> Iterator[Row]:
     for items in (10, 20, 50, 100, 200):
         least = min(coverage(items, *rates) for rates in FLIP_RATES)
-        yield f"Pass-rate interval covers, {items} items", f"{least:.1%} (exact)", "at least 93%"
+        yield f"Pass-rate interval covers, {items} items", f"{least:.1%} (exact)"
     for items in (20, 100):
         covered = []
         for _ in range(trials):
@@ -74,7 +78,7 @@ def intervals(rng: np.random.Generator, trials: int) -> Iterator[Row]:
             found = compared(values > 0, duration_ms=1000 * values, cost=values).explain().ratios
             covered.append((found["ratio_low"] <= 1.2) & (found["ratio_high"] >= 1.2))
         for name, hits in zip(("p90", "Cost"), np.transpose(covered), strict=True):
-            yield f"{name} ratio's interval covers, {items} items", share(hits), "about 95%"
+            yield f"{name} ratio's interval covers, {items} items", share(hits)
 
 
 def run_test(rng: np.random.Generator, trials: int) -> Iterator[Row]:
@@ -86,16 +90,16 @@ def run_test(rng: np.random.Generator, trials: int) -> Iterator[Row]:
 
     same = list(suites(0, 4 * trials))
     alarms = [verdict.evidence["run_test_p"] <= ALPHA for verdict in same]
-    yield "Run-level test, false alarms", share(alarms), "at most 5%"
+    yield "Run-level test, false alarms", share(alarms)
     # Easy items seldom flip at threshold 1, which flatters the run-level test; so try both kinds.
     for kind, drop in (("middling", 0.2), ("easy", 0.1)):
         worse = pd.DataFrame(verdict.evidence for verdict in suites(drop, kind=kind))
         by_runs, by_items = worse["run_test_p"] <= ALPHA, worse["sign_test_p"] <= ALPHA
-        yield f"Run-level test, power on {kind} items", share(by_runs), "twice the sign test's"
-        yield "Sign test, power on the same suites", share(by_items), ""
+        yield f"Run-level test, power on {kind} items", share(by_runs)
+        yield "Sign test, power on the same suites", share(by_items)
     drop = np.median([verdict.explain().detectable_drop or 0 for verdict in same[:trials]])
     found = [verdict.evidence["run_test_p"] <= ALPHA for verdict in suites(drop / 0.8)]
-    yield "The stated detectable drop is detected", share(found), "about 80%"
+    yield "The stated detectable drop is detected", share(found)
 
 
 def slice_finder(rng: np.random.Generator, trials: int) -> Iterator[Row]:
@@ -110,9 +114,9 @@ def slice_finder(rng: np.random.Generator, trials: int) -> Iterator[Row]:
         return found[found["stands_out"]]
 
     alarms = [len(search(0)) > 0 for _ in range(trials)]
-    yield "Slice finder, false alarms", share(alarms), "at most 5%"
+    yield "Slice finder, false alarms", share(alarms)
     hits = [(search(0.3)["slice"] == "topic=v0").any() for _ in range(trials)]
-    yield "Slice finder names the planted slice exactly", share(hits), "at least 90%"
+    yield "Slice finder names the planted slice exactly", share(hits)
 
 
 def share(hits: object) -> str:
@@ -122,7 +126,7 @@ def share(hits: object) -> str:
 
 
 def main(trials: int = 500) -> None:
-    print("| Figure | Measured | Target |\n|---|---|---|")
+    print("| Figure | Measured |\n|---|---|")
     for study in (intervals, run_test, slice_finder):
         for row in study(np.random.default_rng(0), trials):
             print(f"| {' | '.join(row)} |", flush=True)

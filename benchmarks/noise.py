@@ -22,6 +22,7 @@ from opik_verify_nb.evidence.experiment import Experiment
 
 Row = tuple[str, ...]
 VALIDATED = {"judge_validated": True}
+ANY_MISSING = {"max_missing": 1000}
 MARKED = VALIDATED | {
     "evaluators": [{"name": name, "threshold": 1, "direction": "higher"} for name in ("c1", "c2")]
 }
@@ -32,14 +33,19 @@ class Suite:
     """Items whose chances to pass a run follow a beta distribution with mean `rate`.
 
     Most always pass or always fail, as in real suites. A run takes and costs a log-normal amount.
+    A share of the runs is `missing` its result, at random.
     """
 
     items: int
     runs: int
     rate: float
+    missing: float = 0
 
     def __str__(self) -> str:
-        return f"{self.items:,} x {self.runs}, {self.rate:.0%}"
+        return (
+            f"{self.items:,} x {self.runs}, {self.rate:.0%}"
+            + f", {self.missing:.0%} missing" * bool(self.missing)
+        )
 
     @property
     def _places(self) -> np.ndarray:
@@ -59,6 +65,8 @@ class Suite:
         kept = rng.random((*shape[:2], 1 if whole else self.runs)) >= lost
         amount = np.exp(np.sin(1000 * places))[:, None] * rng.lognormal(0, 0.3, shape)
         passed = (rng.random(shape) < skill) & kept
+        if self.missing:
+            passed = np.where(rng.random(shape) < self.missing, np.nan, passed)
         return experiments(passed, duration_ms=1000 * amount, cost=amount / 100)
 
     def statuses(
@@ -116,25 +124,43 @@ def max_drop(rng: np.random.Generator, trials: int = 100) -> Iterator[Row]:
         yield str(suite), f"{margin}", share(same == "hold"), share(same == "ship"), share(ships)
 
 
-def calibrate(rng: np.random.Generator, fits: int = 12, fresh: int = 6) -> Iterator[Row]:
-    yield "Suite", "Fitted to", "Unchanged: held", "Unchanged: ships", "10 points: ships"
-    for suite, given in (
-        (Suite(20, 1, 0.99), 4),
-        (Suite(20, 5, 0.5), 1),
-        (Suite(50, 1, 0.8), 2),
-        (Suite(100, 2, 0.99), 2),
-        (Suite(200, 3, 0.8), 1),
-        (Suite(1000, 1, 0.9), 2),
-    ):
-        stated, seen = [], []
-        for _ in range(fits):
-            found = ov.calibrate(suite.run(rng, [0] * given), VALIDATED)
-            rates = found.rates.loc["proposed"]
-            same, worse = (suite.statuses(rng, found.policy, fresh, drop) for drop in (0, 0.1))
-            stated.append([rates["hold"][0], rates["ship"][0], rates["ship"][0.1]])
-            seen.append(np.mean([same == "hold", same == "ship", worse == "ship"], axis=1))
-        both = zip(np.mean(stated, axis=0), np.transpose(seen), strict=True)
-        yield str(suite), f"{given}", *(f"{said:.1%}; {share(hits)}" for said, hits in both)
+def missing(rng: np.random.Generator, trials: int = 100) -> Iterator[Row]:
+    yield "Results missing on each side", "Unchanged: held", "Unchanged: ships"
+    for lost in (0, 0.005, 0.01, 0.02, 0.05):
+        policy = means_alone(0.05) | ANY_MISSING
+        same = Suite(200, 3, 0.8, lost).statuses(rng, policy, trials)
+        yield f"{lost:.1%}", share(same == "hold"), share(same == "ship")
+
+
+def calibrated(suite: Suite, given: int, fits: int, fresh: int = 5) -> Row:
+    """A row of `calibrate`. It is slow, so it has its own seed and can be run alone."""
+    rng, stated, seen = np.random.default_rng(0), [], []
+    for _ in range(fits):
+        found = ov.calibrate(suite.run(rng, [0] * given), VALIDATED | ANY_MISSING)
+        rates = found.rates.loc["proposed"]
+        same, worse = (suite.statuses(rng, found.policy, fresh, drop) for drop in (0, 0.1))
+        stated.append([rates["hold"][0], rates["ship"][0], rates["ship"][0.1]])
+        seen.append(np.mean([same == "hold", same == "ship", worse == "ship"], axis=1))
+    both = zip(np.mean(stated, axis=0), np.transpose(seen), strict=True)
+    return str(suite), f"{given}", f"{fits}", *(f"{said:.1%}; {share(hits)}" for said, hits in both)
+
+
+def calibrate(_: np.random.Generator) -> Iterator[Row]:
+    yield (
+        "Suite",
+        "Fitted to",
+        "Calibrations",
+        "Unchanged: held",
+        "Unchanged: ships",
+        "10 points: ships",
+    )
+    yield calibrated(Suite(20, 1, 0.99), 4, 30)
+    yield calibrated(Suite(20, 5, 0.5), 1, 12)
+    yield calibrated(Suite(50, 1, 0.8), 2, 30)
+    yield calibrated(Suite(100, 2, 0.99), 2, 12)
+    yield calibrated(Suite(200, 3, 0.8), 1, 12)
+    yield calibrated(Suite(200, 3, 0.8, 0.02), 2, 12)
+    yield calibrated(Suite(1000, 1, 0.9), 2, 12)
 
 
 def explain(rng: np.random.Generator, trials: int = 300, asked: int = 30) -> Iterator[Row]:
@@ -209,7 +235,9 @@ def hidden_failures(rng: np.random.Generator, trials: int = 500) -> Iterator[Row
         yield f"{items}", f"{flaky:.0%}", f"{len(stopped)} of {trials}", share(stopped)
 
 
-STUDIES = {s.__name__: s for s in (bounds, max_drop, calibrate, explain, plan, hidden_failures)}
+STUDIES = {
+    s.__name__: s for s in (bounds, max_drop, missing, calibrate, explain, plan, hidden_failures)
+}
 
 
 def main(*names: str) -> None:

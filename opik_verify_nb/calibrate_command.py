@@ -13,7 +13,7 @@ from opik_verify_nb.evidence.files import user_path, write_whole
 from opik_verify_nb.views.plain import visible
 
 # The options of `opik-verify` that mean the same here.
-_SHARED = {"policy", "pass_threshold", "columns", "data", "task_only"}
+_SHARED = {"policy", "project", "pass_threshold", "columns", "data", "task_only"}
 
 
 def command(verify: click.Command) -> click.Command:
@@ -27,6 +27,12 @@ def command(verify: click.Command) -> click.Command:
             show_default=True,
             metavar="SHARE",
             help="How often unchanged code may be held.",
+        ),
+        click.Option(
+            ["--last"],
+            type=click.IntRange(min=1),
+            metavar="N",
+            help="Only the newest N; of a suite, by default 100.",
         ),
         click.Option(
             ["--plot"],
@@ -48,14 +54,14 @@ def command(verify: click.Command) -> click.Command:
 def _calibrate(sources: Sequence[str], plot: Any, save: bool, as_json: bool, **given: Any) -> None:
     """Propose a policy that fits a suite's noise, and say what it would miss.
 
-    RUNS are files, experiment ids or URLs: two or more runs of the same code, or one that repeats
-    its items.
+    RUNS are files, folders, experiment ids or URLs, or one suite's name: two or more runs of the
+    same code, or one that repeats its items.
 
     Exits with 0 if the proposal fits, 1 if no limits do or the runs differ by more than chance, and
     2 for a fault. Only a proposal that fits is saved.
     """
     try:
-        found = calibrate(list(sources), **given)
+        found = calibrate(list(sources) if sources[1:] else sources[0], **given)
         click.echo(json.dumps(found.to_dict(), indent=2, allow_nan=False) if as_json else found)
         if plot:
             write_whole(user_path(plot), found.picture())

@@ -22,6 +22,8 @@ UNCHANGED = ["name", "hold_rate", "stop_rate"]
 USUAL_DROP = 0.1
 # A large suite always stops that, so a part of it is simulated too.
 _SMALL_DROP = 0.3
+# A verdict's chances are shown while someone waits. This many give ± 2.2 points at worst.
+_VERDICT_TRIALS = 500
 # A status is its place in the policy's precedence, so that the least of several is the verdict.
 HELD, SHIPPED = Policy.precedence.index(HOLD), Policy.precedence.index(SHIP)
 
@@ -56,14 +58,16 @@ def suite_of(decision: Decision) -> Suite | None:
     if not isinstance(decision.policy, Policy) or not shows_noise(comparison):
         return None
     before, after = map(len, comparison.whole_reruns)
-    return fit_suite(comparison, decision.policy, of_verdict(comparison), (before, after))
+    return fit_suite(
+        comparison, decision.policy, of_verdict(comparison), (before, after), _VERDICT_TRIALS
+    )
 
 
 def chances_of(decision: Decision, *, or_steady: bool = False) -> Chances | None:
-    """The chances of the very gate that gave a verdict, at no drop, a small one and the usual.
+    """The chances of the very gate that gave a verdict, at no drop and at the usual one.
 
-    With `or_steady`, a suite whose runs show no noise is taken to have none. That says nothing of
-    unchanged code, but still shows what a limit lets through.
+    `or_steady` is for showing what a limit lets through. It adds a small drop, and takes a suite
+    whose runs show no noise to have none, which says nothing of unchanged code.
     """
     comparison, suite = decision.comparison, suite_of(decision)
     if not isinstance(decision.policy, Policy):
@@ -72,7 +76,7 @@ def chances_of(decision: Decision, *, or_steady: bool = False) -> Chances | None
         suite = fit_suite(comparison, decision.policy, without_noise(comparison))
     if suite is None:
         return None
-    drops = sorted({0, usual_drop(suite) * _SMALL_DROP, usual_drop(suite)})
+    drops = sorted({0, usual_drop(suite) * _SMALL_DROP * or_steady, usual_drop(suite)})
     return chances(suite, suite.trials(drops), drops, decision.policy, decision.results)
 
 

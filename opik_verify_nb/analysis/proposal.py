@@ -84,7 +84,9 @@ def _cautious(suite: Suite) -> Suite:
     wider = 1 + 1 / np.sqrt(len(comparison.items))
     return replace(
         suite,
-        passes=fit_passes(comparison, counts, passes.groups, passes.reruns),
+        passes=fit_passes(
+            comparison, replace(suite.same, counts=counts), passes.groups, passes.reruns
+        ).as_seen(),
         scores=tuple(replace(score, moves=score.moves * wider) for score in suite.scores),
         figures={name: ratios ** (2 * wider - 1) for name, ratios in suite.figures.items()},
     )

@@ -4,11 +4,13 @@ A side is reduced to a row of sums for each item, so that a thousand trials are 
 matrices. A large suite has a row for each of `BLOCKS` random blocks of items instead.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr, ndtri
 
 from opik_verify_nb.evidence.arrays import Floats, Ints
 from opik_verify_nb.evidence.comparison import Comparison
@@ -22,6 +24,8 @@ BLOCKS = 500
 FEWEST_ITEMS = 10
 _MOST_COUNTS = 100_000
 _DRIFT_ERRORS = 2.5
+# A limit that allowed for a wider drift between whole runs would let a figure double unseen.
+MOST_DRIFT = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,9 +63,9 @@ def ratio_intervals(comparison: Comparison) -> pd.DataFrame:
 
 
 def rerun_ratios(
-    pairs: Sequence[Comparison], budget: Budget, scale: float, known: bool
+    pairs: Sequence[Comparison], budget: Budget, scale: float, known: bool, trials: int = TRIALS
 ) -> Floats | None:
-    """`TRIALS` ratios of a figure between two runs of one code, if any of `pairs` has it.
+    """`trials` ratios of a figure between two runs of one code, if any of `pairs` has it.
 
     Every item swaps its sides by the toss of a coin. Where pairs `known` to be of one code differ
     by more than that explains, whole runs drift too, as on a server that is busier at times.
@@ -72,18 +76,37 @@ def rerun_ratios(
             sums.observed
         ) >= budget.least:
             first, second = sums.sides
-            swaps = rng.integers(0, 2, (-(-TRIALS // len(pairs)), len(first)))
-            moved = swaps.astype(float) @ (second - first)
+            swaps = rng.integers(0, 2, (-(-trials // len(pairs)), len(first)))
+            moved = swaps.astype(first.dtype) @ (second - first)
             before, after = first.sum(axis=0) + moved, second.sum(axis=0) - moved
             ratios = _divide(sums.figure(after), sums.figure(before))
             logs.append(np.log(np.where(ratios > 0, ratios, 1)))
             seen.append(np.log(sums.observed[1] / sums.observed[0]))
     if not logs:
         return None
-    swapped = np.resize(np.column_stack(logs), TRIALS)
+    swapped = np.resize(np.column_stack(logs), trials)
     drifts = known and np.abs(seen).max() > _DRIFT_ERRORS * swapped.std()
     drift = np.sqrt(max(np.mean(np.square(seen)) - swapped.var(), 0)) if drifts else 0
-    return np.exp(swapped * scale + rng.normal(0, drift, TRIALS))
+    return np.exp(swapped * scale + rng.normal(0, drift, trials))
+
+
+def unlike_ratio(pairs: Sequence[Comparison], budget: Budget) -> float | None:
+    """The highest figure of some experiments over the lowest, if no one set-up would give it.
+
+    That is past `MOST_DRIFT`, and past what their items explain. `pairs` share a baseline.
+    """
+    seen = [
+        _carried(pairs[0], "baseline", budget),
+        *(_carried(p, "candidate", budget) for p in pairs),
+    ]
+    figures = [f for _, values in seen if len(values) and (f := budget.summarise(values))]
+    if not figures or (widest := max(figures) / min(figures)) <= MOST_DRIFT:
+        return None
+    if (swapped := rerun_ratios(pairs[:1], budget, 1, known=False)) is None:
+        return None
+    # Any two of them could have been the furthest apart.
+    errors = -ndtri(ndtr(-_DRIFT_ERRORS) / math.comb(len(figures), 2))
+    return float(widest) if np.log(widest) > errors * np.log(swapped).std() else None
 
 
 def _bootstrap(sums: Sums) -> Floats:
@@ -91,7 +114,7 @@ def _bootstrap(sums: Sums) -> Floats:
     drawn = np.random.default_rng(0).integers(0, size, (TRIALS, size))
     drawn += size * np.arange(TRIALS)[:, None]
     weights = np.bincount(drawn.ravel(), minlength=TRIALS * size).reshape(TRIALS, size)
-    before, after = (sums.figure(weights.astype(float) @ side) for side in sums.sides)
+    before, after = (sums.figure(weights.astype(side.dtype) @ side) for side in sums.sides)
     return np.nanquantile(_divide(after, before), [0.025, 0.975])
 
 
@@ -123,8 +146,8 @@ def budget_sums(comparison: Comparison, budget: Budget, *, levelled: bool = Fals
 
 def _carried(comparison: Comparison, side: str, budget: Budget) -> tuple[Ints, Floats]:
     runs, values = comparison.runs, budget.values(comparison.runs)
-    rows = (runs["side"] == side) & values.notna()
-    return runs["item_id"][rows].array.codes.astype(np.int64), values[rows].to_numpy()
+    rows = (runs["side"].array == side) & values.notna().to_numpy()
+    return runs["item_id"].array.codes[rows].astype(np.int64), values.to_numpy()[rows]
 
 
 _Reduced = tuple[list[np.ndarray], Callable[[Floats], Floats], bool]
@@ -157,10 +180,11 @@ def _counts(runs: list[tuple[Ints, Floats]], size: int, items: int) -> _Reduced:
         step, above = np.zeros(len(values), np.int64), values > ladder[0]
         step[above] = np.searchsorted(ladder, values[above])
         counts = np.bincount(block * len(ladder) + step, minlength=size * len(ladder))
-        sides.append(counts.reshape(size, -1).cumsum(axis=1, dtype=float))
+        # Single precision is twice as fast, and counts exactly up to 16 million.
+        sides.append(counts.reshape(size, -1).cumsum(axis=1, dtype=np.float32))
 
     def p90(counts: Floats) -> Floats:
-        whole, part = np.divmod(0.9 * (counts[:, -1] - 1), 1)
+        whole, part = np.divmod(0.9 * (counts[:, -1].astype(float) - 1), 1)
         low, high = ((counts > at[:, None]).argmax(axis=1) for at in (whole, whole + (part > 0)))
         return np.where(
             counts[:, -1] > 0, ladder[low] + part * (ladder[high] - ladder[low]), np.nan

@@ -9,30 +9,28 @@ import pandas as pd
 from scipy import sparse
 
 from opik_verify_nb.analysis.group_keys import membership_matrix
-from opik_verify_nb.analysis.pass_model import PassModel, fit_passes
+from opik_verify_nb.analysis.pass_model import LEVELS, PassModel, fit_passes
 from opik_verify_nb.analysis.resampling import TRIALS, rerun_ratios
 from opik_verify_nb.analysis.same_code import SameCode
 from opik_verify_nb.analysis.score_model import ScoreModel, fit_scores
 from opik_verify_nb.evidence.arrays import Floats, Ints
 from opik_verify_nb.evidence.comparison import Comparison
-from opik_verify_nb.evidence.schema import SIDES
 from opik_verify_nb.gate.criteria.budgets import budgets_of
 from opik_verify_nb.gate.criteria.subgroups import gated_groups
 from opik_verify_nb.gate.keys import Keys
 from opik_verify_nb.gate.trials import Trials
 
-_MOST_DRAWS, _FEWEST_TRIALS = 2_000_000, 100
-_NO_RESULT = {f"{side}_runs_{kind}": 0 for side in SIDES for kind in ("passed", "failed")}
+# A suite whose trials each draw more numbers than this gets fewer trials.
+_USUAL_DRAWS, _FEWEST_TRIALS = 1000, 100
 
 
 @dataclass(frozen=True)
 class _Event:
-    """What may also befall the items `among`: `column` takes `value`, and so do `others`."""
+    """What may also befall the items `among`: `column` takes `value`."""
 
     among: Callable[[pd.DataFrame], pd.Series]
     column: str
     value: Any = True
-    others: Mapping[str, Any] | None = None
 
 
 def _fails_twice(items: pd.DataFrame) -> pd.Series:
@@ -41,7 +39,6 @@ def _fails_twice(items: pd.DataFrame) -> pd.Series:
 
 # Each is drawn as often as the runs of one code show it, for safety items and the rest apart.
 _EVENTS = (
-    _Event(lambda items: items["change"] != "unscored", "change", "missing", _NO_RESULT),
     _Event(_fails_twice, "baseline_runs_crashed", 1),
     _Event(_fails_twice, "new_failure"),
     _Event(lambda items: _fails_twice(items) & ~items["new_failure"], "check_unknown"),
@@ -55,10 +52,11 @@ class Suite:
     """A suite's noise.
 
     Attributes:
-        figures: For each budget, `TRIALS` ratios between two runs of one code.
+        figures: For each budget, `most` ratios between two runs of one code.
         events: For each of `_EVENTS`, its share among other items and among safety items.
         unknown: As in `Trials`.
         measure: The score in which drops are measured; `None` for the pass rate.
+        most: The most trials of each drop.
     """
 
     comparison: Comparison
@@ -69,11 +67,13 @@ class Suite:
     events: tuple[tuple[float, ...], ...]
     unknown: frozenset[str]
     measure: ScoreModel | None
+    most: int
 
     @property
     def count(self) -> int:
         """How many trials there are of each drop."""
-        return int(np.clip(_MOST_DRAWS // self.passes.size, _FEWEST_TRIALS, TRIALS))
+        count = np.clip(self.most * _USUAL_DRAWS // self.passes.size, _FEWEST_TRIALS, self.most)
+        return int(count // LEVELS * LEVELS)
 
     @property
     def largest_drop(self) -> float:
@@ -104,7 +104,11 @@ class Suite:
 
 
 def fit_suite(
-    comparison: Comparison, policy: Keys, same: SameCode, reruns: tuple[int, int] = (0, 0)
+    comparison: Comparison,
+    policy: Keys,
+    same: SameCode,
+    reruns: tuple[int, int] = (0, 0),
+    most: int = TRIALS,
 ) -> Suite:
     """The noise of a comparison's suite, for a gate that is given that many reruns of each side."""
     parts = [sparse.csr_array((len(comparison.items), 0), dtype=np.int64)]
@@ -112,7 +116,7 @@ def fit_suite(
     groups = sparse.hstack(parts, format="csr").astype(np.int64)
     scores = fit_scores(comparison, same)
     figures = {
-        budget.name.value: rerun_ratios(same.pairs, budget, same.scale, same.known)
+        budget.name.value: rerun_ratios(same.pairs, budget, same.scale, same.known, most)
         for budget in budgets_of(comparison.pair)
     }
     limited = [e.name for e in policy.evaluators if e.max_drop is not None]
@@ -120,21 +124,22 @@ def fit_suite(
     return Suite(
         comparison=comparison,
         same=same,
-        passes=fit_passes(comparison, same.counts, groups, reruns),
+        passes=fit_passes(comparison, same, groups, reruns),
         scores=scores,
         figures={name: ratios for name, ratios in figures.items() if ratios is not None},
         events=tuple(_shares(event, same.pairs) for event in _EVENTS),
         unknown=_unknown(comparison) if same.halved else frozenset(),
         measure=next(iter(measures), None) if comparison.scores_only else None,
+        most=most,
     )
 
 
 def _shares(event: _Event, pairs: Sequence[Comparison]) -> tuple[float, ...]:
     seen = np.zeros((2, 2))
     for items in (pair.items for pair in pairs):
-        values, among = items[event.column], event.among(items)
-        befell = values == event.value if isinstance(event.value, str) else values > 0
-        np.add.at(seen, (1 * items["safety"][among].to_numpy(), 1 * befell[among].to_numpy()), 1)
+        if (befell := items[event.column].to_numpy() > 0).any() or len(pairs) > 1:
+            kinds = (2 * items["safety"].to_numpy() + befell)[event.among(items)]
+            seen += np.bincount(kinds, minlength=4).reshape(2, 2)
     return tuple(seen[:, 1] / np.maximum(seen.sum(axis=1), 1))
 
 
@@ -160,6 +165,6 @@ def _with_event(
     at = np.flatnonzero(share)
     moved = rng.binomial(draws[:, at], share[at])
     draws[:, at] -= moved
-    befallen = items.take(at).assign(**{event.column: event.value, **(event.others or {})})
+    befallen = items.take(at).assign(**{event.column: event.value})
     items = pd.concat([items, befallen.astype(items.dtypes)], ignore_index=True)
     return items, np.hstack([draws, moved])

@@ -21,12 +21,14 @@ class ScoreTrials:
 
     Attributes:
         span: How far one item's score could move.
+        worst: The gains with every missing value at its worst; `None` if none is missing.
         safety_move: The largest move, one way, of any safety item's score.
     """
 
     name: str
     is_label: bool
     changes: Changes
+    worst: Changes | None
     span: float
     safety_move: Floats
 
@@ -55,7 +57,8 @@ class Trials:
 
     def sum(self, values: pd.Series | np.ndarray) -> Floats:
         """Each trial's sum of a column or mask of `items`."""
-        return self.draws @ np.asarray(values, float)
+        # Not `@`: its threads cost far more than so small a sum.
+        return np.einsum("tw,w->t", self.draws, np.asarray(values, float))
 
     def any(self, mask: pd.Series) -> Mask:
         """The trials in which some item is in a mask of `items`."""

@@ -3,7 +3,7 @@
 import textwrap
 from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -13,9 +13,10 @@ from opik_verify_nb.analysis.chances import Chances, chances, usual_drop
 from opik_verify_nb.analysis.noise import run_tests
 from opik_verify_nb.analysis.plan import PLAN, POWER, sizes
 from opik_verify_nb.analysis.proposal import MOST_STOPS, propose
+from opik_verify_nb.analysis.resampling import rerun_ratios, unlike_ratio
 from opik_verify_nb.analysis.same_code import SameCode
 from opik_verify_nb.analysis.simulation import Suite, fit_suite
-from opik_verify_nb.gate.criteria.budgets import COST, LATENCY
+from opik_verify_nb.gate.criteria.budgets import COST, LATENCY, Budget, budgets_of
 from opik_verify_nb.gate.decision import Decision
 from opik_verify_nb.gate.max_drop import price
 from opik_verify_nb.gate.policy import Policy
@@ -45,7 +46,8 @@ class Calibration:
         unchanged: For each `policy`, how often each criterion holds or stops unchanged code.
         policy_diff: The current policy against the proposal, as a unified diff.
         fits: Whether the proposal holds unchanged code no more often than was asked, and ships it
-            4 times in 5. It never does if the runs differ by more than chance.
+            4 times in 5. It never does if the runs differ by more than chance. A flake that no
+            run showed does not count against it.
         sizes: If the suite is too small, the sizes that would do, as in `Verdict.plan`.
         measure: The score in which drops are measured; `None` for the share of runs passed.
     """
@@ -124,7 +126,7 @@ def calibration(
         false_hold: How often unchanged code may be held.
         advance: Called after each of `STEPS`.
     """
-    suite = fit_suite(decision.comparison, start, same)
+    suite, unlike = _on_one_set_up(fit_suite(decision.comparison, start, same), start)
     advance()
     drop = usual_drop(suite)
     drops = sorted(
@@ -139,20 +141,29 @@ def calibration(
     found = {"current": judged(current)} if start is current else {}
     advance()
     tried = []
+
+    def unchanged_code(policy: Policy, stated: Chances) -> pd.Series:
+        """The rates by which a proposal fits. No limit is loosened for a flake that is unseen."""
+        if suite.passes.is_steady and not decision.comparison.scores_only:
+            seen = replace(suite, passes=suite.passes.as_seen())
+            stated = chances(seen, seen.trials(), [0], policy, decision.results)
+        return stated.rates.loc[0]
+
     # Limits are fitted on other trials, so by chance they can miss the aim on these.
     for part in (1, 0.75, 0.5):
         policy = propose(suite, start, decision.results, false_hold * part)
-        tried.append((policy, judged(policy)))
-        if is_met := tried[-1][1].rates[HOLD][0] <= false_hold:
+        proposed = judged(policy)
+        tried.append((policy, proposed, rates := unchanged_code(policy, proposed)))
+        if is_met := rates[HOLD] <= false_hold:
             break
-    policy, proposed = tried[-1 if is_met else 0]
+    policy, proposed, rates = tried[-1 if is_met else 0]
     found["proposed"] = proposed
     advance()
-    fits = is_met and proposed.rates[SHIP][0] >= 1 - MOST_STOPS
+    fits = is_met and rates[SHIP] >= 1 - MOST_STOPS
     too_small = drop and chance_words.stop_rate(proposed) < POWER
     needed = sizes(suite, drop, suite.measure) if too_small else pd.DataFrame(columns=PLAN)
     advance()
-    differences = list(_differences(decision, suite))
+    differences = [*_differences(decision, suite), *(_unlike(*each) for each in unlike.items())]
     notes = [
         *differences,
         *_looser_budgets(current, policy),
@@ -165,8 +176,8 @@ def calibration(
     if policy != current:
         notes.append("Nothing is saved until you save the proposal.")
     subject = "The proposed policy"
-    if suite.passes.is_steady and not decision.comparison.scores_only:
-        subject = "If items are as steady as in these runs, the proposed policy"
+    if differences:
+        subject = "These runs differ too much to calibrate on. As it stands, the proposed policy"
     unchanged = pd.concat({name: each.unchanged for name, each in found.items()}, names=["policy"])
     return Calibration(
         policy=policy,
@@ -178,6 +189,25 @@ def calibration(
         fits=bool(fits) and not differences,
         sizes=needed,
         measure=suite.measure.name if suite.measure else None,
+    )
+
+
+def _on_one_set_up(suite: Suite, policy: Policy) -> tuple[Suite, dict[Budget, float]]:
+    """The suite less any drift in a budget that is too wide to be noise, and each such ratio."""
+    comparison, same = suite.comparison, suite.same
+    limited = [b for b in budgets_of(comparison.pair) if policy.values[b.key] is not None]
+    pairs = [comparison, *comparison.reruns[0]]
+    unlike = {b: ratio for b in limited if (ratio := unlike_ratio(pairs, b))}
+    steady = {b.name.value: rerun_ratios(same.pairs, b, same.scale, known=False) for b in unlike}
+    figures = {name: ratios for name, ratios in steady.items() if ratios is not None}
+    return replace(suite, figures={**suite.figures, **figures}), unlike
+
+
+def _unlike(budget: Budget, ratio: float) -> str:
+    return (
+        f"The {budget.name.value} of one run is {ratio:,.1f} times that of another, so they are "
+        "not the same code on the same set-up. The proposal and its chances leave that out. "
+        f"Calibrate on runs from one set-up or, if yours varies so, set `{budget.key}: null`."
     )
 
 
@@ -216,13 +246,14 @@ def _little_noise(suite: Suite) -> Iterator[str]:
     counts = suite.same.counts
     if 0 < (mixed := int(counts["passed"].between(1, counts["runs"] - 1).sum())) < _FEW_FLAKY:
         yield (
-            f"Only {count(mixed, 'item')} both passed and failed, so these chances may be off by "
-            "10 points or more. More runs of the same code would sharpen them."
+            f"Only {count(mixed, 'item')} both passed and failed, so the noise is roughly known. "
+            "The chances allow for that, and more runs of the same code would sharpen them."
         )
     if suite.passes.is_steady and not suite.comparison.scores_only:
         yield (
-            "No item both passed and failed, so no flip needs allowing for. So few runs cannot "
-            "rule out a rare flake: if unchanged code is ever held, calibrate again with that run."
+            "No item both passed and failed, so no limit is loosened for flips. So few runs cannot "
+            "rule out a rare flake, and the chances allow for one: if unchanged code is ever held, "
+            "calibrate again with that run."
         )
 
 

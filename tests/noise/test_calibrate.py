@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from scipy.integrate import quad
 from scipy.stats import binom, norm
 
 import opik_verify_nb as ov
@@ -55,7 +56,21 @@ def test_a_steady_suite_keeps_the_strict_policy():
     found = ov.calibrate(tossed(2, flaky=0), {})
     assert found.policy == ov.Policy() and not found.policy_diff
     assert "No item both passed and failed" in notes(found)
-    assert "taken as met: `judge`" in notes(found)
+    assert "taken as met: `judge`" in notes(found) and found.fits
+
+
+@pytest.mark.parametrize("runs", [2, 4])
+def test_a_flake_that_no_run_showed_is_allowed_for(runs):
+    # Under Jeffreys' prior, with a flaky item's chance uniform, the count of regressions is
+    # negative binomial. Each is an item that `runs` runs did not show as flaky.
+    unseen = quad(lambda p: p * (1 - p) * (p**runs + (1 - p) ** runs), 0, 1)[0] / (
+        1 - 2 / (runs + 1)
+    )
+    steady = [experiment(suite(dict.fromkeys(range(200), "F"), size=400)) for _ in range(runs)]
+    found = ov.calibrate(steady, VALIDATED)
+    assert found.rates.loc[("current", 0), "hold"] == pytest.approx(
+        1 - (1 + unseen) ** -0.5, abs=0.025
+    )
 
 
 def test_a_small_suite_is_told_what_size_would_do():
@@ -64,7 +79,7 @@ def test_a_small_suite_is_told_what_size_would_do():
     assert f"{found.sizes['items'][0]} items of" in notes(found)
 
 
-@pytest.mark.parametrize(("drift", "least"), [(1, None), (1.6, 0.6)])
+@pytest.mark.parametrize(("drift", "least"), [(1, None), (1.4, 0.4)])
 def test_a_budget_is_loosened_only_where_noise_trips_it(drift, least):
     times = np.random.default_rng(1).lognormal(6, 0.05, (2, 200, 1)) * [[[1]], [[drift]]]
     found = ov.calibrate(tossed(2, 200, flaky=0, duration_ms=times), {})
@@ -72,6 +87,47 @@ def test_a_budget_is_loosened_only_where_noise_trips_it(drift, least):
     assert ("A real rise below that would be missed" in notes(found)) == bool(least)
     assert limit > least if least else limit == 0.25
     assert policy.cost_per_item_max_increase == 0.25
+
+
+@pytest.mark.parametrize(
+    ("figure", "name", "factors"),
+    [
+        ("duration_ms", "latency", (1, 3.5)),
+        ("cost", "cost", (3.5, 1)),
+        ("cost", "cost", (1, 1, 1, 1, 3.5)),
+    ],
+)
+def test_runs_on_different_set_ups_raise_no_budget_and_do_not_fit(figure, name, factors):
+    values = np.random.default_rng(1).lognormal(6, 0.05, (len(factors), 200, 1))
+    runs = tossed(len(factors), 200, flaky=0, **{figure: values * np.reshape(factors, (-1, 1, 1))})
+    found = ov.calibrate(runs, {})
+    assert not found.fits and found.policy == ov.Policy()
+    assert found.sentence.startswith("These runs differ too much")
+    assert f"The {name} of one run is 3." in found.notes[0]
+    key = found.notes[0].split("`")[1].removesuffix(": null")
+    assert ov.calibrate(runs, {key: None}).fits
+
+
+def test_a_proposal_allows_for_results_that_are_missing():
+    whole, gaps = (Suite(200, 3, 0.95, share) for share in (0, 0.02))
+    rng, policy = np.random.default_rng(0), VALIDATED | {"max_missing": 20}
+    strict, wide = (ov.calibrate(each.run(rng, [0, 0]), policy) for each in (whole, gaps))
+    assert wide.policy.max_drop - strict.policy.max_drop == pytest.approx(0.02, abs=0.012)
+    seen = (gaps.statuses(rng, wide.policy, 20) == "ship").mean()
+    assert seen == pytest.approx(wide.rates.loc[("proposed", 0), "ship"], abs=0.2)
+
+
+def test_runs_are_read_as_history_reads_them(tmp_path):
+    runs = tossed(3)
+    files = [run.save(tmp_path / f"run-{n}.parquet") for n, run in enumerate(runs)]
+    expected = ov.calibrate(runs, {}).to_dict()
+    for source in (tmp_path, {"a": files[0], "b": files[1:]}):
+        assert ov.calibrate(source, {}).to_dict() == expected
+    shown = CliRunner().invoke(main, ["calibrate", str(tmp_path), "--last", "2", "--json"])
+    assert json.loads(shown.stdout)["rates"] == ov.calibrate(runs[1:]).to_dict()["rates"]
+    (tmp_path / "run-3.parquet").write_text("cut short")
+    with pytest.raises(ov.VerifyError, match="run-3"):
+        ov.calibrate(tmp_path, {})
 
 
 def test_a_flaky_safety_item_is_named_and_never_excused():
@@ -108,6 +164,7 @@ def test_a_suite_of_scores_gets_a_max_drop_that_fits_its_noise():
         (tossed(1), {}, "runs most items once"),
         (tossed(1) * 2, {}, "same experiment"),
         (tossed(2), {"false_hold": 5}, "false_hold"),
+        ([experiment(suite(scores={"f1": value})) for value in (1e150, 0.5)], {}, "too large"),
     ],
 )
 def test_what_cannot_be_calibrated_says_why(runs, options, words):

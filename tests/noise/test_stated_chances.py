@@ -8,6 +8,7 @@ from scipy.stats import binom
 
 import opik_verify_nb as ov
 from tests.builders import failed, on, suite, verdict
+from tests.gate.tables import table, verify
 
 
 def stated(result, rate="hold_rate"):
@@ -47,12 +48,7 @@ def test_every_rule_is_tripped_as_often_as_the_gate_trips_it(policy):
         )
 
 
-SMOOTHED = pytest.mark.xfail(
-    strict=True, reason="Three runs do not show that every flaky item is exactly a coin toss."
-)
-
-
-@pytest.mark.parametrize(("before", "after"), [pytest.param(0, 1, marks=SMOOTHED), (1, 0), (1, 1)])
+@pytest.mark.parametrize(("before", "after"), [(0, 1), (1, 0), (1, 1)])
 def test_reruns_are_part_of_the_gate_that_is_described(before, after):
     # Every order of four results, so that 32 items are exactly coin tosses.
     orders = list(product("PF", repeat=4)) * 2
@@ -79,6 +75,32 @@ def test_a_rule_that_is_not_simulated_is_named():
 def test_a_judge_that_times_out_is_noise_too():
     result = verdict(suite(size=50), suite(size=50), baseline_reruns=[suite({0: "?"}, size=50)])
     assert stated(result, "stop_rate")["completeness"] == pytest.approx(1 - 0.98**50, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "policy"),
+    [
+        ("pass_rate", {"max_drop": 0.06}),
+        ("scores", {"evaluators": [{"name": "f1", "direction": "higher", "max_drop": 0.06}]}),
+    ],
+)
+def test_missing_runs_and_scores_leave_a_margin_unproven_as_often_as_stated(name, policy):
+    rng = np.random.default_rng(0)
+
+    def side():
+        lost = rng.random((2, 300)) < 0.03
+        values = {"passed": True, "score.f1": 0.9}
+        return table(size=100, runs=3, **values).assign(
+            **{
+                key: np.where(gone, None, values[key])
+                for key, gone in zip(values, lost, strict=True)
+            }
+        )
+
+    results = [verify(side(), side(), **policy) for _ in range(30)]
+    seen = np.mean([name in failed(result) for result in results])
+    said = np.mean([stated(result, "stop_rate")[name] for result in results[:8]])
+    assert 0.1 < seen < 0.9 and said == pytest.approx(seen, abs=0.2)
 
 
 def test_a_real_rise_in_cost_is_not_taken_for_noise():

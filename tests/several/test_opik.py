@@ -63,6 +63,14 @@ def test_a_suites_baseline_that_nobody_approved_cannot_ship_anything(opik):
     assert statuses(ov.history("support", POLICY, last=2)) == {"retry": "needs_review"}
 
 
+def test_a_suites_newest_runs_can_be_calibrated_on(opik):
+    suite = opik.add_suite()
+    for name, outcomes in {"old": {1: "F"}, "a": {}, "b": {}}.items():
+        suite.add_experiment(name, outcomes)
+    assert ov.calibrate("support", POLICY).policy_diff
+    assert not ov.calibrate("support", POLICY, last=2).policy_diff
+
+
 def test_a_suites_history_has_the_verdict_that_each_night_got(opik):
     suite, nightly = opik.add_suite(), {}
     suite.add_experiment("n0")

@@ -84,8 +84,8 @@ def completeness(comparison: Comparison, policy: Keys) -> Criterion:
 
 
 def _simulate(trials: Trials, policy: Keys) -> Statuses:
-    missing = trials.items["change"] == "missing"
-    unsafe = trials.any(missing & trials.items["safety"])
+    missing, unscored = (trials.items["change"] == kind for kind in ("missing", "unscored"))
+    unsafe = trials.any(short_of_runs(trials.items) & trials.items["safety"] & ~unscored)
     return {INSUFFICIENT: (trials.sum(missing) > policy.max_missing) | unsafe}
 
 

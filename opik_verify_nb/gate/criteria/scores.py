@@ -247,7 +247,8 @@ def _simulate(trials: Trials, policy: Keys) -> Statuses:
         sign = SIGNS.get(evaluator.direction, 0) if evaluator else 0
         if evaluator and evaluator.max_drop is not None:
             limit = float(evaluator.max_drop)
-            found = against_max_drop(*score.changes.times(sign).bounds(score.span), limit)
+            lowest = score.worst.bounds(score.span)[0] if score.worst else np.inf
+            found = against_max_drop(*score.changes.times(sign).bounds(score.span), limit, lowest)
             found[REVIEW] = _past_margin(score.safety_move, limit)
         else:
             found = {REVIEW: _past_noise(score.changes.mean, p, sign)}
