@@ -51,7 +51,7 @@ def fresh(analyse: Callable[[ov.Verdict], object], sides: list) -> tuple[float, 
 def main(items: int = 20_000) -> None:
     with prepared_server(items) as served:
         client = served.client()
-        load = fastest(lambda: ov.verify(served.baseline, served.candidate, {}, client=client))
+        load = fastest(lambda: served.verify(client))
     print(f"{items:,} items x {RUNS} runs: stand-in to verdict {load[0]:.2f} s (target: under 1x)")
     sides = synthetic(items)
     for name, analyse in ANALYSES.items():

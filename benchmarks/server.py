@@ -36,18 +36,13 @@ def sdk_recipe(client, served: Served) -> tuple[int, int]:
 
 def library(client, served: Served) -> tuple[int, int]:
     """Fixes and regressions, from a whole verdict."""
-    import opik_verify_nb as ov
-
-    ids = served.baseline, served.candidate
-    evidence = ov.verify(*ids, policy={}, client=client, task_only=False).evidence
+    evidence = served.verify(client, task_only=False).evidence
     return evidence["fixes"], evidence["regressions"]
 
 
 def what_ifs(served: Served) -> dict[str, float]:
     """The seconds that each kind of what-if takes, the first time that it is asked."""
-    import opik_verify_nb as ov
-
-    verdict = ov.verify(served.baseline, served.candidate, policy={}, client=served.client())
+    verdict = served.verify(served.client())
     changes = {"max_regressions": 3, "pass_threshold": 3, "without": verdict.items["item_id"][:5]}
     seconds = {}
     for key, value in changes.items():

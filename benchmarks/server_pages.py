@@ -1,7 +1,7 @@
 """An Opik stand-in in its own process, serving a large synthetic pair from prepared pages.
 
 with prepared_server(items=20_000) as served:
-    ov.verify(served.baseline, served.candidate, client=served.client())
+    served.verify(served.client())
 """
 
 import gzip
@@ -11,7 +11,7 @@ import os
 import random
 import time
 import uuid
-from bisect import bisect
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -41,6 +41,15 @@ class Served:
         import opik
 
         return opik.Opik()
+
+    def verify(self, client, **options):
+        """The pair's verdict. A blocked one would be timed as if it were quick."""
+        import opik_verify_nb as ov
+
+        verdict = ov.verify(self.baseline, self.candidate, policy={}, client=client, **options)
+        if verdict.status == "blocked":
+            raise SystemExit(f"The verdict is blocked: {verdict.reason}")
+        return verdict
 
 
 @contextmanager
@@ -86,7 +95,7 @@ def _serve(pipe, items: int, runs: int, delay_ms: float) -> None:
         @cache
         def spans(filters: str, size: int) -> bytes:
             bounds = {one["operator"]: one["value"] for one in json.loads(filters)}
-            start, end = (bisect(traces, bounds[operator]) for operator in "><")
+            start, end = bisect_right(traces, bounds[">"]), bisect_left(traces, bounds["<"])
             found = [] if "=" in bounds else traces[start:end][::-1]  # every call has a price
             content = list(islice(chain.from_iterable(map(_spans, found)), size))
             body = {"total": SPANS_PER_RUN * len(found), "content": content}
