@@ -26,6 +26,7 @@ class Info:
         subset: Whether the experiment records that it was run on chosen items only.
         declared_checks: The checks that the suite declares for every item.
         people_scores: The results that are people's labels. They are scores, and never checks.
+        possible_scores: A table's data fields that could be scores under an unusual name.
         scores: Scores of the experiment as a whole, by name.
         config: The experiment's configuration and prompts, as JSON values.
         measured: Whether duration and cost cover the whole `trace`, judge included, or the `task`.
@@ -56,6 +57,7 @@ class Info:
     subset: bool = False
     declared_checks: tuple[str, ...] = ()
     people_scores: tuple[str, ...] = ()
+    possible_scores: tuple[str, ...] = ()
     scores: Mapping[str, float] = field(default_factory=dict)
     judge_model: str | None = None
     config: Mapping[str, Any] = field(default_factory=dict)

@@ -33,6 +33,7 @@ from opik_verify_nb.gate.paired import LARGEST, Changes, holm
 from opik_verify_nb.gate.rule import HOLD, INSUFFICIENT, REVIEW, Only, Rule
 from opik_verify_nb.gate.score_table import SIGNS, score_gaps, score_span, score_table, worst_gains
 from opik_verify_nb.gate.trials import Statuses, Trials
+from opik_verify_nb.gate.unread_scores import moved_columns
 from opik_verify_nb.gate.wording import (
     LISTED,
     count,
@@ -59,9 +60,11 @@ class _Finding:
 
 def scores(comparison: Comparison, policy: Keys) -> Criterion:
     table = score_table(comparison, policy.evaluators)
-    if table.empty:
-        return not_applicable("no scores", "Neither side has a score.")
     declared = {evaluator.name: evaluator for evaluator in policy.evaluators}
+    ungated = {name for name, evaluator in declared.items() if evaluator.direction == "none"}
+    unread = list(moved_columns(comparison.pair, ungated).itertuples())
+    if table.empty and not unread:
+        return not_applicable("no scores", "Neither side has a score.")
     judged = table[table["judged"]]
     # People label a sample, so no run lacks their score unless the policy sets a limit on it.
     limited = {e.name for e in policy.evaluators if (e.threshold, e.max_drop) != (None, None)}
@@ -72,6 +75,7 @@ def scores(comparison: Comparison, policy: Keys) -> Criterion:
         for find in ((_moves,) if score.name in sampled else (_moves, _absences))
         for finding in find(score, declared.get(score.name), comparison)
     ]
+    by_score += [(column.name, _unread(column)) for column in unread]
     findings = [finding for _, finding in by_score]
     review = [review_suite(sentence(finding.words)) for finding in findings]
     falls, people = _safety_falls(comparison, policy), overruled(comparison, policy.evaluators)
@@ -86,7 +90,7 @@ def scores(comparison: Comparison, policy: Keys) -> Criterion:
             review_items(fallen, "This safety item's score fell by more than `max_drop`.")
         )
     findings.sort(key=lambda finding: (_ORDER.index(finding.status), not finding.lacks_evidence))
-    shown = [score_change(score) for score in table.head(LISTED).itertuples()]
+    shown = [score_change(score) for score in (*unread, *table.head(LISTED).itertuples())]
     note = "; ".join(shown) + (
         f"; and {len(table) - LISTED:,} more." if len(table) > LISTED else "."
     )
@@ -108,6 +112,14 @@ def scores(comparison: Comparison, policy: Keys) -> Criterion:
         acceptable=not any(finding.lacks_evidence for finding in findings),
         table=table,
     )
+
+
+def _unread(column: Any) -> _Finding:
+    name = listing([column.name])
+    score, data = (json.dumps({f"{kind}.{column.name}": column.name}) for kind in ("score", "data"))
+    remedy = f"{name} was not read as a score. If it is one, pass `columns={score}`; "
+    remedy += f"if not, `columns={data}`."
+    return _Finding(REVIEW, f"the column {score_change(column, interval=False)}", remedy)
 
 
 def _overruled(comparison: Comparison, people: pd.DataFrame) -> _Finding:

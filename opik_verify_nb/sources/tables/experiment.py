@@ -13,7 +13,7 @@ from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.evidence.keyed import as_key
 from opik_verify_nb.evidence.schema import KEYS, RUN_COLUMNS, TEXT
-from opik_verify_nb.sources.tables import cells
+from opik_verify_nb.sources.tables import cells, usual
 from opik_verify_nb.sources.tables.conversion import as_text_column
 from opik_verify_nb.sources.tables.figures import read_figures
 from opik_verify_nb.sources.tables.grouping import Grouping, group_items, numbered, occurrence
@@ -195,7 +195,13 @@ def _data(
                 f"{info.name}: the column {field!r} differs between the runs of only {varied:,} "
                 "of the items, which makes it run data and not item data."
             )
-    return data, run_data, info
+    unread = {*layout.undeclared} - {*layout.scores.values(), *layout.tags}
+    possible = (
+        field
+        for field, header in sorted(layout.extra.items())
+        if header in unread and usual.could_be_score(header, sheet.frame[header])
+    )
+    return data, run_data, replace(info, possible_scores=tuple(possible))
 
 
 def _varied_items(written: pd.Series, by_item: Grouping) -> int:

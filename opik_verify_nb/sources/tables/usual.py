@@ -37,6 +37,11 @@ _OTHER_TIMES = {
     *("timestamp", "date", "at", "epoch", "unix", "created", "updated", "zone"),
     *("start", "started", "ended", "finished", "audio", "video", "clip"),
 }
+# With one of these, a number is a size or a setting, which says nothing of an answer's quality.
+_NO_SCORE = {
+    *("token", "tokens", "length", "len", "size", "chars", "characters", "words", "bytes"),
+    *("seed", "temperature", "version", "trial", "attempt", "row", "unnamed", "ts"),
+}
 _AMOUNT = r"(?i)[\s$€£]*-?[\d.,:]*\d(e-?\d+)?\s*[a-zµ€]{0,12}\s*"
 # A time of day, or seconds since 1970.
 _MOMENT = r".*:.*|\d{10,}(\.\d*)?"
@@ -58,6 +63,14 @@ def is_score(header: str, column: pd.Series, beside_passed: bool = False) -> boo
     found = words(header)
     named = found & _SCORE_WORDS or (beside_passed and found & PASS_WORDS)
     if not named or found & _GIVEN or looks_like(header, column) or counts_tokens(header, column):
+        return False
+    return cells.holds_numbers(column) or cells.holds_flags(column)
+
+
+def could_be_score(header: str, column: pd.Series) -> bool:
+    """Whether it holds numbers or booleans, under a name that does not say what they are."""
+    known = words(header) & (_NO_SCORE | _GIVEN | _TIME_WORDS | _OTHER_TIMES)
+    if known or looks_like(header, column):
         return False
     return cells.holds_numbers(column) or cells.holds_flags(column)
 
