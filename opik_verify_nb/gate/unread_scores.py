@@ -6,7 +6,7 @@ from pandas.api.types import is_string_dtype
 from opik_verify_nb.evidence.keyed import key_of
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.schema import RUNS, SIDES, column_for
-from opik_verify_nb.gate.paired import holm, paired_means
+from opik_verify_nb.gate.paired import LARGEST, holm, paired_means
 
 # Stricter than for scores: nobody has called these scores, and stated chances leave them out.
 MOVED_P = 0.001
@@ -42,7 +42,7 @@ def _numbers(values: pd.Series) -> pd.Series:
         # Of yes and no, true and false, or pass and fail, the later in the alphabet is 1.
         words = values.str.lower()
         return (words == words.max()).astype("Float64").astype(float)
-    return numbers.where(numbers.abs() < 1e100)
+    return numbers.where(numbers.abs() <= LARGEST)
 
 
 def _is_setting(means: pd.DataFrame) -> bool:

@@ -105,8 +105,9 @@ def item_phrase(ids: pd.Series) -> str:
 
 
 def sentence(phrase: str) -> str:
-    """A phrase with a capital and a full stop."""
-    return f"{phrase[:1].upper()}{phrase[1:]}."
+    """A phrase with a full stop and a capital, but for a first word such as `gpt4_label`."""
+    is_name = any(sign.isdigit() or sign in "_=." for sign in phrase.partition(" ")[0])
+    return f"{phrase}." if is_name else f"{phrase[:1].upper()}{phrase[1:]}."
 
 
 def nearest(word: str, choices: Iterable[str], slips: int | None = None) -> str | None:

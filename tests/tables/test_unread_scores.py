@@ -43,6 +43,11 @@ def test_each_next_step_settles_it():
     assert ov.verify(*tables, POLICY, columns={"data.on_brand": "on_brand"}).status == "ship"
 
 
+def test_a_finding_keeps_the_spelling_of_the_name():
+    report = ov.verify(*sides("score.gpt4_tone", HIGH, LOW), POLICY).to_text()
+    assert "(whole suite)  gpt4_tone 0.849" in report
+
+
 def test_a_direction_in_the_policy_does_not_hide_it():
     evaluators = [{"name": "on_brand", "direction": "higher"}]
     verdict = ov.verify(*sides("on_brand", HIGH, LOW), POLICY | {"evaluators": evaluators})
