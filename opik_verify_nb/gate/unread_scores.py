@@ -1,11 +1,12 @@
 """Columns of a table that were read as data, and that moved between the sides as scores do."""
 
 import pandas as pd
-from pandas.api.types import is_string_dtype
+from pandas.api.types import is_numeric_dtype
 
+from opik_verify_nb.evidence.flag_words import FALSE, TRUE
 from opik_verify_nb.evidence.keyed import key_of
 from opik_verify_nb.evidence.pair import Pair
-from opik_verify_nb.evidence.schema import RUNS, SIDES, column_for
+from opik_verify_nb.evidence.schema import DATA, RUNS, SIDES, TEXT, column_for
 from opik_verify_nb.gate.paired import LARGEST, holm, paired_means
 
 # Stricter than for scores: nobody has called these scores, and stated chances leave them out.
@@ -19,10 +20,18 @@ def moved_columns(pair: Pair, settled: set[str]) -> pd.DataFrame:
         settled: Names that the policy only shows.
     """
     possible = {name.casefold() for e in pair.experiments for name in e.info.possible_scores}
-    varying = [name for name in pair.fields if name not in pair.data and name not in settled]
-    names = [name for name in varying if name.casefold() in possible]
-    means = {name: _item_means(pair.runs, column_for(name, RUNS)) for name in names}
-    means = {name: each for name, each in means.items() if not _is_setting(each)}
+    # Run data under one of our own names has a prefix.
+    fields = {field.removeprefix(DATA): field for field in pair.fields if field not in pair.data}
+    values = {
+        name: _by_side(pair.runs, column_for(field, RUNS))
+        for name, field in fields.items()
+        if name.casefold() in possible and name not in settled
+    }
+    means = {
+        name: each.groupby(key_of(pair.runs, ["item_id"])).mean()
+        for name, each in values.items()
+        if not _is_setting(each)
+    }
     if not means:
         return pd.DataFrame()
     rows = pd.concat(means, names=["name"]).reset_index("name").reset_index(drop=True)
@@ -30,21 +39,23 @@ def moved_columns(pair: Pair, settled: set[str]) -> pd.DataFrame:
     return table[holm(table["p"].to_numpy()) <= MOVED_P]
 
 
-def _item_means(runs: pd.DataFrame, column: str) -> pd.DataFrame:
+def _by_side(runs: pd.DataFrame, column: str) -> pd.DataFrame:
     values = _numbers(runs[column])
-    sides = pd.DataFrame({side: values.where(runs["side"] == side) for side in SIDES})
-    return sides.groupby(key_of(runs, ["item_id"])).mean()
+    return pd.DataFrame({side: values.where(runs["side"] == side) for side in SIDES})
 
 
 def _numbers(values: pd.Series) -> pd.Series:
-    numbers = pd.to_numeric(values, errors="coerce").astype(float)
-    if is_string_dtype(values) and not numbers.count():
-        # Of yes and no, true and false, or pass and fail, the later in the alphabet is 1.
-        words = values.str.lower()
-        return (words == words.max()).astype("Float64").astype(float)
+    """`85 %` is 85. Words are 1 and 0 only among flags: beside grades, `Failed` is no result."""
+    if not is_numeric_dtype(values):
+        text = values.astype(TEXT).str.lower().str.replace(r"[\s%$€£]", "", regex=True)
+        values = pd.to_numeric(text.str.replace(",", "."), errors="coerce").astype(float)
+        if values.dropna().isin([0, 1]).all():
+            values = values.mask(text.isin(TRUE), 1).mask(text.isin(FALSE), 0)
+    numbers = values.astype(float)
     return numbers.where(numbers.abs() <= LARGEST)
 
 
-def _is_setting(means: pd.DataFrame) -> bool:
+def _is_setting(sides: pd.DataFrame) -> bool:
     """One value on each side, such as a chunk size. A flag that fell on every item is none."""
-    return bool((means.nunique() <= 1).all() and not means.stack().dropna().isin([0, 1]).all())
+    least, most = sides.min(), sides.max()
+    return not (least < most).any() and not most.dropna().isin([0, 1]).all()

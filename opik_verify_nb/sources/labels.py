@@ -11,6 +11,7 @@ import pandas as pd
 from opik_verify_nb.evidence.errors import VerifyError
 from opik_verify_nb.evidence.experiment import Experiment
 from opik_verify_nb.evidence.files import locked, user_path, write_whole
+from opik_verify_nb.evidence.flag_words import FALSE, TRUE
 from opik_verify_nb.evidence.labels import FAIL_WORDS, LABELS, PASS_WORDS
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.schema import SIDES, TEXT
@@ -33,8 +34,8 @@ _HEADERS = {
     "baseline": ("baseline", "baseline_passed"),
     "candidate": ("candidate", "candidate_passed"),
 }
-_PASSES = (*cells.TRUE, *PASS_WORDS)
-_FAILS = (*cells.FALSE, *FAIL_WORDS)
+_PASSES = (*TRUE, *PASS_WORDS)
+_FAILS = (*FALSE, *FAIL_WORDS)
 _UNSURE = (*cells.MISSING, "unsure", "?")
 _SHAPE = "Give the columns item_id, side (baseline or candidate) and passed."
 

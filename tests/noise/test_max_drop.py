@@ -187,6 +187,16 @@ def test_a_score_that_neither_side_has_on_an_item_is_not_missing(rest):
     assert criteria(verdict(*sides, evaluators=F1))["scores"]["state"] == "passed"
 
 
+def test_a_limit_on_a_score_of_few_items_is_not_met_when_the_baseline_loses_it():
+    def against(before):
+        sides = (
+            with_values(lambda n, _, v=v: v if n < 18 else None, rest="P") for v in (before, 0.1)
+        )
+        return verdict(*sides, evaluators=F1).status
+
+    assert (against(0.9), against(None)) == ("hold", "needs_review")
+
+
 @pytest.mark.parametrize(("direction", "usual"), [("higher", 4), ("lower", 1)])
 def test_a_missing_score_is_bounded_only_by_a_range_that_is_known(direction, usual):
     before = with_values(lambda n, _: usual + n % 2, rest="P")

@@ -21,6 +21,8 @@ def sides(name, before, after):
         (HIGH, LOW, "0.849 → 0.149"),
         (True, False, "1 → 0"),
         ("yes", ["No"] * 30 + ["Yes"] * 10, "1 → 0.25"),
+        ("pass", ["fail"] * 39 + ["unknown"], "1 → 0"),
+        (["90%", "80%"] * 20, ["10%", "20 %"] * 20, "85 → 15"),
         (4 + ITEMS % 2, ["Failed", "Failed", *(1 + ITEMS[2:] % 2)], "4.5 → 1.5"),
     ],
 )
@@ -59,10 +61,24 @@ def test_a_person_can_accept_it(tmp_path):
     assert verdict.accept("scores", why="The new tone is intended", by="team").status == "ship"
 
 
-def test_it_is_found_in_saved_experiments_and_in_repeats(tmp_path):
+def test_an_accepted_move_covers_no_other(tmp_path):
+    def against(after):
+        return ov.verify(*sides("on_brand", HIGH, after), POLICY, review=tmp_path / "review.yaml")
+
+    against(HIGH - 0.01).accept("scores", why="A small fall", by="team")
+    assert (against(HIGH - 0.01).status, against(LOW).status) == ("ship", "needs_review")
+
+
+def test_a_setting_is_one_whatever_the_number_of_runs():
+    tables = [pd.concat([t.assign(run=n) for n in range(3)]) for t in sides("top_p", 0.1, 0.7)]
+    assert ov.verify(*(table.iloc[:-1] for table in tables), POLICY).status == "ship"
+
+
+@pytest.mark.parametrize("name", ["on_brand", "side", "hit_at_5"])
+def test_it_is_found_in_saved_experiments_and_in_repeats(tmp_path, name):
     tables = [
-        pd.concat([table.assign(run=0), table.assign(run=1, on_brand=table["on_brand"] / 2)])
-        for table in sides("on_brand", HIGH, LOW)
+        pd.concat([table.assign(run=0), table.assign(run=1, **{name: table[name] / 2})])
+        for table in sides(name, HIGH, LOW)
     ]
     saved = [ov.load(table).save(tmp_path / f"{n}.parquet") for n, table in enumerate(tables)]
     assert ov.verify(*saved, POLICY).status == "needs_review"
@@ -75,6 +91,9 @@ def test_it_is_found_in_saved_experiments_and_in_repeats(tmp_path):
         ("on_brand", HIGH, HIGH[::-1]),
         ("completion_tokens", 50 + ITEMS, 500 + ITEMS),
         ("created", 1.7e9 + ITEMS, 1.8e9 + ITEMS),
+        ("when", 1.7e9 + ITEMS, 1.8e9 + ITEMS),
+        ("word_count", 50 + ITEMS, 90 + ITEMS),
+        ("on_brand", True, "yes"),
         ("top_k", 3, 6),
         ("model", "small", "large"),
     ],

@@ -30,6 +30,7 @@ from opik_verify_nb.gate.max_drop import (
 )
 from opik_verify_nb.gate.overruled import overruled
 from opik_verify_nb.gate.paired import LARGEST, Changes, holm
+from opik_verify_nb.gate.review.file import fingerprint
 from opik_verify_nb.gate.rule import HOLD, INSUFFICIENT, REVIEW, Only, Rule
 from opik_verify_nb.gate.score_table import SIGNS, score_gaps, score_span, score_table, worst_gains
 from opik_verify_nb.gate.trials import Statuses, Trials
@@ -108,7 +109,7 @@ def scores(comparison: Comparison, policy: Keys) -> Criterion:
         remedy=findings[0].remedy if findings else "",
         items=comparison.ids(falls | people["failed"]),
         review=tuple(review),
-        concerns=tuple(sorted({name for name, _ in by_score})),
+        concerns=tuple(sorted({*(name for name, _ in by_score), *map(_as_seen, unread)})),
         acceptable=not any(finding.lacks_evidence for finding in findings),
         table=table,
     )
@@ -120,6 +121,11 @@ def _unread(column: Any) -> _Finding:
     remedy = f"{name} was not read as a score. If it is one, pass `columns={score}`; "
     remedy += f"if not, `columns={data}`."
     return _Finding(REVIEW, f"the column {score_change(column, interval=False)}", remedy)
+
+
+def _as_seen(column: Any) -> str:
+    """The digest leaves data fields out, so accepting one move would otherwise cover any other."""
+    return fingerprint([column.name, f"{column.baseline:.9g}", f"{column.candidate:.9g}"])
 
 
 def _overruled(comparison: Comparison, people: pd.DataFrame) -> _Finding:
@@ -148,9 +154,10 @@ def _absences(
         yield _Finding(
             REVIEW, f"{name} vanished{on(score.baseline_only)}", remedy, lacks_evidence=True
         )
-    # A few items that someone annotated are not a score that the baseline lost.
-    most = MOST_ABSENT * len(comparison.items) if score.of_items else 0
     limited = evaluator is not None and evaluator.max_drop is not None
+    # A few items that someone annotated are not a score that the baseline lost. But a limit cannot
+    # be met with no item to compare.
+    most = MOST_ABSENT * len(comparison.items) if score.items or not limited else 0
     if (score.of_items or limited) and score.candidate_only > most:
         remedy = f"Score the baseline on {name} too. If it is new, add {only_shown}."
         # A person may say that a score is new, but not that a limit on it was met.

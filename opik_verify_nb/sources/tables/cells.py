@@ -10,18 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from opik_verify_nb.evidence.arrays import Floats, Mask, arrow, text_column, truth
+from opik_verify_nb.evidence.flag_words import FALSE, NO, TRUE
 from opik_verify_nb.evidence.schema import TEXT
 from opik_verify_nb.sources.tables.conversion import as_text_column
 from opik_verify_nb.sources.tables.sheet import Sheet
 from opik_verify_nb.sources.values import without_images
 
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", "–", "—")
-# Spreadsheets write booleans in the user's language.
-_YES = ("true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "yes", "y", "t")
-_NO = ("false", "falsch", "faux", "falso", "onwaar", "no", "n", "f", "0", "0.0", "0,0")
-TRUE = (*_YES, "1", "1.0", "1,0", "pass", "passed", "✓", "✔", "✅")
-FALSE = (*_NO, "fail", "failed", "✗", "✘", "❌")
-_NO_ERROR = (*MISSING, *_NO, "ok", "success", "no error", "{}", "[]")
+_NO_ERROR = (*MISSING, *NO, "ok", "success", "no error", "{}", "[]")
 
 _NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d{1,4})?|inf|infinity)"
 _MAYBE_TYPED = r"(?i)\s*(true|false|[\d.,e+\x{a0}\x{202f}-]+)\s*"

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.arrays import Floats, Mask
+from opik_verify_nb.evidence.flag_words import TRUE
 from opik_verify_nb.evidence.gaps import Fact, Gap, Remedy
 from opik_verify_nb.evidence.info import Info
 from opik_verify_nb.sources.tables import cells, usual
@@ -54,9 +55,7 @@ def read_figures(
 
     cached = np.zeros(len(crashed), bool)
     if "cached" in layout.ours:
-        cached = runs["cached"] = cells.among(
-            sheet.frame[layout.ours["cached"]], (*cells.TRUE, "hit")
-        )
+        cached = runs["cached"] = cells.among(sheet.frame[layout.ours["cached"]], (*TRUE, "hit"))
     # A table in which nothing was paid for, as with a local model, has no cost to compare.
     if "cost" in runs and (runs["cost"] > 0).any():
         runs["unpriced"] = _used_tokens(sheet, layout) & ~(runs["cost"] > 0) & ~cached

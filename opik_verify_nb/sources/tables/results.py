@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from opik_verify_nb.evidence.errors import VerifyError
+from opik_verify_nb.evidence.flag_words import FALSE, TRUE
 from opik_verify_nb.sources.tables import cells, usual
 from opik_verify_nb.sources.tables.columns import FIGURES, key
 from opik_verify_nb.sources.tables.conversion import as_text_column
@@ -30,7 +31,7 @@ def score_columns(sheet: Sheet, header: str, layout: Layout) -> dict[str, Any]:
         return {"label": cells.trimmed(column).str.lower().mask(absent).array}
     if header in layout.undeclared and column.dtype.kind not in "bif":
         # Nobody said that it is a score, so a word such as `Failed` is only no result.
-        is_flag = cells.among(column, cells.TRUE + cells.FALSE) & cells.holds_flags(column)
+        is_flag = cells.among(column, TRUE + FALSE) & cells.holds_flags(column)
         column = column.where(is_flag | cells.matches(column, cells.ANY_NUMBER))
     values, text = cells.number_text(sheet, column, score=True)
     return {"value": values, "exact": cells.lost_digits(values, text).array}
@@ -150,7 +151,7 @@ def _holds_labels(column: pd.Series, despite_numbers: bool) -> bool:
     if not despite_numbers and cells.matches(cells.sample(column), cells.ANY_NUMBER).any():
         return False
     values = cells.present(pd.Series(column.unique())).dropna()
-    return not cells.among(values, cells.TRUE + cells.FALSE).all()
+    return not cells.among(values, TRUE + FALSE).all()
 
 
 def _reason(sheet: Sheet, ours: Mapping[str, str]) -> dict[str, Any]:

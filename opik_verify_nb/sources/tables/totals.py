@@ -5,6 +5,7 @@ from math import isclose
 import numpy as np
 
 from opik_verify_nb.evidence.arrays import Floats
+from opik_verify_nb.evidence.flag_words import FALSE, TRUE
 from opik_verify_nb.sources.tables import cells
 from opik_verify_nb.sources.tables.columns import FIGURES
 from opik_verify_nb.sources.tables.layout import Layout
@@ -31,7 +32,7 @@ def ends_in_total(sheet: Sheet, layout: Layout) -> bool:
         return False
     if "passed" in ours:
         result = cells.trimmed(ours["passed"].tail(1)).fillna("")
-        if cells.among(result, cells.TRUE + cells.FALSE).any():
+        if cells.among(result, TRUE + FALSE).any():
             return False
         if result.str.contains(r"^\s*\d").any():
             return True

@@ -45,6 +45,8 @@ _NO_SCORE = {
 _AMOUNT = r"(?i)[\s$€£]*-?[\d.,:]*\d(e-?\d+)?\s*[a-zµ€]{0,12}\s*"
 # A time of day, or seconds since 1970.
 _MOMENT = r".*:.*|\d{10,}(\.\d*)?"
+_AT_A_RANK = re.compile(r"at(\d+|k)$")
+_TEXT_SIZE = re.compile(r"(word|char|character)count")
 _TOKENS = re.compile(r"(.*\.)?((total|prompt|completion|input|output|num)?tokens|tokencount)")
 
 
@@ -70,7 +72,11 @@ def is_score(header: str, column: pd.Series, beside_passed: bool = False) -> boo
 def could_be_score(header: str, column: pd.Series) -> bool:
     """Whether it holds numbers or booleans, under a name that does not say what they are."""
     known = words(header) & (_NO_SCORE | _GIVEN | _TIME_WORDS | _OTHER_TIMES)
-    if known or looks_like(header, column):
+    if _AT_A_RANK.search(key(header)):
+        known -= {"at"}
+    if known or _TEXT_SIZE.search(key(header)) or looks_like(header, column):
+        return False
+    if cells.matches(cells.sample(column), _MOMENT).all():
         return False
     return cells.holds_numbers(column) or cells.holds_flags(column)
 
