@@ -4,7 +4,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from opik_verify_nb.evidence.flag_words import FALSE, TRUE
-from opik_verify_nb.evidence.keyed import key_of
+from opik_verify_nb.evidence.keyed import means_by_side
 from opik_verify_nb.evidence.pair import Pair
 from opik_verify_nb.evidence.schema import DATA, RUNS, SIDES, TEXT, column_for
 from opik_verify_nb.gate.paired import LARGEST, holm, paired_means
@@ -23,25 +23,20 @@ def moved_columns(pair: Pair, settled: set[str]) -> pd.DataFrame:
     # Run data under one of our own names has a prefix.
     fields = {field.removeprefix(DATA): field for field in pair.fields if field not in pair.data}
     values = {
-        name: _by_side(pair.runs, column_for(field, RUNS))
+        name: _numbers(pair.runs[column_for(field, RUNS)])
         for name, field in fields.items()
         if name.casefold() in possible and name not in settled
     }
     means = {
-        name: each.groupby(key_of(pair.runs, ["item_id"])).mean()
+        name: pd.concat(means_by_side(pair.runs, each), axis=1, keys=SIDES)
         for name, each in values.items()
-        if not _is_setting(each)
+        if not _is_setting(each, pair.runs["side"])
     }
     if not means:
         return pd.DataFrame()
     rows = pd.concat(means, names=["name"]).reset_index("name").reset_index(drop=True)
     table = paired_means(rows, rows["name"]).reset_index().assign(label=None)
     return table[holm(table["p"].to_numpy()) <= MOVED_P]
-
-
-def _by_side(runs: pd.DataFrame, column: str) -> pd.DataFrame:
-    values = _numbers(runs[column])
-    return pd.DataFrame({side: values.where(runs["side"] == side) for side in SIDES})
 
 
 def _numbers(values: pd.Series) -> pd.Series:
@@ -55,7 +50,8 @@ def _numbers(values: pd.Series) -> pd.Series:
     return numbers.where(numbers.abs() <= LARGEST)
 
 
-def _is_setting(sides: pd.DataFrame) -> bool:
+def _is_setting(values: pd.Series, side: pd.Series) -> bool:
     """One value on each side, such as a chunk size. A flag that fell on every item is none."""
+    sides = values.groupby(side)
     least, most = sides.min(), sides.max()
     return not (least < most).any() and not most.dropna().isin([0, 1]).all()
